@@ -1,0 +1,1 @@
+//! Compiles every Rust example in the README and the manual.
