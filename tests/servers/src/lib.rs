@@ -1,1 +1,14 @@
-//! Real Redis servers on free loopback ports.
+//! Real Redis servers on free loopback ports, and the faults that befall them.
+//!
+//! `REDIS_SERVER` names the binary to run; the default is `redis-server` from the `PATH`. Whatever
+//! goes wrong here is a panic, since the caller is a test that cannot go on.
+
+mod cluster;
+mod patience;
+mod port;
+mod process;
+mod server;
+
+pub use cluster::Cluster;
+pub use patience::wait_until;
+pub use server::Server;
