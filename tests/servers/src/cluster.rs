@@ -50,7 +50,7 @@ impl Cluster {
             .iter()
             .map(Server::address)
             .collect();
-        format!("redis+cluster://{}", seeds.join(","))
+        format!("{}+cluster://{}", self.nodes[0].scheme(), seeds.join(","))
     }
 
     /// Every node, the three original primaries first.
@@ -124,6 +124,8 @@ impl Cluster {
     fn start_node(&self) -> Server {
         let mut args = vec!["--cluster-enabled", "yes"];
         args.extend(["--cluster-require-full-coverage", "no"]);
+        // A primary pings its replicas this often, and none may take over before the first ping.
+        args.extend(["--repl-ping-replica-period", "1"]);
         args.extend(self.args.iter().map(String::as_str));
         Server::with_args(&args)
     }

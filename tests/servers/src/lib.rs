@@ -3,12 +3,20 @@
 //! `REDIS_SERVER` names the binary to run; the default is `redis-server` from the `PATH`. Whatever
 //! goes wrong here is a panic, since the caller is a test that cannot go on.
 
+#[cfg(feature = "tls")]
+mod certificates;
 mod cluster;
 mod patience;
 mod port;
 mod process;
+mod proxy;
+mod sentinel;
 mod server;
 
+#[cfg(feature = "tls")]
+pub use certificates::Certificates;
 pub use cluster::Cluster;
 pub use patience::wait_until;
+pub use proxy::Proxy;
+pub use sentinel::Sentinel;
 pub use server::Server;

@@ -31,18 +31,17 @@ impl Server {
 
     /// Starts a server with more command-line arguments, such as `["--maxmemory", "1mb"]`.
     pub fn with_args(args: &[&str]) -> Self {
-        Self::launch("", |_port| args.iter().map(ToString::to_string).collect())
+        Self::launch("", args)
     }
 
-    /// Starts a server from the text of a configuration file, and arguments made for its port.
-    pub(crate) fn launch(config: &str, args: impl Fn(u16) -> Vec<String>) -> Self {
+    /// Starts a server from the text of a configuration file, and arguments.
+    pub(crate) fn launch(config: &str, args: &[&str]) -> Self {
         let mut log = String::new();
         for _ in 0..ATTEMPTS {
-            let port = Port::reserve();
             let mut server = Self {
                 process: None,
-                args: args(port.number),
-                port,
+                args: args.iter().map(ToString::to_string).collect(),
+                port: Port::reserve(),
                 directory: TempDir::with_prefix("redis-").expect("cannot create a directory"),
             };
             fs::write(server.file("redis.conf"), config).expect("cannot write redis.conf");
@@ -64,9 +63,13 @@ impl Server {
         format!("127.0.0.1:{}", self.port())
     }
 
-    /// `redis://127.0.0.1:PORT`.
+    /// `redis://127.0.0.1:PORT`, or `rediss://` if the server was given a certificate.
     pub fn url(&self) -> String {
-        format!("redis://{}", self.address())
+        format!("{}://{}", self.scheme(), self.address())
+    }
+
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.uses_tls() { "rediss" } else { "redis" }
     }
 
     /// The path of the server's Unix socket.
@@ -169,9 +172,15 @@ impl Server {
     fn command_line(&self) -> Vec<String> {
         let text = |path: PathBuf| path.display().to_string();
         let mut line = vec![text(self.file("redis.conf"))];
+        let port_option = if self.uses_tls() {
+            "--tls-port"
+        } else {
+            "--port"
+        };
         for (option, value) in [
             ("--bind", "127.0.0.1"),
-            ("--port", &self.port().to_string()),
+            ("--port", "0"),
+            (port_option, &self.port().to_string()),
             ("--unixsocket", &text(self.socket())),
             ("--dir", &text(self.file(""))),
             ("--save", ""),
@@ -182,6 +191,10 @@ impl Server {
         }
         line.extend_from_slice(&self.args);
         line
+    }
+
+    fn uses_tls(&self) -> bool {
+        self.args.iter().any(|arg| arg == "--tls-cert-file")
     }
 
     fn answers(&self) -> bool {

@@ -1,0 +1,181 @@
+//! A loopback proxy, for the faults of a network rather than of a server.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+use std::{mem, thread};
+
+use crate::server::Server;
+
+/// Relays TCP connections to one server, faithfully until told otherwise.
+#[derive(Debug)]
+pub struct Proxy {
+    address: SocketAddr,
+    network: Arc<Network>,
+}
+
+#[derive(Debug, Default)]
+struct Network(Mutex<Conditions>);
+
+#[derive(Debug, Default)]
+struct Conditions {
+    links: Vec<Weak<Link>>,
+    accepted: usize,
+    delay: Duration,
+    loses_next_reply: bool,
+    is_refusing: bool,
+    is_closed: bool,
+}
+
+/// One client's connection, and the one to the server that stands for it.
+#[derive(Debug)]
+struct Link {
+    client: TcpStream,
+    server: TcpStream,
+    is_stranded: AtomicBool,
+}
+
+impl Proxy {
+    /// Listens on a free port. The proxy outlasts a restart of `server`.
+    pub fn start(server: &Server) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("cannot listen");
+        let proxy = Self {
+            address: listener.local_addr().expect("the listener has no address"),
+            network: Arc::default(),
+        };
+        let (network, port) = (Arc::clone(&proxy.network), server.port());
+        thread::spawn(move || network.serve(&listener, port));
+        proxy
+    }
+
+    /// `redis://127.0.0.1:PORT`.
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address)
+    }
+
+    /// How many connections clients have opened so far, refused ones included.
+    pub fn connections_accepted(&self) -> usize {
+        self.network.conditions().accepted
+    }
+
+    /// Closes a connection in place of relaying the next reply, so its command has run unseen.
+    pub fn lose_next_reply(&self) {
+        self.network.conditions().loses_next_reply = true;
+    }
+
+    /// Holds each reply back for `delay`.
+    pub fn delay_replies(&self, delay: Duration) {
+        self.network.conditions().delay = delay;
+    }
+
+    /// Closes every open connection.
+    pub fn cut_connections(&self) {
+        self.network.links().for_each(|link| link.close());
+    }
+
+    /// Discards all that the open connections carry from now on, and tells neither end, as a
+    /// firewall does that has forgotten them. New connections work.
+    pub fn strand_connections(&self) {
+        for link in self.network.links() {
+            link.is_stranded.store(true, Ordering::SeqCst);
+        }
+    }
+
+    /// Closes every connection, open or new, until [`heal`](Self::heal).
+    pub fn partition(&self) {
+        self.network.conditions().is_refusing = true;
+        self.cut_connections();
+    }
+
+    /// Ends a partition, a delay, and a loss that has yet to happen.
+    pub fn heal(&self) {
+        let mut conditions = self.network.conditions();
+        conditions.is_refusing = false;
+        conditions.loses_next_reply = false;
+        conditions.delay = Duration::ZERO;
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.network.conditions().is_closed = true;
+        self.cut_connections();
+        // Wakes the thread that is blocked in `accept`.
+        let _ = TcpStream::connect(self.address);
+    }
+}
+
+impl Network {
+    fn conditions(&self) -> MutexGuard<'_, Conditions> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn links(&self) -> impl Iterator<Item = Arc<Link>> {
+        let links = self.conditions().links.clone();
+        links.into_iter().filter_map(|link| link.upgrade())
+    }
+
+    fn serve(self: Arc<Self>, listener: &TcpListener, port: u16) {
+        for client in listener.incoming().flatten() {
+            // Held until the link is listed, so that a partition cannot miss it.
+            let mut conditions = self.conditions();
+            conditions.accepted += 1;
+            if conditions.is_closed {
+                return;
+            }
+            if conditions.is_refusing {
+                continue;
+            }
+            let Ok(link) = Link::open(client, port).map(Arc::new) else {
+                continue;
+            };
+            conditions.links.retain(|link| link.strong_count() > 0);
+            conditions.links.push(Arc::downgrade(&link));
+
+            let (network, back) = (Arc::clone(&self), Arc::clone(&link));
+            thread::spawn(move || link.relay(&link.client, &link.server, || true));
+            thread::spawn(move || back.relay(&back.server, &back.client, || network.carry_reply()));
+        }
+    }
+
+    /// Takes as long as a reply is to take, and says whether it arrives.
+    fn carry_reply(&self) -> bool {
+        let delay = self.conditions().delay;
+        thread::sleep(delay);
+        !mem::take(&mut self.conditions().loses_next_reply)
+    }
+}
+
+impl Link {
+    fn open(client: TcpStream, port: u16) -> io::Result<Self> {
+        let server = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        Ok(Self {
+            client,
+            server,
+            is_stranded: AtomicBool::new(false),
+        })
+    }
+
+    /// Copies one direction until either end closes or `arrives` says no.
+    fn relay(&self, mut from: &TcpStream, mut to: &TcpStream, arrives: impl Fn() -> bool) {
+        let mut buffer = [0; 16 * 1024];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            if self.is_stranded.load(Ordering::SeqCst) {
+                continue;
+            }
+            if !arrives() || to.write_all(&buffer[..length]).is_err() {
+                break;
+            }
+        }
+        self.close();
+    }
+
+    fn close(&self) {
+        let _ = self.client.shutdown(Shutdown::Both);
+        let _ = self.server.shutdown(Shutdown::Both);
+    }
+}
