@@ -1,1 +1,33 @@
-//! The `#[rate_limit]` attribute.
+//! The `#[rate_limit]` attribute. Use it through `ratelimit-runtime`, which re-exports it and holds
+//! everything that the generated code calls.
+
+// The stages, in order: `parse` reads tokens, `validate` turns them into a `model` or an error,
+// and `expand` writes code and cannot fail. After an error, `recover` writes the output instead.
+mod expand;
+mod model;
+mod parse;
+mod recover;
+mod validate;
+
+use proc_macro2::TokenStream;
+
+use crate::parse::{Arguments, Function};
+
+#[doc = include_str!("rate_limit.md")]
+#[proc_macro_attribute]
+pub fn rate_limit(
+    arguments: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    let (arguments, item) = (TokenStream::from(arguments), TokenStream::from(item));
+    limit(arguments.clone(), item.clone())
+        .unwrap_or_else(|error| recover::original_item(arguments, item, &error))
+        .into()
+}
+
+fn limit(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
+    let function: Function = syn::parse2(item)?;
+    let attributes = Arguments::of_stack(arguments, &function.stacked)?;
+    let stack = validate::stack(&attributes, &function)?;
+    Ok(expand::function(function, &stack))
+}

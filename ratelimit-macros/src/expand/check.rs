@@ -1,0 +1,193 @@
+//! What runs before the body (the check, and the answer to a refusal) and after it.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+
+use super::claim::duration;
+use super::site::Site;
+use super::{Context, early_exit};
+use crate::model::{AsyncClosure, CLAIMS, Fallback, PermitUse, Wait};
+
+impl Context<'_> {
+    /// The prologue. Only permits and headers outlive it, so the claims take no room in the future
+    /// while the body runs.
+    pub(super) fn check(&self) -> TokenStream {
+        let runtime = &self.runtime;
+        let claims = Ident::new(CLAIMS, Span::call_site());
+        let (declare_output, evaluate) = (self.declare_output(), self.evaluate());
+        let verdict = if self.is_async {
+            quote!(#runtime::__private::check(&mut #claims).await)
+        } else {
+            quote!(#runtime::__private::check_blocking(&mut #claims))
+        };
+        let refusal = self.refusal(&claims);
+
+        let (mut names, mut slots, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        for (at, limit) in self.stack.limits.iter().enumerate() {
+            let Some(permit) = &limit.permit else {
+                slots.push(quote!(_));
+                continue;
+            };
+            let claim = format_ident!("__claim_{at}");
+            slots.push(quote!(#claim));
+            values.push(quote!(#runtime::__private::permit(#claim)));
+            names.push(match permit {
+                PermitUse::Bind(name) => name.clone(),
+                PermitUse::RefundIf(_) => refundable(at),
+            });
+        }
+        let headers = self.stack.http.map(|http| {
+            names.push(format_ident!("__headers"));
+            values.push(quote!(__headers));
+            let headers = self.admitted(http, &claims);
+            quote!(let __headers = #headers;)
+        });
+
+        quote! {
+            #declare_output
+            let (#(#names,)*) = {
+                let mut #claims = #evaluate;
+                if let ::core::result::Result::Err(__error) = #verdict {
+                    return #refusal;
+                }
+                #headers
+                let [#(#slots),*] = #claims;
+                (#(#values,)*)
+            };
+        }
+    }
+
+    /// The epilogue, which follows a body whose value is in `__result`.
+    pub(super) fn finish(&self) -> TokenStream {
+        let runtime = &self.runtime;
+        let refunds = self
+            .stack
+            .limits
+            .iter()
+            .enumerate()
+            .filter_map(|(at, limit)| {
+                let Some(PermitUse::RefundIf(predicate)) = &limit.permit else {
+                    return None;
+                };
+                let permit = refundable(at);
+                let holds = runtime.call(
+                    Site::of(predicate),
+                    &quote!(holds),
+                    &quote!(&__result, #predicate),
+                );
+                Some(quote! {
+                    if #runtime::__private::is_charged(&#permit) && #holds {
+                        #permit.refund();
+                    }
+                })
+            });
+        let result = match self.stack.http {
+            Some(_) => quote!(#runtime::__private::Limited::new(__result, __headers)),
+            None => quote!(__result),
+        };
+        quote!(#(#refunds)* #result)
+    }
+
+    /// Defines `__output`, which stands for the type that the user's code returns. A `return` that
+    /// never runs ties the two, which also works for `impl Trait` and inside a returned future.
+    fn declare_output(&self) -> Option<TokenStream> {
+        let runtime = &self.runtime;
+        let some = quote!(::core::option::Option::Some);
+        let tie = match self.stack.http {
+            None => quote!(if let #some(__never) = __output.never() { return __never; }),
+            Some(_) => quote! {
+                if let #some((__never, __headers)) = __output.never().zip(::core::option::Option::None) {
+                    return #runtime::__private::Limited::new(__never, __headers);
+                }
+            },
+        };
+        (self.needs_result() || self.stack.fallback.is_some())
+            .then(|| quote!(let __output = #runtime::__private::Output::unknown(); #tie))
+    }
+
+    /// The array of claims, in the order of the attributes.
+    fn evaluate(&self) -> TokenStream {
+        let claims = self.stack.limits.iter().map(|limit| self.claim(limit));
+        let wait = self.stack.wait.as_ref().map(|wait| match wait {
+            Wait::Literal(span) => duration(*span),
+            Wait::Computed(span) => quote!(#span),
+        });
+        let claims = match wait {
+            None => quote!([#(#claims),*]),
+            Some(wait) => quote!({
+                let __wait: ::core::time::Duration = #wait;
+                [#((#claims).wait(__wait)),*]
+            }),
+        };
+        match self.stack.http {
+            Some(http) => early_exit::wrap(claims, self.runtime, &self.admitted(http, &quote!([]))),
+            None => claims,
+        }
+    }
+
+    /// Without a web feature this call does not compile, and says so at `http`.
+    fn admitted(&self, http: Span, claims: &impl quote::ToTokens) -> TokenStream {
+        let site = Site::at(http);
+        let claims = quote_spanned!(site.first=> (#claims));
+        self.runtime.call(
+            site,
+            &quote!(Headers::admitted),
+            &quote_spanned!(site.first=> &#claims),
+        )
+    }
+
+    /// The function's value when the check has failed with `__error`.
+    fn refusal(&self, claims: &Ident) -> TokenStream {
+        let runtime = &self.runtime;
+        match (
+            self.stack
+                .fallback
+                .as_ref()
+                .map(|fallback| self.fallback(fallback)),
+            self.stack.http,
+        ) {
+            (None, None) => runtime.call(self.output, &quote!(refuse), &quote!(__error)),
+            (None, Some(_)) => quote!(#runtime::__private::Limited::refused(__error, &#claims)),
+            (Some(value), None) => value,
+            (Some(value), Some(_)) => quote!({
+                let __headers = #runtime::__private::Headers::refused(&__error, &#claims);
+                #runtime::__private::Limited::new(#value, __headers)
+            }),
+        }
+    }
+
+    fn fallback(&self, fallback: &Fallback) -> TokenStream {
+        let runtime = &self.runtime;
+        match fallback {
+            Fallback::Immediate(callee) => {
+                let arguments = quote!(__output, __error, #callee);
+                runtime.call(Site::of(callee), &quote!(fall_back), &arguments)
+            }
+            Fallback::MaybeAsync(callee) => {
+                let span = Site::of(callee).last;
+                quote_spanned!(span=> {
+                    let __fallback = #callee;
+                    let __kind = #runtime::__private::kind_of(&__fallback);
+                    __kind.call(__fallback, __error).await
+                })
+            }
+            // Inlined: a call through `AsyncFnOnce` can lose the proof that the future is `Send`.
+            Fallback::AsyncClosure(closure) => {
+                let AsyncClosure {
+                    error,
+                    output,
+                    body,
+                } = &**closure;
+                let value = match output {
+                    Some(output) => quote!(::core::convert::identity::<#output>(#body)),
+                    None => quote!(#body),
+                };
+                self.enclose(&quote!(let #error = __error;), &value)
+            }
+        }
+    }
+}
+
+fn refundable(at: usize) -> Ident {
+    format_ident!("__permit_{at}")
+}

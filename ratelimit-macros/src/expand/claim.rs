@@ -1,0 +1,164 @@
+//! The expression that turns one limit into a `Claim`.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use proc_macro2::{Literal, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::Expr;
+
+use super::Context;
+use super::site::{Site, borrow};
+use crate::model::{Integer, Key, Limit, Name, Quota, Rate, Source, Stem, Template};
+
+impl Context<'_> {
+    /// Each of the user's expressions has a statement of its own, so its temporaries (a lock
+    /// guard, `fmt::Arguments`) are gone before the next one runs or awaits.
+    pub(super) fn claim(&self, limit: &Limit) -> TokenStream {
+        let runtime = &self.runtime;
+        let quota = match &limit.source {
+            Source::Own { quota, .. } => Some(self.quota(quota)),
+            Source::Shared { quota, .. } => quota.as_ref().map(|quota| self.quota(quota)),
+        };
+        let (limiter, key) = (self.limiter(limit), key(&limit.key));
+        let cost = limit.cost.as_ref().map(|cost| match cost {
+            Integer::Literal(cost) => quote!(let __claim = __claim.cost(#cost);),
+            Integer::Computed(cost) => {
+                let cost = self.convert(&quote!(signed), cost);
+                quote!(let __claim = #runtime::__private::cost(__claim, #cost);)
+            }
+        });
+        let claim = quote!({
+            #quota
+            let __claim = #runtime::__private::claim(#limiter, #key);
+            #cost
+            __claim
+        });
+
+        let Some(condition) = &limit.skip_if else {
+            return claim;
+        };
+        let name = match &limit.source {
+            Source::Own { name, .. } => self.name(name),
+            Source::Shared { .. } => quote!(""),
+        };
+        quote!({
+            let __skip: ::core::primitive::bool = #condition;
+            if __skip { #runtime::__private::skipped(#name) } else #claim
+        })
+    }
+
+    /// Statements that define `__quota`.
+    fn quota(&self, quota: &Quota) -> TokenStream {
+        let runtime = &self.runtime;
+        let rate = match &quota.rate {
+            Rate::Spelt { limit, per } => {
+                let (limit, per) = (self.integer(&quote!(permits), limit), duration(*per));
+                quote!(#runtime::Quota::new(#limit, #per))
+            }
+            Rate::Computed(quota) => self.convert(&quote!(quota), quota),
+        };
+        let algorithm = quota.algorithm.map(variant).into_iter();
+        let burst = quota
+            .burst
+            .iter()
+            .map(|burst| self.integer(&quote!(permits), burst));
+        let slices = quota
+            .slices
+            .iter()
+            .map(|slices| self.integer(&quote!(slices), slices));
+        quote! {
+            let __quota = #rate #(.algorithm(#runtime::Algorithm::#algorithm))*;
+            #(let __quota = __quota.burst(#burst);)*
+            #(let __quota = __quota.slices(#slices);)*
+        }
+    }
+
+    /// A reference to the `Limiter`.
+    fn limiter(&self, limit: &Limit) -> TokenStream {
+        let runtime = &self.runtime;
+        let (lease, shadow) = (limit.lease.into_iter(), limit.shadow.into_iter());
+        let on_outage = limit.on_outage.map(variant).into_iter();
+        let settings = quote! {
+            #(.lease(#lease))* #(.shadow(#shadow))* #(.on_outage(#runtime::OnOutage::#on_outage))*
+        };
+        match &limit.source {
+            Source::Own { name, .. } => {
+                let name = self.name(name);
+                quote!(&#runtime::Limiter::new(#name, __quota) #settings)
+            }
+            Source::Shared { limiter, quota } => {
+                let limiter = borrow(limiter);
+                if quota.is_some() {
+                    quote!(&#runtime::Limiter::with_quota(#limiter, __quota) #settings)
+                } else if settings.is_empty() {
+                    limiter
+                } else {
+                    quote!(&<#runtime::Limiter as ::core::clone::Clone>::clone(#limiter) #settings)
+                }
+            }
+        }
+    }
+
+    fn name(&self, name: &Name) -> TokenStream {
+        let runtime = &self.runtime;
+        let suffix = match name.ordinal {
+            1 => String::new(),
+            ordinal => format!("#{ordinal}"),
+        };
+        match &name.stem {
+            Stem::Literal(text) => text.to_token_stream(),
+            Stem::Constant(constant) => quote!(const { #constant }),
+            Stem::KeyText(text) => format!("{text}{suffix}").to_token_stream(),
+            Stem::Function => quote!({
+                static NAME: #runtime::__private::DefaultName =
+                    #runtime::__private::DefaultName::new(#suffix);
+                NAME.of_function_around(|| ())
+            }),
+        }
+    }
+
+    fn integer(&self, conversion: &TokenStream, integer: &Integer) -> TokenStream {
+        match integer {
+            Integer::Literal(number) => Literal::u64_unsuffixed(*number).into_token_stream(),
+            Integer::Computed(number) => self.convert(conversion, number),
+        }
+    }
+
+    fn convert(&self, conversion: &TokenStream, value: &Expr) -> TokenStream {
+        self.runtime
+            .call(Site::of(value), conversion, &borrow(value))
+    }
+}
+
+/// A reference to the key. Its parts are borrowed one by one, so the body still owns them.
+fn key(key: &Key) -> TokenStream {
+    match key {
+        Key::Everyone => quote!(&()),
+        Key::Value(value) => borrow(value),
+        Key::Hashed(wrapper, secret) => {
+            let secret = self::key(secret);
+            let secret = quote_spanned!(Site::of(&secret).last=> (#secret));
+            borrow(&quote!(#wrapper #secret))
+        }
+        Key::Template(Template {
+            fixed_text, values, ..
+        }) if values.is_empty() => quote!(#fixed_text),
+        Key::Template(Template { format, values, .. }) => {
+            quote!(&::core::format_args!(#format, #(#values),*))
+        }
+        Key::Tuple(parts, span) => {
+            let parts = parts.iter().map(self::key);
+            quote_spanned!(Site::at(*span).first=> &(#(#parts,)*))
+        }
+    }
+}
+
+pub(super) fn duration(span: Duration) -> TokenStream {
+    let (seconds, nanos) = (span.as_secs(), span.subsec_nanos());
+    quote!(::core::time::Duration::new(#seconds, #nanos))
+}
+
+fn variant(value: impl Debug) -> syn::Ident {
+    format_ident!("{}", format!("{value:?}"))
+}

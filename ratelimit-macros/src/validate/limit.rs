@@ -1,0 +1,125 @@
+//! The arguments that belong to one limit.
+
+use syn::{Error, Expr, Result};
+
+use super::quota::{MOST_PERMITS, quota};
+use super::{key, names, value};
+use crate::model::{Algorithm, Key, Limit, OnOutage, PermitUse, Source};
+use crate::parse::{Argument, Arguments, Function, ungrouped};
+
+const OUTAGE_POLICIES: &[(&str, OnOutage)] = &[
+    ("local", OnOutage::Local),
+    ("allow", OnOutage::Allow),
+    ("deny", OnOutage::Deny),
+];
+
+pub fn limit(arguments: &Arguments, function: &Function) -> Result<Limit> {
+    let key = match &arguments.key {
+        Some(argument) => key::key(&argument.value, function)?,
+        None => Key::Everyone,
+    };
+    let source = match &arguments.limiter {
+        Some(limiter) => shared(limiter, arguments)?,
+        None => Source::Own {
+            quota: quota(arguments)?,
+            name: names::name(arguments.name.as_ref(), &key)?,
+        },
+    };
+    let cost = arguments
+        .cost
+        .as_ref()
+        .map(|cost| value::integer(cost, 0..=MOST_PERMITS));
+    let on_outage = arguments
+        .on_outage
+        .as_ref()
+        .map(|policy| value::choice(policy, OUTAGE_POLICIES));
+    Ok(Limit {
+        cost: cost.transpose()?,
+        skip_if: arguments
+            .skip_if
+            .as_ref()
+            .map(|condition| condition.value.clone()),
+        permit: permit_use(arguments)?,
+        lease: arguments
+            .lease
+            .as_ref()
+            .map(|flag| lease(flag, &source))
+            .transpose()?,
+        shadow: arguments.shadow.as_ref().map(value::flag).transpose()?,
+        on_outage: on_outage.transpose()?,
+        source,
+        key,
+    })
+}
+
+fn shared(limiter: &Argument, arguments: &Arguments) -> Result<Source> {
+    let Arguments {
+        name,
+        per,
+        limit,
+        algorithm,
+        burst,
+        slices,
+        ..
+    } = arguments;
+    if let Some(Argument { keyword, .. }) = name {
+        return Err(Error::new(
+            keyword.span(),
+            "a `limiter` has its own name; remove `name`",
+        ));
+    }
+    if arguments.quota.is_none()
+        && let Some(Argument { keyword, .. }) = [per, limit, algorithm, burst, slices]
+            .into_iter()
+            .flatten()
+            .next()
+    {
+        let message = format!(
+            "a `limiter` has its own quota; remove `{keyword}`, or override it with `quota`"
+        );
+        return Err(Error::new(keyword.span(), message));
+    }
+    Ok(Source::Shared {
+        limiter: Box::new(limiter.value.clone()),
+        quota: arguments
+            .quota
+            .as_ref()
+            .map(|_| quota(arguments))
+            .transpose()?,
+    })
+}
+
+fn lease(argument: &Argument, source: &Source) -> Result<bool> {
+    let algorithm = match source {
+        Source::Own { quota, .. } => quota.algorithm,
+        Source::Shared { quota, .. } => quota.as_ref().and_then(|quota| quota.algorithm),
+    };
+    let lease = value::flag(argument)?;
+    if lease && algorithm == Some(Algorithm::TokenBucket) {
+        let message = "a token bucket refills while its tokens are leased, which would let a burst \
+                       exceed it; remove `lease`, or use `algorithm = \"sliding_window\"`";
+        return Err(Error::new(argument.keyword.span(), message));
+    }
+    Ok(lease)
+}
+
+fn permit_use(arguments: &Arguments) -> Result<Option<PermitUse>> {
+    match (&arguments.permit, &arguments.refund_if) {
+        (None, None) => Ok(None),
+        (None, Some(predicate)) => Ok(Some(PermitUse::RefundIf(Box::new(predicate.value.clone())))),
+        (Some(Argument { value, .. }), None) => {
+            if let Expr::Path(path) = ungrouped(value)
+                && let Some(name) = path.path.get_ident()
+            {
+                return Ok(Some(PermitUse::Bind(name.clone())));
+            }
+            let message = "`permit` takes the name of a new variable, as in `permit = permit`";
+            Err(Error::new_spanned(value, message))
+        }
+        (Some(_), Some(predicate)) => {
+            let message = "`permit` hands the permit to the body, so `refund_if` has none to give \
+                           back; remove `refund_if` and call `refund()` on the permit";
+            Err(Error::new(predicate.keyword.span(), message))
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The names of budgets. They are part of Redis keys, so a change here resets users' limits.
+
+use std::time::Duration;
+
+use quote::ToTokens;
+use syn::{Error, Result};
+
+use super::value;
+use crate::model::{Algorithm, Key, Limit, Name, Quota, Rate, Source, Stem};
+use crate::parse::Argument;
+
+pub fn name(explicit: Option<&Argument>, key: &Key) -> Result<Name> {
+    let stem = match (explicit, key) {
+        (Some(Argument { value, .. }), _) => match value::string(value) {
+            Some(text) if text.value().trim().is_empty() => {
+                let message = "`name` is empty; write one, or remove it for the default";
+                return Err(Error::new_spanned(value, message));
+            }
+            Some(text) => Stem::Literal(text.clone()),
+            None => Stem::Constant(Box::new(value.clone())),
+        },
+        // The separator in "{tenant}:{user}" is no reason for two functions to share a budget.
+        (None, Key::Template(template))
+            if template.values.is_empty()
+                || template.fixed_text.contains(char::is_alphanumeric) =>
+        {
+            Stem::KeyText(template.fixed_text.clone())
+        }
+        (None, _) => Stem::Function,
+    };
+    Ok(Name { stem, ordinal: 1 })
+}
+
+/// Gives each default name the lowest ordinal at which it cannot share a Redis key with another
+/// limit of the stack. Adding a limit with another window, or in shadow, thus renames nothing.
+pub fn tell_apart(limits: &mut [Limit]) -> Result<()> {
+    let own = limits
+        .iter_mut()
+        .filter_map(|limit| match &mut limit.source {
+            Source::Own { name, quota } => Some((Budget::new(name, quota, limit.shadow), name)),
+            Source::Shared { .. } => None,
+        });
+    let (explicit, default): (Vec<_>, Vec<_>) =
+        own.partition(|(_, name)| spelling(&name.stem).is_some());
+
+    let mut taken: Vec<Budget> = Vec::new();
+    for (budget, name) in explicit {
+        if budget.window.is_some() && taken.contains(&budget) {
+            let message = "another limit of this function has the same name, algorithm and window, \
+                           so the two would share a budget; give this one its own name";
+            return Err(Error::new_spanned(spelling(&name.stem), message));
+        }
+        taken.push(budget);
+    }
+    for (mut budget, name) in default {
+        while taken.iter().any(|other| other.may_be(&budget)) {
+            budget.ordinal += 1;
+        }
+        name.ordinal = budget.ordinal;
+        taken.push(budget);
+    }
+    Ok(())
+}
+
+/// The tokens of a name that the user wrote.
+fn spelling(stem: &Stem) -> Option<&dyn ToTokens> {
+    match stem {
+        Stem::Literal(text) => Some(text),
+        Stem::Constant(constant) => Some(constant),
+        Stem::KeyText(_) | Stem::Function => None,
+    }
+}
+
+/// What is known at compile time of a limit's Redis key, apart from the subject.
+#[derive(PartialEq)]
+struct Budget {
+    stem: Known,
+    ordinal: usize,
+    shadow: bool,
+    /// `None` for a computed quota, which may turn out to be any.
+    window: Option<(Algorithm, Duration)>,
+}
+
+#[derive(PartialEq)]
+enum Known {
+    Text(String),
+    Constant(String),
+    Function,
+}
+
+impl Budget {
+    fn new(name: &Name, quota: &Quota, shadow: Option<bool>) -> Self {
+        let stem = match &name.stem {
+            Stem::Literal(text) => Known::Text(text.value()),
+            Stem::KeyText(text) => Known::Text(text.clone()),
+            Stem::Constant(constant) => Known::Constant(constant.to_token_stream().to_string()),
+            Stem::Function => Known::Function,
+        };
+        let window = match quota.rate {
+            Rate::Spelt { per, .. } => {
+                Some((quota.algorithm.unwrap_or(default_algorithm(per)), per))
+            }
+            Rate::Computed(_) => None,
+        };
+        Self {
+            stem,
+            ordinal: name.ordinal,
+            shadow: shadow == Some(true),
+            window,
+        }
+    }
+
+    fn may_be(&self, other: &Self) -> bool {
+        (&self.stem, self.ordinal, self.shadow) == (&other.stem, other.ordinal, other.shadow)
+            && self
+                .window
+                .zip(other.window)
+                .is_none_or(|(ours, theirs)| ours == theirs)
+    }
+}
+
+/// The runtime's choice, repeated here only to see which limits coincide.
+fn default_algorithm(per: Duration) -> Algorithm {
+    if per < Duration::from_secs(60) {
+        Algorithm::SlidingLog
+    } else {
+        Algorithm::Counter
+    }
+}

@@ -1,0 +1,114 @@
+//! How much a limit allows: `per` and `limit` or `quota`, and the algorithm with its settings.
+
+use syn::{Error, Result};
+
+use super::time_span::{LONGEST, time_span};
+use super::value;
+use crate::model::{Algorithm, Integer, Quota, Rate};
+use crate::parse::{Argument, Arguments};
+
+pub const MOST_PERMITS: u64 = 1_000_000_000_000;
+const MOST_SLICES: u64 = 1_024;
+
+const ALGORITHMS: &[(&str, Algorithm)] = &[
+    ("counter", Algorithm::Counter),
+    ("fixed_window", Algorithm::FixedWindow),
+    ("sliding_log", Algorithm::SlidingLog),
+    ("sliding_window", Algorithm::SlidingWindow),
+    ("token_bucket", Algorithm::TokenBucket),
+];
+
+pub fn quota(arguments: &Arguments) -> Result<Quota> {
+    let rate = rate(arguments)?;
+    let algorithm = arguments.algorithm.as_ref();
+    let algorithm = algorithm
+        .map(|argument| value::choice(argument, ALGORITHMS))
+        .transpose()?;
+
+    let setting = |argument: &Argument, owner: &str, most: u64| {
+        let keyword = &argument.keyword;
+        if !ALGORITHMS
+            .iter()
+            .any(|(name, known)| *name == owner && algorithm == Some(*known))
+        {
+            let message = format!(
+                "`{keyword}` belongs to one algorithm; set `algorithm = \"{owner}\"`, or remove it"
+            );
+            return Err(Error::new(keyword.span(), message));
+        }
+        value::integer(argument, 1..=most)
+    };
+    let burst = arguments.burst.as_ref().map(|argument| {
+        let burst = setting(argument, "token_bucket", MOST_PERMITS)?;
+        check_refill(argument, &burst, &rate).map(|()| burst)
+    });
+    let burst = burst.transpose()?;
+    let slices = arguments.slices.as_ref().map(|argument| {
+        let slices = setting(argument, "sliding_window", MOST_SLICES)?;
+        check_slices(argument, &slices, &rate).map(|()| slices)
+    });
+    let slices = slices.transpose()?;
+    Ok(Quota {
+        rate,
+        algorithm,
+        burst,
+        slices,
+    })
+}
+
+fn rate(arguments: &Arguments) -> Result<Rate> {
+    let missing = |message| Err(Error::new_spanned(&arguments.attribute, message));
+    match (&arguments.quota, &arguments.per, &arguments.limit) {
+        (None, Some(per), Some(limit)) => Ok(Rate::Spelt {
+            per: time_span(per)?,
+            limit: value::integer(limit, 1..=MOST_PERMITS)?,
+        }),
+        (Some(quota), None, None) if value::string(&quota.value).is_some() => {
+            let message =
+                "`quota` takes a `Quota`; for a fixed rate, write `per = \"day\", limit = 100`";
+            Err(Error::new_spanned(&quota.value, message))
+        }
+        (Some(quota), None, None) => Ok(Rate::Computed(Box::new(quota.value.clone()))),
+        (Some(_), Some(Argument { keyword, .. }), _)
+        | (Some(_), _, Some(Argument { keyword, .. })) => {
+            let message = format!("`quota` already sets the rate; remove `{keyword}`");
+            Err(Error::new(keyword.span(), message))
+        }
+        (None, Some(_), None) => missing("missing `limit`; add one, as in `limit = 5`"),
+        (None, None, Some(_)) => missing("missing `per`; add one, as in `per = \"second\"`"),
+        (None, None, None) => {
+            missing("missing the rate; add `per = \"second\", limit = 5`, a `quota` or a `limiter`")
+        }
+    }
+}
+
+fn check_refill(argument: &Argument, burst: &Integer, rate: &Rate) -> Result<()> {
+    if let (
+        Integer::Literal(burst),
+        Rate::Spelt {
+            limit: Integer::Literal(limit),
+            per,
+        },
+    ) = (burst, rate)
+    {
+        let most = u128::from(*limit) * LONGEST.as_millis() / per.as_millis();
+        if u128::from(*burst) > most {
+            let message = format!(
+                "this bucket would take over 366 days to fill; `burst` can be at most {most}"
+            );
+            return Err(Error::new_spanned(&argument.value, message));
+        }
+    }
+    Ok(())
+}
+
+fn check_slices(argument: &Argument, slices: &Integer, rate: &Rate) -> Result<()> {
+    if let (Integer::Literal(slices), Rate::Spelt { per, .. }) = (slices, rate) {
+        let millis = per.as_millis();
+        if u128::from(*slices) > millis {
+            let message = format!("a slice lasts at least 1 ms; `slices` can be at most {millis}");
+            return Err(Error::new_spanned(&argument.value, message));
+        }
+    }
+    Ok(())
+}
