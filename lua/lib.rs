@@ -1,1 +1,22 @@
-//! The Redis scripts.
+//! The Redis script behind `ratelimit-runtime`, which is the crate to depend on.
+#![no_std]
+
+/// Redis has no `require`, so each file becomes a function, which is what a Lua chunk is anyway.
+macro_rules! chunk {
+    ($file:literal) => {
+        concat!("function(...)\n", include_str!($file), "end")
+    };
+}
+
+/// The script that decides a batch of operations. `batch.lua` describes its input and its reply.
+pub const SCRIPT: &str = concat!(
+    "return (",
+    chunk!("batch.lua"),
+    ")(",
+    chunk!("window.lua"),
+    ",",
+    chunk!("sliding.lua"),
+    ",",
+    chunk!("bucket.lua"),
+    ")"
+);

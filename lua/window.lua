@@ -1,0 +1,69 @@
+-- The counter and the fixed window: at most `capacity` until the window ends.
+--
+-- The key is a string: TAG, generation, clock, pause, used, the window's end.
+
+local now, aligned = ...
+
+local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42
+
+local call, pack, read = redis.call, struct.pack, struct.unpack
+
+-- MGET reads a key of another type as missing, and SET then replaces it.
+local values = call('MGET', unpack(KEYS))
+
+local function load(state)
+  local value = values[state.key]
+  if value and #value == SIZE then
+    local tag, generation, clock, pause, used, ends = read(VALUE, value)
+    -- The sum rules out NaN and absurd numbers at one stroke.
+    if tag == TAG and used >= 0 and generation + clock + pause + used + ends < 2 ^ 55 then
+      if clock < now then clock = now end
+      if ends <= clock then used = 0 end
+      state.generation, state.clock, state.pause, state.used, state.ends =
+        generation, clock, pause, used, ends
+      return
+    end
+  end
+  state.generation, state.clock, state.pause, state.used, state.ends = 0, now, 0, 0, 0
+end
+
+local function charge(state, amount, _, generation)
+  if state.used == 0 then
+    local clock, per = state.clock, state.per
+    state.generation = generation
+    state.ends = (aligned and clock - clock % per or clock) + per
+  end
+  state.used = state.used + amount
+  return state.ends
+end
+
+return {
+  load = load,
+  charge = charge,
+  owe = charge,
+
+  free_at = function(state)
+    return state.ends
+  end,
+
+  -- Each window has its own generation, so the stamp has nothing to add.
+  refund = function(state, amount)
+    state.used = math.max(state.used - amount, 0)
+  end,
+
+  clear = function(state)
+    state.used = 0
+  end,
+
+  save = function(state, expiry)
+    local value =
+      pack(VALUE, TAG, state.generation, state.clock, state.pause, state.used, state.ends)
+    values[state.key] = value
+    call('SET', KEYS[state.key], value, 'PXAT', expiry)
+  end,
+
+  erase = function(state)
+    values[state.key] = false
+    call('DEL', KEYS[state.key])
+  end,
+}

@@ -1,0 +1,132 @@
+//! Opens a connection, and proves that limits can be decided on it.
+//!
+//! The `redis` crate's own managers are of no use here: they resend commands whose fate is unknown,
+//! and make callers wait through their backoff.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, Either, select};
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, RedisResult, Value};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+use super::fault::{self, Rejection};
+use super::settings::{Settings, ping_charge};
+use crate::config::Address;
+use crate::operation::{Action, Cause, Fault, Operation};
+use crate::quota::Algorithm;
+use crate::script::{self, Request, Source};
+use crate::time::Micros;
+
+/// Shorter than the idle timeouts of common load balancers and NATs.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+pub(super) struct Connection {
+    pub commands: MultiplexedConnection,
+    /// Moves the bytes. It ends when the server hangs up, and dropping it closes the socket.
+    pub io: BoxFuture<'static, ()>,
+}
+
+impl Connection {
+    pub async fn open(settings: &Settings, address: &Address, login: &RedisConnectionInfo) -> Result<Self, Fault> {
+        let unreachable = |error| fault::unreachable(&error);
+        match address {
+            Address::Tcp { host, port } => {
+                let stream = TcpStream::connect((host.as_str(), *port)).await.map_err(unreachable)?;
+                stream.set_nodelay(true).map_err(unreachable)?;
+                let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
+                SockRef::from(&stream).set_tcp_keepalive(&keepalive).map_err(unreachable)?;
+                #[cfg(feature = "tls")]
+                if let Some(tls) = &settings.servers.tls {
+                    let name = host.clone().try_into().map_err(|e| Cause::Certificate.because(e))?;
+                    let stream = tls.0.connect(name, stream).await.map_err(unreachable)?;
+                    return Self::log_in(stream, login).await;
+                }
+                #[cfg(not(feature = "tls"))]
+                let _ = settings;
+                Self::log_in(stream, login).await
+            }
+            #[cfg(unix)]
+            Address::Unix(path) => {
+                let stream = tokio::net::UnixStream::connect(path).await.map_err(unreachable)?;
+                Self::log_in(stream, login).await
+            }
+        }
+    }
+
+    async fn log_in(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        login: &RedisConnectionInfo,
+    ) -> Result<Self, Fault> {
+        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        match MultiplexedConnection::new_with_config(login, stream, config).await {
+            Ok((commands, io)) => Ok(Self { commands, io: Box::pin(io) }),
+            Err(error) => Err(fault::describe(&error)),
+        }
+    }
+
+    /// Runs a command before the connection is handed to the task. After an I/O error the
+    /// connection must be dropped.
+    pub async fn query(&mut self, command: &Cmd) -> RedisResult<Value> {
+        let reply = pin!(self.commands.send_packed_command(command));
+        match select(reply, &mut self.io).await {
+            Either::Left((reply, _)) => reply?.extract_error(),
+            Either::Right(((), reply)) => {
+                self.io = Box::pin(std::future::ready(()));
+                reply.await?.extract_error()
+            }
+        }
+    }
+
+    /// Writes and deletes two keys with the real script, which also loads it. `PING` would pass on
+    /// a replica, on a server out of memory, and for a user who may not run scripts.
+    pub async fn probe(mut self, settings: &Settings, subject: u32) -> Result<Self, Fault> {
+        let mut request = Request::default();
+        for algorithm in [Algorithm::Counter, Algorithm::SlidingLog] {
+            let pause = |seconds: u64| Action::Pause(Micros::from_millis(seconds * 1_000));
+            for action in [pause(1), pause(2), Action::Resume] {
+                request.add(&Operation::single(action, ping_charge(subject, algorithm)));
+            }
+        }
+        let command = request.command(Source::FULL, &settings.prefix, script::random_seed());
+        let Err(error) = self.query(&command).await else {
+            return Ok(self);
+        };
+        match Rejection::from(error) {
+            Rejection::ReadOnly(fault) | Rejection::Failed(fault) => Err(fault),
+            Rejection::Moved(_) if !settings.is_cluster() => Err(not_standalone()),
+            // The node is alive, and real calls will follow its directions.
+            _ => Ok(self),
+        }
+    }
+}
+
+pub(super) fn not_standalone() -> Fault {
+    Cause::Unexpected.because("the server is part of a Cluster: use a redis+cluster:// URL")
+}
+
+/// The first success among attempts that start 50 ms apart, so that a server which hangs costs
+/// little and a healthy first one is the only one asked.
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+pub(super) async fn first_success<T>(
+    attempts: impl IntoIterator<Item = impl Future<Output = Result<T, Fault>>>,
+) -> Result<T, Fault> {
+    use futures_util::stream::{FuturesUnordered, StreamExt};
+
+    let mut attempts = attempts.into_iter().collect::<Vec<_>>().into_iter();
+    let mut running = FuturesUnordered::new();
+    let mut fault = Fault::from(Cause::Unreachable);
+    loop {
+        running.extend(attempts.next());
+        match tokio::time::timeout(Duration::from_millis(50), running.next()).await {
+            Ok(Some(Ok(success))) => return Ok(success),
+            // A server that answered says more than one that is down.
+            Ok(Some(Err(other))) if fault.cause == Cause::Unreachable => fault = other,
+            Ok(Some(Err(_))) | Err(_) => {}
+            Ok(None) => return Err(fault),
+        }
+    }
+}

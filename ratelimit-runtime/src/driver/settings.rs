@@ -1,0 +1,66 @@
+//! What the driver's handle and its tasks share.
+
+use crossbeam_utils::atomic::AtomicCell;
+use parking_lot::Mutex;
+
+use crate::config::{Config, Servers};
+use crate::key::{Budget, Subject};
+use crate::operation::{Cause, Charge};
+use crate::quota::{Algorithm, Rule};
+use crate::time::{Micros, SteadyClock};
+
+pub(super) struct Settings {
+    pub servers: Servers,
+    pub prefix: String,
+    pub timeout: Micros,
+    pub queue_capacity: usize,
+    pub clock: SteadyClock,
+    /// Set while the breaker of the only node is open, which spares callers the hop to the task.
+    pub outage: AtomicCell<Option<Cause>>,
+    pub ping_subjects: Mutex<Vec<u32>>,
+}
+
+impl Settings {
+    pub fn new(servers: Servers, config: &Config, clock: SteadyClock) -> Self {
+        Self {
+            servers,
+            prefix: config.prefix.clone(),
+            timeout: config.timeout.into(),
+            queue_capacity: config.queue_capacity,
+            clock,
+            outage: AtomicCell::new(None),
+            ping_subjects: Mutex::new(vec![0]),
+        }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        #[cfg(feature = "cluster")]
+        if let crate::config::Layout::Cluster { .. } = self.servers.layout {
+            return true;
+        }
+        false
+    }
+
+    /// A connection takes several round trips, so it gets longer than one call may have. The calls
+    /// that wait for it still keep their own deadlines.
+    pub fn connect_timeout(&self) -> Micros {
+        self.timeout.max(Micros::SECOND)
+    }
+}
+
+/// A budget that exists only to be written and deleted. Its subject picks its Cluster slot.
+pub(crate) fn ping_charge(subject: u32, algorithm: Algorithm) -> Charge {
+    let rule = Rule {
+        algorithm,
+        per: Micros::SECOND,
+        limit: 1,
+        capacity: 1,
+        slice: Micros::MILLISECOND,
+    };
+    let subject = Subject::of(&subject).unwrap_or(Subject::EVERYONE);
+    Charge {
+        budget: Budget::new("ratelimit-ping", subject, &rule, false),
+        rule,
+        cost: 0,
+    }
+}

@@ -1,0 +1,165 @@
+//! One budget's lease: permits that Redis has charged already, to be spent here before they die.
+//!
+//! No call waits for a lease. One that finds too few permits asks Redis like any other, and more
+//! are drawn in the background. This does no I/O, and is handed the time.
+
+use smallvec::SmallVec;
+
+use crate::key::Budget;
+use crate::operation::{Answer, Charge, Operation, Receipt};
+use crate::quota::Rule;
+use crate::time::Micros;
+
+/// A request is for at most this many times the demand that has been seen since the last one, so
+/// that a short burst does not lock up a second's worth of its rate.
+const MAX_GROWTH: u64 = 8;
+
+pub(super) struct Lease {
+    rule: Rule,
+    /// Oldest first.
+    blocks: SmallVec<[Block; 2]>,
+    /// The permits that calls have wanted since `demand_since`.
+    demand: u64,
+    demand_since: Micros,
+    /// More are drawn when fewer than this are left, or at `renew_at`.
+    low_water: u64,
+    renew_at: Micros,
+    /// No request is made before this: one is under way, or the last was turned down.
+    quiet_until: Micros,
+    /// When the request under way was sent.
+    awaited: Option<Micros>,
+    /// What Redis last said of the budget.
+    remaining: u64,
+    reset_at: Micros,
+}
+
+struct Block {
+    left: u64,
+    dies: Micros,
+    receipt: Receipt,
+}
+
+/// What Redis has to be told and asked.
+pub(super) struct Errands {
+    pub unspent: Vec<Operation>,
+    pub request: Option<Request>,
+}
+
+pub(super) struct Request {
+    pub permits: u64,
+    pub life: Micros,
+}
+
+impl Lease {
+    pub fn new(rule: Rule, now: Micros) -> Self {
+        Self {
+            rule,
+            blocks: SmallVec::new(),
+            demand: 0,
+            demand_since: now,
+            low_water: 0,
+            renew_at: now,
+            quiet_until: now,
+            awaited: None,
+            remaining: 0,
+            reset_at: now,
+        }
+    }
+
+    fn life(&self) -> Micros {
+        (self.rule.per / 10).min(Micros::SECOND)
+    }
+
+    #[inline]
+    pub fn spend(&mut self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Errands>) {
+        // Permits drawn under one limit say nothing about another.
+        if charge.rule != self.rule {
+            return (None, None);
+        }
+        self.demand = self.demand.saturating_add(charge.cost);
+        let (mut receipt, mut left) = (None, 0);
+        for block in self.blocks.iter_mut().filter(|block| now < block.dies) {
+            if receipt.is_none() && block.left >= charge.cost {
+                block.left -= charge.cost;
+                receipt = Some(block.receipt);
+            }
+            left += block.left;
+        }
+        let answer = receipt.map(|receipt| Answer {
+            granted: 1,
+            remaining: (self.remaining + left).min(self.rule.capacity),
+            reset_after: self.reset_at - now,
+            retry_after: Micros::ZERO,
+            receipt,
+        });
+        let is_low = left < self.low_water.max(charge.cost) || now >= self.renew_at;
+        let errands = (is_low && now >= self.quiet_until).then(|| self.errands(charge, now));
+        (answer, errands)
+    }
+
+    #[cold]
+    fn errands(&mut self, charge: &Charge, now: Micros) -> Errands {
+        let unspent = self.take_unspent(&charge.budget, now);
+        let (life, two_calls) = (self.life(), 2 * charge.cost.max(1));
+        let mut request = None;
+        if self.demand >= two_calls {
+            let elapsed = (now - self.demand_since).max(life / MAX_GROWTH).0.max(1);
+            let in_one_life = u128::from(self.demand) * u128::from(life.0) / u128::from(elapsed);
+            let permits = in_one_life.min(self.rule.capacity.into()) as u64;
+            (self.demand, self.demand_since) = (0, now);
+            if permits >= two_calls {
+                request = Some(Request { permits, life });
+                // A reply later than this would bring nothing alive.
+                (self.awaited, self.quiet_until) = (Some(now), now + life);
+            }
+        }
+        Errands { unspent, request }
+    }
+
+    /// Takes Redis's answer to the request sent at `sent`, unless it is no longer awaited.
+    pub fn receive(&mut self, answer: &Answer, sent: Micros) -> bool {
+        if self.awaited.take_if(|awaited| *awaited == sent).is_none() {
+            return false;
+        }
+        if answer.granted == 0 {
+            self.quiet_until = sent + self.life() / 4;
+            return true;
+        }
+        // Redis decided after `sent`, so by its clock too the block dies within its life and
+        // before its window ends.
+        let life = answer.retry_after.min(answer.reset_after);
+        self.blocks.push(Block {
+            left: answer.granted,
+            dies: sent + life,
+            receipt: answer.receipt,
+        });
+        (self.low_water, self.renew_at) = (answer.granted / 2, sent + life - life / 4);
+        (self.remaining, self.reset_at) = (answer.remaining, sent + answer.reset_after);
+        self.quiet_until = sent;
+        true
+    }
+
+    pub fn put_back(&mut self, cost: u64, receipt: Receipt) -> bool {
+        // Blocks that share a receipt were charged to one window or slice, so any of them will do.
+        let mut matching = self.blocks.iter_mut().filter(|block| block.receipt == receipt);
+        matching.next().map(|block| block.left += cost).is_some()
+    }
+
+    /// Removes the blocks that are dead or empty, and returns the refunds for what they held.
+    pub fn take_unspent(&mut self, budget: &Budget, now: Micros) -> Vec<Operation> {
+        let mut refunds = Vec::new();
+        self.blocks.retain(|block| {
+            if now >= block.dies && block.left > 0 {
+                let unspent = Charge { budget: *budget, rule: self.rule, cost: block.left };
+                refunds.push(Operation::refund(unspent, block.receipt));
+            }
+            now < block.dies && block.left > 0
+        });
+        refunds
+    }
+
+    /// Whether it holds nothing, expects nothing, and has seen too little demand to matter.
+    pub fn is_idle(&self, now: Micros) -> bool {
+        self.blocks.is_empty() && now >= self.demand_since + self.life()
+    }
+}

@@ -1,0 +1,83 @@
+//! The leases of all budgets, in a bounded table.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use dashmap::DashMap;
+
+use super::lease::{Errands, Lease};
+use crate::key::Budget;
+use crate::operation::{Answer, Charge, Operation, Receipt};
+use crate::time::Micros;
+
+/// Budgets beyond this are decided by Redis, call by call, until some lease falls idle.
+const MAX_LEASES: usize = 32_768;
+
+pub(super) struct Leases {
+    table: DashMap<Budget, Box<Lease>, foldhash::fast::RandomState>,
+    /// The table's own `len` locks every shard.
+    len: AtomicUsize,
+}
+
+impl Default for Leases {
+    fn default() -> Self {
+        Self {
+            // Enough shards that a thread descheduled with one locked holds up few others.
+            table: DashMap::with_hasher_and_shard_amount(Default::default(), 64),
+            len: AtomicUsize::new(0),
+        }
+    }
+}
+
+impl Leases {
+    pub fn len(&self) -> usize {
+        self.len.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn spend(&self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Errands>) {
+        if let Some(mut lease) = self.table.get_mut(&charge.budget) {
+            return lease.spend(charge, now);
+        }
+        if self.len() >= MAX_LEASES {
+            return (None, None);
+        }
+        let mut lease = self.table.entry(charge.budget).or_insert_with(|| {
+            self.len.fetch_add(1, Ordering::Relaxed);
+            Box::new(Lease::new(charge.rule, now))
+        });
+        lease.spend(charge, now)
+    }
+
+    /// Returns whether the permits have found a home.
+    pub fn receive(&self, budget: &Budget, answer: &Answer, sent: Micros) -> bool {
+        self.table.get_mut(budget).is_some_and(|mut lease| lease.receive(answer, sent))
+    }
+
+    /// Returns whether the permits have found a home.
+    pub fn put_back(&self, charge: &Charge, receipt: Receipt) -> bool {
+        self.table.get_mut(&charge.budget).is_some_and(|mut lease| lease.put_back(charge.cost, receipt))
+    }
+
+    /// Ends a lease at once, and returns the refunds for what it held.
+    pub fn revoke(&self, budget: &Budget) -> Vec<Operation> {
+        let Some((_, mut lease)) = self.table.remove(budget) else {
+            return Vec::new();
+        };
+        self.len.fetch_sub(1, Ordering::Relaxed);
+        lease.take_unspent(budget, Micros::MAX)
+    }
+
+    /// Drops the idle leases, and returns the refunds for all permits that have died.
+    pub fn sweep(&self, now: Micros) -> Vec<Operation> {
+        let mut refunds = Vec::new();
+        self.table.retain(|budget, lease| {
+            refunds.append(&mut lease.take_unspent(budget, now));
+            let is_idle = lease.is_idle(now);
+            if is_idle {
+                self.len.fetch_sub(1, Ordering::Relaxed);
+            }
+            !is_idle
+        });
+        refunds
+    }
+}

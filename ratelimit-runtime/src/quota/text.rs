@@ -1,0 +1,136 @@
+//! A quota as text: `100/day`, `5 per 10s`, `10/second, token_bucket, burst 50`, `unlimited`.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::{Algorithm, Quota};
+
+/// Why some text is not a [`Quota`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParseQuotaError(String);
+
+impl fmt::Display for ParseQuotaError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "invalid quota: {}", self.0)
+    }
+}
+
+impl std::error::Error for ParseQuotaError {}
+
+impl FromStr for Quota {
+    type Err = ParseQuotaError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        parse(text).map_err(ParseQuotaError)
+    }
+}
+
+fn parse(text: &str) -> Result<Quota, String> {
+    if text.len() > 256 {
+        return Err("it is longer than 256 bytes".into());
+    }
+    if text.trim().eq_ignore_ascii_case("unlimited") {
+        return Ok(Quota::unlimited());
+    }
+    let lower = text.to_ascii_lowercase();
+    let (limit, rest) = lower
+        .split_once('/')
+        .or_else(|| lower.split_once("per"))
+        .ok_or_else(|| format!("expected the form \"100/day\" or \"5 per 10s\", not {text:?}"))?;
+    // Spans keep their case for now: "1M" is not plainly "1m".
+    let mut parts = text[text.len() - rest.len()..].split(',');
+    let per = span(parts.next().unwrap_or_default().trim())?;
+    let quota = parts.try_fold(Quota::new(number(limit)?, per), with_option)?;
+    quota.rule().map_err(|flaw| flaw.to_string())?;
+    Ok(quota)
+}
+
+fn number<T: FromStr>(text: &str) -> Result<T, String> {
+    let text = text.trim();
+    text.replace('_', "")
+        .parse()
+        .map_err(|_| format!("{text:?} is not a whole number in range, such as 1000 or 1_000"))
+}
+
+fn span(text: &str) -> Result<Duration, String> {
+    for unit in text.split(|c: char| !c.is_alphabetic()) {
+        let lower = unit.to_lowercase();
+        if unit == "M" {
+            return Err("\"M\" could be minutes or months: write \"min\", or days".into());
+        }
+        if lower.starts_with("mo") || lower.starts_with('y') {
+            return Err("months and years have no fixed length: write days, as in \"30d\"".into());
+        }
+    }
+    let count = if text.starts_with(char::is_alphabetic) { "1" } else { "" };
+    let spelt = format!("{count}{}", text.to_lowercase()).replace("millisecond", "msec");
+    humantime::parse_duration(&spelt.replace("msecs", "msec"))
+        .map_err(|_| format!("{text:?} is not a span such as \"minute\", \"10s\" or \"1h30m\""))
+}
+
+fn with_option(quota: Quota, option: &str) -> Result<Quota, String> {
+    let option = option.trim().to_ascii_lowercase();
+    let value = |name| Some(option.strip_prefix(name)?.trim_start_matches([' ', '=']));
+    let algorithm = Algorithm::ALL
+        .into_iter()
+        .find(|algorithm| algorithm.name() == option.replace([' ', '-'], "_"));
+    match (algorithm, value("burst"), value("slices")) {
+        (Some(algorithm), ..) if quota.algorithm.is_none() => Ok(quota.algorithm(algorithm)),
+        (_, Some(burst), _) if quota.burst.is_none() => Ok(quota.burst(number(burst)?)),
+        (.., Some(slices)) if quota.slices.is_none() => Ok(quota.slices(number(slices)?)),
+        (None, None, None) => Err(format!(
+            "{option:?} is not \"burst N\", \"slices N\" or one of {}",
+            Algorithm::ALL.map(Algorithm::name).join(", ")
+        )),
+        _ => Err(format!("{option:?} repeats an earlier setting")),
+    }
+}
+
+impl fmt::Display for Quota {
+    /// Writes text that parses back to this quota.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(limit) = self.limit else {
+            return f.write_str("unlimited");
+        };
+        write!(f, "{limit}/")?;
+        const DAY: u64 = 86_400;
+        let (days, rest) = (self.per.as_secs() / DAY, self.per.as_secs() % DAY);
+        match (days, Duration::new(rest, self.per.subsec_nanos())) {
+            (1, Duration::ZERO) => f.write_str("day")?,
+            (0, rest) if rest == Duration::from_secs(3_600) => f.write_str("hour")?,
+            (0, rest) if rest == Duration::from_secs(60) => f.write_str("minute")?,
+            (0, rest) if rest == Duration::from_secs(1) => f.write_str("second")?,
+            (0, rest) => write!(f, "{}", humantime::format_duration(rest))?,
+            // Days are written apart, or they would be gathered into months.
+            (days, Duration::ZERO) => write!(f, "{days}d")?,
+            (days, rest) => write!(f, "{days}d {}", humantime::format_duration(rest))?,
+        }
+        if let Some(algorithm) = self.algorithm {
+            write!(f, ", {}", algorithm.name())?;
+        }
+        if let Some(burst) = self.burst {
+            write!(f, ", burst {burst}")?;
+        }
+        if let Some(slices) = self.slices {
+            write!(f, ", slices {slices}")?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Quota {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Quota {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
+    }
+}

@@ -1,0 +1,144 @@
+//! Time in microseconds, the unit of Redis's clock, and the clocks that tell it.
+
+use std::ops::{Add, Div, Sub};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::sync::Notify;
+
+/// A span, or a moment as the span since the Unix epoch. Its arithmetic saturates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Micros(pub u64);
+
+impl Micros {
+    pub const ZERO: Self = Self(0);
+    pub const MAX: Self = Self(u64::MAX);
+    pub const MILLISECOND: Self = Self(1_000);
+    pub const SECOND: Self = Self(1_000_000);
+
+    pub const fn from_millis(millis: u64) -> Self {
+        Self(millis.saturating_mul(1_000))
+    }
+
+    pub const fn millis(self) -> u64 {
+        self.0 / 1_000
+    }
+
+    pub const fn is_zero(self) -> bool {
+        self.0 == 0
+    }
+
+    pub const fn duration(self) -> Duration {
+        Duration::from_micros(self.0)
+    }
+}
+
+impl From<Duration> for Micros {
+    /// Rounds up, so that no wait or pause comes out shorter than it was asked to be.
+    fn from(span: Duration) -> Self {
+        let fraction = u64::from(span.subsec_nanos().div_ceil(1_000));
+        Self(span.as_secs().saturating_mul(1_000_000)) + Self(fraction)
+    }
+}
+
+impl Add for Micros {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl Sub for Micros {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Div<u64> for Micros {
+    type Output = Self;
+
+    fn div(self, divisor: u64) -> Self {
+        Self(self.0 / divisor)
+    }
+}
+
+/// Real time. It is set by the wall clock once, to align fixed windows, and never steps back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SteadyClock {
+    started: Instant,
+    started_at: Micros,
+}
+
+impl SteadyClock {
+    pub fn start() -> Self {
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self {
+            started: Instant::now(),
+            started_at: since_epoch.into(),
+        }
+    }
+
+    pub fn now(&self) -> Micros {
+        self.started_at + self.started.elapsed().into()
+    }
+}
+
+/// Time that moves only when a test says so.
+#[derive(Debug)]
+pub(crate) struct ManualClock {
+    now: AtomicU64,
+    advanced: Notify,
+}
+
+impl ManualClock {
+    pub fn starting_at(now: Micros) -> Self {
+        Self {
+            now: AtomicU64::new(now.0),
+            advanced: Notify::new(),
+        }
+    }
+
+    pub fn advance(&self, span: Micros) {
+        // Half of the range stays free, so that a window opened at any time still has an end.
+        let later = |now| Some((Micros(now) + span).min(Micros::MAX / 2).0);
+        let _ = self.now.fetch_update(Ordering::SeqCst, Ordering::SeqCst, later);
+        self.advanced.notify_waiters();
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Clock {
+    Steady(SteadyClock),
+    Manual(ManualClock),
+}
+
+impl Clock {
+    pub fn now(&self) -> Micros {
+        match self {
+            Self::Steady(clock) => clock.now(),
+            Self::Manual(clock) => Micros(clock.now.load(Ordering::SeqCst)),
+        }
+    }
+
+    /// Works on any executor.
+    pub async fn sleep_until(&self, moment: Micros) {
+        match self {
+            Self::Steady(clock) => {
+                // In steps, since a far moment does not fit an `Instant` on every platform.
+                while let left @ Micros(1..) = moment - clock.now() {
+                    futures_timer::Delay::new(left.min(Micros::from_millis(3_600_000)).duration()).await;
+                }
+            }
+            Self::Manual(clock) => loop {
+                let advanced = clock.advanced.notified();
+                if self.now() >= moment {
+                    break;
+                }
+                advanced.await;
+            },
+        }
+    }
+}
