@@ -60,7 +60,9 @@ pub fn acquire_all<I: IntoIterator<Item = Claim>>(
 /// # Errors
 ///
 /// As `acquire_all`.
-pub fn acquire_all_blocking(claims: impl IntoIterator<Item = Claim>) -> Result<Vec<Permit>, RateLimitError> {
+pub fn acquire_all_blocking(
+    claims: impl IntoIterator<Item = Claim>,
+) -> Result<Vec<Permit>, RateLimitError> {
     let mut claims = gather(claims);
     check_blocking(&mut claims)?;
     Ok(claims.into_iter().map(Permit).collect())
@@ -68,5 +70,8 @@ pub fn acquire_all_blocking(claims: impl IntoIterator<Item = Claim>) -> Result<V
 
 /// One claim too many is enough to refuse the call.
 fn gather(claims: impl IntoIterator<Item = Claim>) -> Vec<Claim> {
-    claims.into_iter().take(crate::call::MAX_CLAIMS + 1).collect()
+    claims
+        .into_iter()
+        .take(crate::call::MAX_CLAIMS + 1)
+        .collect()
 }

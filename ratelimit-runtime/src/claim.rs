@@ -51,14 +51,26 @@ pub(crate) struct Grant {
 impl Grant {
     #[inline]
     pub fn counted(decided_by: DecidedBy, answer: Answer) -> Self {
-        Self { decided_by, answer, counted: answer.granted > 0 }
+        Self {
+            decided_by,
+            answer,
+            counted: answer.granted > 0,
+        }
     }
 
     /// Lets a call through with nothing known of its budget.
     #[inline]
     pub fn free(decided_by: DecidedBy, charge: &Charge) -> Self {
-        let answer = Answer { granted: 1, remaining: charge.rule.capacity, ..Answer::default() };
-        Self { decided_by, answer, counted: false }
+        let answer = Answer {
+            granted: 1,
+            remaining: charge.rule.capacity,
+            ..Answer::default()
+        };
+        Self {
+            decided_by,
+            answer,
+            counted: false,
+        }
     }
 }
 

@@ -27,7 +27,11 @@ thread_local! {
 /// settings is harmless.
 pub fn configure(config: impl Into<Config>) -> Result<(), ConfigError> {
     let config = config.into();
-    if *GLOBAL.get_or_try_init(|| Runtime::new(config.clone()))?.config() == config {
+    if *GLOBAL
+        .get_or_try_init(|| Runtime::new(config.clone()))?
+        .config()
+        == config
+    {
         return Ok(());
     }
     config.check()?;
@@ -57,19 +61,26 @@ pub fn ping_blocking() -> Result<(), RateLimitError> {
 
 #[inline]
 pub(crate) fn global() -> Result<&'static Runtime, RateLimitError> {
-    GLOBAL.get_or_try_init(|| Runtime::new(Config::from_env())).map_err(misconfigured)
+    GLOBAL
+        .get_or_try_init(|| Runtime::new(Config::from_env()))
+        .map_err(misconfigured)
 }
 
 #[cold]
 fn misconfigured(error: ConfigError) -> RateLimitError {
     static LOGGED: Once = Once::new();
-    LOGGED.call_once(|| tracing::error!(%error, "rate limiting cannot start, and refuses every call"));
+    LOGGED.call_once(
+        || tracing::error!(%error, "rate limiting cannot start, and refuses every call"),
+    );
     RateLimitError::misconfigured(error)
 }
 
 #[inline]
 pub(crate) fn sandbox() -> Option<Runtime> {
-    SANDBOXES.try_with(|entered| entered.borrow().last().cloned()).ok().flatten()
+    SANDBOXES
+        .try_with(|entered| entered.borrow().last().cloned())
+        .ok()
+        .flatten()
 }
 
 impl Runtime {

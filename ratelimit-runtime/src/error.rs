@@ -102,7 +102,9 @@ impl RateLimitError {
     pub(crate) fn static_name(&self) -> &'static str {
         match &self.0 {
             Reason::Exceeded(status) | Reason::Never(status) => status.name,
-            Reason::Unavailable(name, _) | Reason::Overloaded(name) | Reason::Invalid(name, _) => name,
+            Reason::Unavailable(name, _) | Reason::Overloaded(name) | Reason::Invalid(name, _) => {
+                name
+            }
             Reason::Misconfigured(_) => "",
         }
     }
@@ -136,13 +138,25 @@ impl fmt::Display for RateLimitError {
         }
         match &self.0 {
             Reason::Exceeded(status) => {
-                let millis = status.retry_after().unwrap_or_default().as_micros().div_ceil(1_000);
+                let millis = status
+                    .retry_after()
+                    .unwrap_or_default()
+                    .as_micros()
+                    .div_ceil(1_000);
                 let wait = Duration::from_millis(millis as u64);
-                write!(f, " exceeded; retry after {}", humantime::format_duration(wait))
+                write!(
+                    f,
+                    " exceeded; retry after {}",
+                    humantime::format_duration(wait)
+                )
             }
-            Reason::Never(_) => f.write_str(" can never admit this call: it costs more than the limit allows"),
+            Reason::Never(_) => {
+                f.write_str(" can never admit this call: it costs more than the limit allows")
+            }
             Reason::Unavailable(_, fault) => write!(f, " is unavailable: {fault}"),
-            Reason::Overloaded(_) => f.write_str(" is overloaded: this process has too many calls or keys in hand"),
+            Reason::Overloaded(_) => {
+                f.write_str(" is overloaded: this process has too many calls or keys in hand")
+            }
             Reason::Invalid(_, flaw) => write!(f, " is invalid: {flaw}"),
             Reason::Misconfigured(error) => write!(f, " cannot start: {error}"),
         }
@@ -157,7 +171,9 @@ impl fmt::Display for Flaw {
             Self::EmptyKey => "the key is empty, and would be shared with every other empty key",
             Self::UnprintableKey => "the key's `Display` implementation failed",
             Self::NegativeCost => "the cost is negative; give permits back with `Permit::settle`",
-            Self::LeasedBucket => "a token bucket cannot be leased, since late spending would exceed its burst",
+            Self::LeasedBucket => {
+                "a token bucket cannot be leased, since late spending would exceed its burst"
+            }
             Self::LongPause => "a pause may last at most 366 days",
             Self::PausedUnlimited => "an unlimited quota has no budget to pause",
             Self::TallStack => "at most 64 limits can be acquired at once",

@@ -54,7 +54,16 @@ impl Limiter {
             Ok(None) => (Rule::NONE, Terms::Unlimited),
             Err(flaw) => (Rule::NONE, Terms::Invalid(Flaw::Quota(flaw))),
         };
-        Self { name, quota, rule, terms, lease: false, shadow: false, on_outage: None, runtime: None }
+        Self {
+            name,
+            quota,
+            rule,
+            terms,
+            lease: false,
+            shadow: false,
+            on_outage: None,
+            runtime: None,
+        }
     }
 
     /// Draws permits from Redis in blocks and spends them in this process. It never admits more
@@ -96,7 +105,10 @@ impl Limiter {
 
     /// The same limiter on that runtime, instead of the global one or a test's sandbox.
     pub fn with_runtime(&self, runtime: &Runtime) -> Self {
-        Self { runtime: Some(runtime.clone()), ..self.clone() }
+        Self {
+            runtime: Some(runtime.clone()),
+            ..self.clone()
+        }
     }
 
     /// The limiter's name.
@@ -121,11 +133,22 @@ impl Limiter {
     pub(crate) fn claim_subject(&self, subject: Result<Subject, fmt::Error>) -> Claim {
         let terms = match (self.terms, self.rule.algorithm) {
             (Terms::Limited, _) if subject.is_err() => Terms::Invalid(Flaw::UnprintableKey),
-            (Terms::Limited, Algorithm::TokenBucket) if self.lease => Terms::Invalid(Flaw::LeasedBucket),
+            (Terms::Limited, Algorithm::TokenBucket) if self.lease => {
+                Terms::Invalid(Flaw::LeasedBucket)
+            }
             (terms, _) => terms,
         };
-        let budget = Budget::new(self.name, subject.unwrap_or(Subject::EVERYONE), &self.rule, self.shadow);
-        let charge = Charge { budget, rule: self.rule, cost: 1 };
+        let budget = Budget::new(
+            self.name,
+            subject.unwrap_or(Subject::EVERYONE),
+            &self.rule,
+            self.shadow,
+        );
+        let charge = Charge {
+            budget,
+            rule: self.rule,
+            cost: 1,
+        };
         Claim {
             grant: Grant::free(DecidedBy::Unlimited, &charge),
             charge,
@@ -176,7 +199,10 @@ impl Limiter {
     /// # Errors
     ///
     /// If the call is refused; [`RateLimitError::kind`] says why.
-    pub fn acquire<S, K: Key<S>>(&self, key: K) -> impl Future<Output = Outcome<Permit>> + Send + use<S, K> {
+    pub fn acquire<S, K: Key<S>>(
+        &self,
+        key: K,
+    ) -> impl Future<Output = Outcome<Permit>> + Send + use<S, K> {
         self.claim(key).acquire()
     }
 
@@ -259,7 +285,10 @@ impl fmt::Debug for Limiter {
 /// # Errors
 ///
 /// If the call is refused, or the key is empty.
-pub fn acquire<S, K: Key<S>>(quota: Quota, key: K) -> impl Future<Output = Outcome<Permit>> + Send + use<S, K> {
+pub fn acquire<S, K: Key<S>>(
+    quota: Quota,
+    key: K,
+) -> impl Future<Output = Outcome<Permit>> + Send + use<S, K> {
     one_line_claim(quota, key).acquire()
 }
 

@@ -61,7 +61,10 @@ impl Lines {
     }
 
     pub fn sleepers(&self) -> usize {
-        self.0.iter().map(|line| line.waiters.values().filter(|waiter| waiter.asleep).count()).sum()
+        self.0
+            .iter()
+            .map(|line| line.waiters.values().filter(|waiter| waiter.asleep).count())
+            .sum()
     }
 
     /// Lets the first in the line try again, after permits have come back early.
@@ -79,7 +82,11 @@ impl Lines {
         let mut line = self.0.entry(id).or_default();
         // A cost above the first's cannot overtake it, and has to learn whether its own, longer
         // wait is within its deadline.
-        let costs_more = line.waiters.values().next().is_some_and(|first| cost > first.cost);
+        let costs_more = line
+            .waiters
+            .values()
+            .next()
+            .is_some_and(|first| cost > first.cost);
         let waiter = Waiter {
             cost,
             deadline,
@@ -91,7 +98,12 @@ impl Lines {
         let (ticket, bell) = (line.next_ticket, Arc::clone(&waiter.bell));
         line.next_ticket += 1;
         line.waiters.insert(ticket, waiter);
-        Place { lines: self, line: id, ticket, bell }
+        Place {
+            lines: self,
+            line: id,
+            ticket,
+            bell,
+        }
     }
 }
 
@@ -128,7 +140,10 @@ impl Place<'_> {
             line.refusal.get_or_insert(refusal);
             if line.waiters.keys().next() == Some(&self.ticket) {
                 (line.refusal, line.opens_at) = (Some(refusal), opens_at);
-                let too_late = line.waiters.values().filter(|waiter| waiter.deadline < opens_at);
+                let too_late = line
+                    .waiters
+                    .values()
+                    .filter(|waiter| waiter.deadline < opens_at);
                 too_late.for_each(|waiter| waiter.bell.notify_one());
             }
             Some(())
@@ -140,7 +155,9 @@ impl Place<'_> {
     pub fn served(self, mut room: u64, next_at: Micros) {
         self.with_line(|line| {
             let mut waiters = line.waiters.iter_mut();
-            let (_, first) = waiters.next().filter(|(ticket, _)| **ticket == self.ticket)?;
+            let (_, first) = waiters
+                .next()
+                .filter(|(ticket, _)| **ticket == self.ticket)?;
             for (_, waiter) in waiters.take_while(|_| line.refusal.is_some()) {
                 let Some(rest) = room.checked_sub(waiter.cost) else {
                     if waiter.cost >= first.cost && next_at <= waiter.deadline {

@@ -62,13 +62,20 @@ impl Memory {
     }
 
     /// Runs a `Take` or a `Check` on several budgets, all or nothing.
-    pub fn run_all(&self, action: Action, charges: &[&Charge], now: Micros) -> Result<Answers, Full> {
+    pub fn run_all(
+        &self,
+        action: Action,
+        charges: &[&Charge],
+        now: Micros,
+    ) -> Result<Answers, Full> {
         // Locking in one order rules out deadlock.
         let mut order: SmallVec<[usize; 4]> = charges.iter().map(|c| self.shard_of(c)).collect();
         order.sort_unstable();
         order.dedup();
-        let mut shards: SmallVec<[MutexGuard<'_, Shard>; 4]> =
-            order.iter().map(|&index| self.shards[index].lock()).collect();
+        let mut shards: SmallVec<[MutexGuard<'_, Shard>; 4]> = order
+            .iter()
+            .map(|&index| self.shards[index].lock())
+            .collect();
         let held = |charge: &Charge| order.partition_point(|&index| index < self.shard_of(charge));
 
         let allowed = charges.iter().all(|charge| {
@@ -76,7 +83,10 @@ impl Memory {
             let room = entry.map_or(charge.rule.capacity, |e| e.ledger.room(&charge.rule, now));
             charge.budget.shadow || charge.cost <= room
         });
-        for charge in charges.iter().filter(|charge| allowed && adds_usage(action, charge)) {
+        for charge in charges
+            .iter()
+            .filter(|charge| allowed && adds_usage(action, charge))
+        {
             let shard = &mut shards[held(charge)];
             if !shard.entries.contains_key(&charge.budget) {
                 match self.insert(shard, charge, charges, now) {
@@ -85,7 +95,8 @@ impl Memory {
                 }
             }
         }
-        let apply = |charge: &&Charge| shards[held(charge)].apply_or_imagine(action, charge, allowed, now);
+        let apply =
+            |charge: &&Charge| shards[held(charge)].apply_or_imagine(action, charge, allowed, now);
         Ok(charges.iter().map(apply).collect())
     }
 
@@ -94,7 +105,13 @@ impl Memory {
         charge.budget.id as usize & (self.shards.len() - 1)
     }
 
-    fn insert(&self, shard: &mut Shard, charge: &Charge, keep: &[&Charge], now: Micros) -> Result<(), Full> {
+    fn insert(
+        &self,
+        shard: &mut Shard,
+        charge: &Charge,
+        keep: &[&Charge],
+        now: Micros,
+    ) -> Result<(), Full> {
         let len = shard.entries.len();
         let is_full = len >= self.keys_per_shard;
         if is_full && now < shard.full_until {
@@ -103,7 +120,9 @@ impl Memory {
         // Sweeping before the table grows keeps it near the size of what is live.
         if is_full || (len >= 64 && len == shard.entries.capacity()) {
             let kept = |budget: &Budget| keep.iter().any(|charge| charge.budget == *budget);
-            shard.entries.retain(|budget, e| !e.ledger.is_spent(&e.rule, now) || kept(budget));
+            shard
+                .entries
+                .retain(|budget, e| !e.ledger.is_spent(&e.rule, now) || kept(budget));
             if shard.entries.len() >= self.keys_per_shard {
                 self.warned_full.call_once(|| {
                     tracing::warn!(
@@ -135,7 +154,13 @@ fn adds_usage(action: Action, charge: &Charge) -> bool {
 
 impl Shard {
     #[inline]
-    fn apply(&mut self, action: Action, charge: &Charge, allowed: bool, now: Micros) -> Option<Answer> {
+    fn apply(
+        &mut self,
+        action: Action,
+        charge: &Charge,
+        allowed: bool,
+        now: Micros,
+    ) -> Option<Answer> {
         let entry = self.entries.get_mut(&charge.budget)?;
         self.generation += 1;
         match action {
@@ -143,13 +168,24 @@ impl Shard {
             Action::Check => {}
             _ => self.full_until = Micros::ZERO,
         }
-        Some(entry.ledger.apply(action, charge, allowed, now, self.generation))
+        Some(
+            entry
+                .ledger
+                .apply(action, charge, allowed, now, self.generation),
+        )
     }
 
     /// A budget without an entry answers as an unused one, and keeps nothing.
-    fn apply_or_imagine(&mut self, action: Action, charge: &Charge, allowed: bool, now: Micros) -> Answer {
-        self.apply(action, charge, allowed, now)
-            .unwrap_or_else(|| Ledger::new(charge.rule.algorithm).apply(action, charge, allowed, now, 0))
+    fn apply_or_imagine(
+        &mut self,
+        action: Action,
+        charge: &Charge,
+        allowed: bool,
+        now: Micros,
+    ) -> Answer {
+        self.apply(action, charge, allowed, now).unwrap_or_else(|| {
+            Ledger::new(charge.rule.algorithm).apply(action, charge, allowed, now, 0)
+        })
     }
 
     /// Drops an eighth of the keys, so that one search pays for many insertions. An exhausted or
@@ -157,7 +193,12 @@ impl Shard {
     fn drop_least_used(&mut self, kept: impl Fn(&Budget) -> bool, now: Micros) -> Result<(), Full> {
         let mut candidates: Vec<(f64, Budget)> = (self.entries.iter())
             .filter(|(budget, e)| e.ledger.room(&e.rule, now) > 0 && !kept(budget))
-            .map(|(budget, e)| (e.ledger.used(&e.rule, now) as f64 / e.rule.capacity as f64, *budget))
+            .map(|(budget, e)| {
+                (
+                    e.ledger.used(&e.rule, now) as f64 / e.rule.capacity as f64,
+                    *budget,
+                )
+            })
             .collect();
         if candidates.is_empty() {
             self.full_until = now + Micros::MILLISECOND;

@@ -33,9 +33,14 @@ pub(crate) enum Action {
     /// Answer as `Take` would, and charge nothing.
     Check,
     /// Hand over up to `cost` permits, to be spent within `life`.
-    Lease { life: Micros },
+    Lease {
+        life: Micros,
+    },
     /// Give back `amount` permits of a grant of `cost`.
-    Refund { amount: u64, receipt: Receipt },
+    Refund {
+        amount: u64,
+        receipt: Receipt,
+    },
     /// Add `cost` permits, whatever the limit.
     Owe,
     /// Forget the usage, and keep any pause.
@@ -136,7 +141,10 @@ impl Cause {
 
 impl From<Cause> for Fault {
     fn from(cause: Cause) -> Self {
-        Self { cause, detail: None }
+        Self {
+            cause,
+            detail: None,
+        }
     }
 }
 

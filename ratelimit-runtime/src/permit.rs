@@ -57,7 +57,13 @@ impl Permit {
     /// It never waits: the change is queued ahead of this process's next call. If Redis does not
     /// answer, the change is lost.
     pub fn settle(self, actual: u64) {
-        let Claim { charge, cost, grant, lane, .. } = self.0;
+        let Claim {
+            charge,
+            cost,
+            grant,
+            lane,
+            ..
+        } = self.0;
         if !grant.counted {
             return;
         }
@@ -71,11 +77,20 @@ impl Permit {
             Ordering::Greater if charge.rule.capacity == 0 => return,
             Ordering::Greater => {
                 let (rule, cost) = (charge.rule.coarsened(), (actual - cost).min(MAX_USED));
-                (Action::Owe, Charge { rule, cost, ..charge })
+                (
+                    Action::Owe,
+                    Charge {
+                        rule,
+                        cost,
+                        ..charge
+                    },
+                )
             }
         };
         match self.0.runtime.as_ref().or_else(|| current::global().ok()) {
-            Some(runtime) if grant.decided_by == DecidedBy::Outage => runtime.0.settle_fallback(action, &charge),
+            Some(runtime) if grant.decided_by == DecidedBy::Outage => {
+                runtime.0.settle_fallback(action, &charge)
+            }
             Some(runtime) => runtime.0.settle(lane, action, &charge),
             None => {}
         }

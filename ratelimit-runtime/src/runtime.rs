@@ -53,7 +53,11 @@ impl Embedded {
 
     #[inline]
     pub fn reach(&self) -> Result<&Memory, Fault> {
-        if self.down.load(Ordering::Relaxed) { Err(Cause::Simulated.into()) } else { Ok(&self.memory) }
+        if self.down.load(Ordering::Relaxed) {
+            Err(Cause::Simulated.into())
+        } else {
+            Ok(&self.memory)
+        }
     }
 }
 
@@ -67,7 +71,9 @@ impl Runtime {
         let (config, clock) = (config.into(), SteadyClock::start());
         let store = match config.check()? {
             Endpoint::Memory => Store::Memory(Embedded::new(&config)),
-            Endpoint::Redis(servers) => Store::Redis(Arc::new(Fleet::new(*servers, &config, clock))),
+            Endpoint::Redis(servers) => {
+                Store::Redis(Arc::new(Fleet::new(*servers, &config, clock)))
+            }
         };
         if !config.has_url() {
             warn_of_no_url();
@@ -127,11 +133,18 @@ impl Runtime {
 
 impl Shared {
     /// Runs an operation that only the store itself may answer.
-    pub async fn administer(&self, lane: Lane, action: Action, charge: &Charge) -> Result<Answer, Failure> {
+    pub async fn administer(
+        &self,
+        lane: Lane,
+        action: Action,
+        charge: &Charge,
+    ) -> Result<Answer, Failure> {
         let answer = match &self.store {
             Store::Memory(embedded) => {
                 let memory = embedded.reach().map_err(Failure::Outage)?;
-                memory.run(action, charge, self.clock.now()).map_err(|Full| Failure::Overloaded)?
+                memory
+                    .run(action, charge, self.clock.now())
+                    .map_err(|Full| Failure::Overloaded)?
             }
             Store::Redis(fleet) => fleet.run(lane, action, charge).await?,
         };
@@ -157,7 +170,9 @@ impl Shared {
     }
 
     pub fn settle_fallback(&self, action: Action, charge: &Charge) {
-        let _ = self.fallback.run(action, &self.local_share(charge), self.clock.now());
+        let _ = self
+            .fallback
+            .run(action, &self.local_share(charge), self.clock.now());
         self.nudge_waiters(action, charge);
     }
 
@@ -170,7 +185,10 @@ impl Shared {
     }
 
     fn nudge_waiters(&self, action: Action, charge: &Charge) {
-        if matches!(action, Action::Refund { .. } | Action::Reset | Action::Resume) {
+        if matches!(
+            action,
+            Action::Refund { .. } | Action::Reset | Action::Resume
+        ) {
             self.lines.nudge(charge.budget.id);
         }
     }

@@ -68,7 +68,8 @@ impl Request {
     }
 
     pub fn add(&mut self, operation: &Operation) -> Seat {
-        self.merge(operation).unwrap_or_else(|| self.append(operation))
+        self.merge(operation)
+            .unwrap_or_else(|| self.append(operation))
     }
 
     /// Joins an identical `Take`, unless something has touched one of its keys since: the outcome
@@ -81,13 +82,17 @@ impl Request {
             && !records.last()?.more
             && records.iter().zip(charges).all(|(record, charge)| {
                 let key = self.keys.get(&charge.budget);
-                (record.action, record.rule, record.cost) == (Action::Take, charge.rule, charge.cost)
+                (record.action, record.rule, record.cost)
+                    == (Action::Take, charge.rule, charge.cost)
                     && key.is_some_and(|key| (key.index, key.latest) == (record.key, first))
             });
         identical.then(|| {
             let position = records[0].calls;
             records.iter_mut().for_each(|record| record.calls += 1);
-            Seat { record: first, position }
+            Seat {
+                record: first,
+                position,
+            }
         })
     }
 
@@ -112,14 +117,19 @@ impl Request {
                 calls: 1,
             });
         }
-        Seat { record: first, position: 0 }
+        Seat {
+            record: first,
+            position: 0,
+        }
     }
 
     /// The script draws new generations from `seed`, which should be random and below 2^50.
     pub fn command(&self, source: Source<'_>, prefix: &str, seed: u64) -> Cmd {
         let mut packed = Vec::with_capacity(8 + self.records.len() * RECORD_LEN);
         put(&mut packed, [seed]);
-        self.records.iter().for_each(|record| record.pack(&mut packed));
+        self.records
+            .iter()
+            .for_each(|record| record.pack(&mut packed));
 
         let keys = self.budgets.len();
         let mut command = Cmd::with_capacity(keys + 4, 64 + packed.len() + keys * 96);
@@ -163,8 +173,18 @@ impl Record {
             Algorithm::TokenBucket => (4, rule.limit),
         };
         let [low, high] = self.key.to_le_bytes();
-        packed.extend([action, self.more.into(), low, high, algorithm, self.shadow.into()]);
-        put(packed, [rule.per.0, pace, rule.capacity, self.cost, argument]);
+        packed.extend([
+            action,
+            self.more.into(),
+            low,
+            high,
+            algorithm,
+            self.shadow.into(),
+        ]);
+        put(
+            packed,
+            [rule.per.0, pace, rule.capacity, self.cost, argument],
+        );
         if let Action::Refund { receipt, .. } = self.action {
             put(packed, [receipt.generation, receipt.stamp.0]);
         }
@@ -210,7 +230,11 @@ impl Reply {
 }
 
 fn unpack(bytes: &[u8]) -> Answer {
-    let mut numbers = bytes.as_chunks().0.iter().map(|&number| f64::from_le_bytes(number) as u64);
+    let mut numbers = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&number| f64::from_le_bytes(number) as u64);
     let mut next = || numbers.next().unwrap_or_default();
     Answer {
         granted: next(),

@@ -59,7 +59,10 @@ impl Sandbox {
     /// `#[tokio::test]` with the tasks that it spawns. For another thread, enter a clone there.
     pub fn enter(&self) -> Entered {
         SANDBOXES.with_borrow_mut(|entered| entered.push(self.0.clone()));
-        Entered { runtime: self.0.clone(), on_this_thread: PhantomData }
+        Entered {
+            runtime: self.0.clone(),
+            on_this_thread: PhantomData,
+        }
     }
 
     /// Runs a future in the sandbox, on whichever threads poll it.
@@ -109,7 +112,10 @@ impl Drop for Entered {
         // Guards may be dropped in any order, or while the thread is ending.
         let _ = SANDBOXES.try_with(|entered| {
             let mut entered = entered.borrow_mut();
-            if let Some(index) = entered.iter().rposition(|runtime| runtime.is(&self.runtime)) {
+            if let Some(index) = entered
+                .iter()
+                .rposition(|runtime| runtime.is(&self.runtime))
+            {
                 entered.remove(index);
             }
         });

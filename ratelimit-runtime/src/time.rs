@@ -104,7 +104,9 @@ impl ManualClock {
     pub fn advance(&self, span: Micros) {
         // Half of the range stays free, so that a window opened at any time still has an end.
         let later = |now| Some((Micros(now) + span).min(Micros::MAX / 2).0);
-        let _ = self.now.fetch_update(Ordering::SeqCst, Ordering::SeqCst, later);
+        let _ = self
+            .now
+            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, later);
         self.advanced.notify_waiters();
     }
 }
@@ -129,7 +131,8 @@ impl Clock {
             Self::Steady(clock) => {
                 // In steps, since a far moment does not fit an `Instant` on every platform.
                 while let left @ Micros(1..) = moment - clock.now() {
-                    futures_timer::Delay::new(left.min(Micros::from_millis(3_600_000)).duration()).await;
+                    futures_timer::Delay::new(left.min(Micros::from_millis(3_600_000)).duration())
+                        .await;
                 }
             }
             Self::Manual(clock) => loop {

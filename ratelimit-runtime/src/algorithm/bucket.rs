@@ -30,7 +30,11 @@ impl Bucket {
 
     /// A debt is no grant, so it keeps the rate. Its ceiling keeps every wait in range.
     pub fn terms_of_debt(&self, rule: &Rule, debt: u64) -> (Rule, u64) {
-        let limit = if self.missing > 0 { self.rate } else { rule.limit };
+        let limit = if self.missing > 0 {
+            self.rate
+        } else {
+            rule.limit
+        };
         let ceiling = (2 * MAX_SPAN.0 / rule.per.0).saturating_mul(limit);
         let room = ceiling.saturating_sub(self.used(rule, self.as_of));
         (Rule { limit, ..*rule }, debt.min(room))
@@ -41,7 +45,8 @@ impl Bucket {
     }
 
     fn missing_at(&self, now: Micros) -> u128 {
-        self.missing.saturating_sub(self.refilled_in(now - self.as_of))
+        self.missing
+            .saturating_sub(self.refilled_in(now - self.as_of))
     }
 }
 
@@ -68,6 +73,8 @@ impl Usage for Bucket {
     /// What has refilled since the grant has come back already, and must not come back twice.
     fn refund(&mut self, rule: &Rule, cost: u64, amount: u64, stamp: Micros) {
         let outstanding = parts(cost, rule).saturating_sub(self.refilled_in(self.as_of - stamp));
-        self.missing = self.missing.saturating_sub(outstanding.min(parts(amount, rule)));
+        self.missing = self
+            .missing
+            .saturating_sub(outstanding.min(parts(amount, rule)));
     }
 }

@@ -81,7 +81,11 @@ impl Ledger {
     /// The permits that a call could take at `now`.
     #[inline]
     pub fn room(&self, rule: &Rule, now: Micros) -> u64 {
-        if self.is_paused(now) { 0 } else { rule.capacity.saturating_sub(self.used(rule, now)) }
+        if self.is_paused(now) {
+            0
+        } else {
+            rule.capacity.saturating_sub(self.used(rule, now))
+        }
     }
 
     /// Whether it holds nothing that a new ledger would not, as when a Redis key expires.
@@ -143,7 +147,9 @@ impl Ledger {
         let used = self.used(rule, now);
         let debt = (*cost).min(MAX_USED.saturating_sub(used));
         match action {
-            Action::Refund { receipt, .. } if used == 0 || receipt.generation != self.generation => {
+            Action::Refund { receipt, .. }
+                if used == 0 || receipt.generation != self.generation =>
+            {
                 return;
             }
             Action::Owe if debt == 0 => return,
@@ -192,16 +198,25 @@ impl Ledger {
         let paused = self.is_paused(now);
         // Waits run from the real time: after a step back, the clock has to catch up first.
         let wait_for = |target: u64| {
-            let mut moment = if paused { self.paused_until } else { Micros::ZERO };
+            let mut moment = if paused {
+                self.paused_until
+            } else {
+                Micros::ZERO
+            };
             if used > target {
                 let clock = now.max(self.clock);
-                moment = moment.max(with_usage!(&self.usage, usage => usage.free_at(rule, clock, target)));
+                moment = moment
+                    .max(with_usage!(&self.usage, usage => usage.free_at(rule, clock, target)));
             }
             moment - now
         };
         Answer {
             granted,
-            remaining: if paused { 0 } else { rule.capacity.saturating_sub(used) },
+            remaining: if paused {
+                0
+            } else {
+                rule.capacity.saturating_sub(used)
+            },
             reset_after: wait_for(0),
             retry_after: match rule.capacity.checked_sub(*cost) {
                 Some(target) if *cost > 0 => wait_for(target),

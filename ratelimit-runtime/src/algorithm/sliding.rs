@@ -27,7 +27,10 @@ impl Slice {
 
 impl Usage for Log {
     fn used(&self, rule: &Rule, now: Micros) -> u64 {
-        let ended = self.slices.iter().take_while(|slice| slice.ends(rule) <= now);
+        let ended = self
+            .slices
+            .iter()
+            .take_while(|slice| slice.ends(rule) <= now);
         self.total - ended.map(|slice| slice.count).sum::<u64>()
     }
 
@@ -57,7 +60,10 @@ impl Usage for Log {
             Some(newest) if newest.stamp == stamp => newest.count += count,
             // A lease or a debt was stamped ahead of this call.
             Some(newest) if newest.stamp > stamp => {
-                match self.slices.binary_search_by_key(&stamp, |slice| slice.stamp) {
+                match self
+                    .slices
+                    .binary_search_by_key(&stamp, |slice| slice.stamp)
+                {
                     Ok(index) => self.slices[index].count += count,
                     Err(index) => self.slices.insert(index, Slice { stamp, count }),
                 }
@@ -68,7 +74,10 @@ impl Usage for Log {
     }
 
     fn refund(&mut self, _: &Rule, _: u64, amount: u64, stamp: Micros) {
-        if let Ok(index) = self.slices.binary_search_by_key(&stamp, |slice| slice.stamp) {
+        if let Ok(index) = self
+            .slices
+            .binary_search_by_key(&stamp, |slice| slice.stamp)
+        {
             let amount = amount.min(self.slices[index].count);
             self.total -= amount;
             self.slices[index].count -= amount;

@@ -1,7 +1,5 @@
 //! One try at a call, and the part of it that this process can decide alone.
 
-
-
 use futures_channel::oneshot;
 use smallvec::SmallVec;
 
@@ -40,20 +38,31 @@ pub(super) struct Progress {
 impl<'a> Attempt<'a> {
     #[inline]
     pub fn new(runtime: &'a Shared, claims: &'a mut [Claim], held: Picks) -> Self {
-        Self { runtime, claims, held, asked: SmallVec::new() }
+        Self {
+            runtime,
+            claims,
+            held,
+            asked: SmallVec::new(),
+        }
     }
 
     /// Admits the call (`None`), refuses it, or says what is left for [`Attempt::remotely`], which
     /// must then follow.
     #[inline]
-    pub fn locally(runtime: &Shared, claims: &mut [Claim], open: Picks) -> Result<Option<Progress>, Refusal> {
+    pub fn locally(
+        runtime: &Shared,
+        claims: &mut [Claim],
+        open: Picks,
+    ) -> Result<Option<Progress>, Refusal> {
         let now = runtime.clock.now();
         let fleet = match &runtime.store {
             Store::Redis(fleet) => fleet,
             Store::Memory(embedded) => {
                 return match embedded.reach() {
                     Ok(memory) => take_from(memory, claims, open, now),
-                    Err(fault) => Attempt::new(runtime, claims, Picks::NONE).without_redis(open, fault),
+                    Err(fault) => {
+                        Attempt::new(runtime, claims, Picks::NONE).without_redis(open, fault)
+                    }
                 }
                 .map(|()| None);
             }
@@ -65,14 +74,18 @@ impl<'a> Attempt<'a> {
             let call = denials.fingerprint(enforcing.map(|(index, claim)| (index, &claim.charge)));
             match denials.recall(call, now) {
                 Recall::Denied(denial) => return Err(refusal(claims, &denial, Origin::Remembered)),
-                recall => (fingerprint, is_recheck) = (Some(call), matches!(recall, Recall::Recheck)),
+                recall => {
+                    (fingerprint, is_recheck) = (Some(call), matches!(recall, Recall::Recheck))
+                }
             }
         }
 
         let mut leased = Picks::NONE;
         for index in open.indexes() {
             let claim = &mut claims[index];
-            if claim.lease && let Some(answer) = fleet.spend_lease(claim.lane, &claim.charge, now) {
+            if claim.lease
+                && let Some(answer) = fleet.spend_lease(claim.lane, &claim.charge, now)
+            {
                 claim.grant = Grant::counted(DecidedBy::Lease, answer);
                 leased = leased | Picks::only(index);
             }
@@ -81,13 +94,21 @@ impl<'a> Attempt<'a> {
             return Ok(None);
         }
 
-        let progress = Progress { started: now, leased, undecided: open - leased, fingerprint, is_recheck };
+        let progress = Progress {
+            started: now,
+            leased,
+            undecided: open - leased,
+            fingerprint,
+            is_recheck,
+        };
         match fleet.driver.outage() {
             None => Ok(Some(progress)),
             Some(fault) => {
                 let mut attempt = Attempt::new(runtime, claims, leased);
                 attempt.uphold_denial(&progress)?;
-                attempt.without_redis(progress.undecided, fault).map(|()| None)
+                attempt
+                    .without_redis(progress.undecided, fault)
+                    .map(|()| None)
             }
         }
     }
@@ -99,7 +120,12 @@ impl<'a> Attempt<'a> {
     }
 
     /// Keeps the grants among these answers, and returns the denial with the longest wait.
-    pub fn record(&mut self, picks: Picks, answers: &[Answer], decided_by: DecidedBy) -> Option<Denial> {
+    pub fn record(
+        &mut self,
+        picks: Picks,
+        answers: &[Answer],
+        decided_by: DecidedBy,
+    ) -> Option<Denial> {
         let denial = longest_denial(self.claims, picks, answers);
         if denial.is_none() {
             grant(self.claims, picks, answers, decided_by);
@@ -110,10 +136,14 @@ impl<'a> Attempt<'a> {
 
     /// A denial that is remembered stays one when Redis cannot be asked about it.
     pub fn uphold_denial(&mut self, progress: &Progress) -> Verdict {
-        let Store::Redis(fleet) = &self.runtime.store else { return Ok(()) };
+        let Store::Redis(fleet) = &self.runtime.store else {
+            return Ok(());
+        };
         let standing = (fleet.denials.as_ref().zip(progress.fingerprint))
             .and_then(|(denials, call)| denials.standing(call, self.runtime.clock.now()));
-        standing.map_or(Ok(()), |denial| Err(refusal(self.claims, &denial, Origin::Remembered)))
+        standing.map_or(Ok(()), |denial| {
+            Err(refusal(self.claims, &denial, Origin::Remembered))
+        })
     }
 }
 
@@ -126,9 +156,21 @@ impl Drop for Attempt<'_> {
                 self.record(picks, &answers, DecidedBy::Redis);
             }
         }
-        for (_, Claim { charge, grant, lane, .. }) in self.held.of(self.claims) {
+        for (
+            _,
+            Claim {
+                charge,
+                grant,
+                lane,
+                ..
+            },
+        ) in self.held.of(self.claims)
+        {
             let receipt = grant.answer.receipt;
-            let refund = Action::Refund { amount: charge.cost, receipt };
+            let refund = Action::Refund {
+                amount: charge.cost,
+                receipt,
+            };
             match (grant.decided_by, &self.runtime.store) {
                 _ if !grant.counted || charge.cost == 0 => {}
                 (DecidedBy::Lease, Store::Redis(fleet)) => fleet.put_back(*lane, charge, receipt),
@@ -141,14 +183,21 @@ impl Drop for Attempt<'_> {
 
 #[inline]
 fn take_from(memory: &Memory, claims: &mut [Claim], open: Picks, now: Micros) -> Verdict {
-    let decide = |claims: &mut [Claim], answers: &[Answer]| match longest_denial(claims, open, answers) {
-        Some(denial) => Err(refusal(claims, &denial, Origin::Store(DecidedBy::Memory))),
-        None => Ok(grant(claims, open, answers, DecidedBy::Memory)),
-    };
+    let decide =
+        |claims: &mut [Claim], answers: &[Answer]| match longest_denial(claims, open, answers) {
+            Some(denial) => Err(refusal(claims, &denial, Origin::Store(DecidedBy::Memory))),
+            None => {
+                grant(claims, open, answers, DecidedBy::Memory);
+                Ok(())
+            }
+        };
     let verdict = match open.single() {
-        Some(index) => memory.run(Action::Take, &claims[index].charge, now).map(|answer| decide(claims, &[answer])),
+        Some(index) => memory
+            .run(Action::Take, &claims[index].charge, now)
+            .map(|answer| decide(claims, &[answer])),
         None => {
-            let charges: SmallVec<[&Charge; 4]> = open.of(claims).map(|(_, claim)| &claim.charge).collect();
+            let charges: SmallVec<[&Charge; 4]> =
+                open.of(claims).map(|(_, claim)| &claim.charge).collect();
             let answers = memory.run_all(Action::Take, &charges, now);
             drop(charges);
             answers.map(|answers| decide(claims, &answers))
@@ -162,7 +211,9 @@ pub(super) fn overloaded(claims: &mut [Claim], picks: Picks) -> Verdict {
     for index in picks.indexes() {
         let claim = &mut claims[index];
         if !claim.is_shadow() && claim.charge.cost > 0 {
-            return Err(RateLimitError::failed(claim.charge.budget.name, Failure::Overloaded).into());
+            return Err(
+                RateLimitError::failed(claim.charge.budget.name, Failure::Overloaded).into(),
+            );
         }
         claim.grant = Grant::free(DecidedBy::Unlimited, &claim.charge);
     }
@@ -186,12 +237,19 @@ pub(super) fn longest_denial(claims: &[Claim], picks: Picks, answers: &[Answer])
 
 #[inline]
 pub(super) fn longer(first: Denial, second: Denial) -> Denial {
-    if second.answer.retry_after > first.answer.retry_after { second } else { first }
+    if second.answer.retry_after > first.answer.retry_after {
+        second
+    } else {
+        first
+    }
 }
 
 #[inline]
 pub(super) fn refusal(claims: &[Claim], denial: &Denial, origin: Origin) -> Refusal {
     // A remembered index belongs to this call unless two 64-bit fingerprints have collided.
     let claim = claims.get(denial.limit).unwrap_or(&claims[0]);
-    Refusal { error: RateLimitError::exceeded(Status::new(&claim.charge, &denial.answer)), origin }
+    Refusal {
+        error: RateLimitError::exceeded(Status::new(&claim.charge, &denial.answer)),
+        origin,
+    }
 }

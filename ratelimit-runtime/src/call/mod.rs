@@ -40,7 +40,10 @@ enum Origin {
 
 impl From<RateLimitError> for Refusal {
     fn from(error: RateLimitError) -> Self {
-        Self { error, origin: Origin::Process }
+        Self {
+            error,
+            origin: Origin::Process,
+        }
     }
 }
 
@@ -105,13 +108,23 @@ fn try_begin(claims: &mut [Claim], lane: Lane) -> Result<Begun, RateLimitError> 
             Err(refusal) => return Ok(Begun::Decided(Err(refusal))),
         }
     };
-    Ok(Begun::Unfinished(Unfinished { runtime: bound, open, progress }))
+    Ok(Begun::Unfinished(Unfinished {
+        runtime: bound,
+        open,
+        progress,
+    }))
 }
 
 async fn finish(claims: &mut [Claim], rest: Unfinished) -> Verdict {
-    let runtime = &*rest.runtime.as_ref().map_or_else(|| current::global(), Ok)?.0;
+    let runtime = &*rest
+        .runtime
+        .as_ref()
+        .map_or_else(|| current::global(), Ok)?
+        .0;
     match rest.progress {
-        Some(progress) if !wait::is_patient(claims, rest.open) => Attempt::remotely(runtime, claims, progress).await,
+        Some(progress) if !wait::is_patient(claims, rest.open) => {
+            Attempt::remotely(runtime, claims, progress).await
+        }
         progress => Box::pin(wait::in_line(runtime, claims, rest.open, progress)).await,
     }
 }
@@ -124,7 +137,9 @@ fn bind(claims: &mut [Claim], open: Picks) -> Result<Option<Runtime>, RateLimitE
             claim.runtime.get_or_insert_with(|| sandbox.clone());
         }
     }
-    let mut runtimes = open.of(claims).map(|(_, claim)| (claim.charge.budget.name, &claim.runtime));
+    let mut runtimes = open
+        .of(claims)
+        .map(|(_, claim)| (claim.charge.budget.name, &claim.runtime));
     let first = runtimes.next().and_then(|(_, runtime)| runtime.as_ref());
     for (name, other) in runtimes {
         match (first, other) {

@@ -40,15 +40,24 @@ impl Attempt<'_> {
                 _ if claim.is_shadow() => claim.grant.answer.granted = 0,
                 // A cost beyond this process's share is no "never": it passes once Redis is back.
                 OnOutage::Local | OnOutage::Deny => {
-                    let error = RateLimitError::failed(share.budget.name, Failure::Outage(fault.clone()));
-                    return Err(Refusal { error, origin: ORIGIN });
+                    let error =
+                        RateLimitError::failed(share.budget.name, Failure::Outage(fault.clone()));
+                    return Err(Refusal {
+                        error,
+                        origin: ORIGIN,
+                    });
                 }
             }
         }
 
         let shares: SmallVec<[&Charge; 2]> = shares.iter().collect();
-        let denial = match runtime.fallback.run_all(action, &shares, runtime.clock.now()) {
-            Ok(answers) if action == Action::Take => self.record(local, &answers, DecidedBy::Outage),
+        let denial = match runtime
+            .fallback
+            .run_all(action, &shares, runtime.clock.now())
+        {
+            Ok(answers) if action == Action::Take => {
+                self.record(local, &answers, DecidedBy::Outage)
+            }
             Ok(answers) => longest_denial(self.claims, local, &answers),
             Err(Full) => return overloaded(self.claims, local),
         };

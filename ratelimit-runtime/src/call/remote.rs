@@ -37,11 +37,22 @@ impl Attempt<'_> {
         let lane = fleet.driver.lane_for_waiting(claims[0].lane);
         claims.iter_mut().for_each(|claim| claim.lane = lane);
         let attempt = Attempt::new(runtime, claims, progress.leased);
-        let mut remote = Remote { attempt, fleet, lane, progress };
+        let mut remote = Remote {
+            attempt,
+            fleet,
+            lane,
+            progress,
+        };
         remote.decide().await?;
-        if remote.progress.is_recheck && let Some(denials) = &fleet.denials {
+        if remote.progress.is_recheck
+            && let Some(denials) = &fleet.denials
+        {
             // Permits came back early, so the denial that the others still go by is out of date.
-            remote.attempt.claims.iter().for_each(|claim| denials.forget(&claim.charge.budget));
+            remote
+                .attempt
+                .claims
+                .iter()
+                .for_each(|claim| denials.forget(&claim.charge.budget));
         }
         remote.attempt.commit()
     }
@@ -70,7 +81,13 @@ impl Remote<'_> {
         // A node that hangs must leave the others time for the second round.
         let halfway = now + (deadline - now) / 2;
         let checks: Vec<_> = (picks.indexes().map(Picks::only))
-            .map(|one| (one, self.fleet.ask(self.lane, self.operation(Action::Check, one), now, halfway)))
+            .map(|one| {
+                (
+                    one,
+                    self.fleet
+                        .ask(self.lane, self.operation(Action::Check, one), now, halfway),
+                )
+            })
             .collect();
         let mut heard = Heard::default();
         for (one, outcome) in checks {
@@ -95,17 +112,30 @@ impl Remote<'_> {
     }
 
     fn share_a_slot(&self, picks: Picks) -> bool {
-        let mut budgets = picks.of(self.attempt.claims).map(|(_, claim)| &claim.charge.budget);
-        !self.fleet.driver.is_cluster() || budgets.next().is_some_and(|first| budgets.all(|other| first.shares_hash_tag(other)))
+        let mut budgets = picks
+            .of(self.attempt.claims)
+            .map(|(_, claim)| &claim.charge.budget);
+        !self.fleet.driver.is_cluster()
+            || budgets
+                .next()
+                .is_some_and(|first| budgets.all(|other| first.shares_hash_tag(other)))
     }
 
     fn operation(&self, action: Action, picks: Picks) -> Operation {
-        let charges = picks.of(self.attempt.claims).map(|(_, claim)| claim.charge).collect();
+        let charges = picks
+            .of(self.attempt.claims)
+            .map(|(_, claim)| claim.charge)
+            .collect();
         Operation { action, charges }
     }
 
     fn take(&mut self, picks: Picks, now: Micros, deadline: Micros) {
-        let outcome = self.fleet.ask(self.lane, self.operation(Action::Take, picks), now, deadline);
+        let outcome = self.fleet.ask(
+            self.lane,
+            self.operation(Action::Take, picks),
+            now,
+            deadline,
+        );
         self.attempt.asked.push((picks, outcome));
     }
 
@@ -131,14 +161,20 @@ impl Remote<'_> {
             self.attempt.uphold_denial(&self.progress)?;
         }
         overloaded(self.attempt.claims, heard.overloaded)?;
-        heard.fault.map_or(Ok(()), |fault| self.attempt.by_policy(action, heard.unanswered, &fault))
+        heard.fault.map_or(Ok(()), |fault| {
+            self.attempt.by_policy(action, heard.unanswered, &fault)
+        })
     }
 
     fn remember(&self, denial: Denial) -> Refusal {
         if let Some((denials, call)) = self.fleet.denials.as_ref().zip(self.progress.fingerprint) {
             denials.remember(call, denial, self.progress.started, self.now());
         }
-        refusal(self.attempt.claims, &denial, Origin::Store(DecidedBy::Redis))
+        refusal(
+            self.attempt.claims,
+            &denial,
+            Origin::Store(DecidedBy::Redis),
+        )
     }
 
     fn now(&self) -> Micros {
@@ -153,10 +189,14 @@ impl Heard {
 
     fn fail(&mut self, picks: Picks, failure: Failure) {
         match failure {
-            Failure::Outage(fault) => (self.unanswered, self.fault) = (self.unanswered | picks, Some(fault)),
+            Failure::Outage(fault) => {
+                (self.unanswered, self.fault) = (self.unanswered | picks, Some(fault))
+            }
             Failure::Overloaded => self.overloaded = self.overloaded | picks,
             // Should it come of a single claim, which cannot be asked further apart, it refuses.
-            Failure::Scattered => (self.overloaded, self.scattered) = (self.overloaded | picks, true),
+            Failure::Scattered => {
+                (self.overloaded, self.scattered) = (self.overloaded | picks, true)
+            }
         }
     }
 }

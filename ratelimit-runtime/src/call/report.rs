@@ -15,7 +15,11 @@ pub(super) fn verdict(claims: &mut [Claim], verdict: Verdict) -> Result<(), Rate
             Origin::Remembered => "remembered",
             Origin::Process => "process",
         };
-        metrics::decision(refusal.error.static_name(), outcome(refusal.error.kind()), origin);
+        metrics::decision(
+            refusal.error.static_name(),
+            outcome(refusal.error.kind()),
+            origin,
+        );
         return Err(refusal.error);
     }
     screen::share_grants(claims);
@@ -24,8 +28,16 @@ pub(super) fn verdict(claims: &mut [Claim], verdict: Verdict) -> Result<(), Rate
         if would_refuse {
             log_shadow(claim);
         }
-        let outcome = if would_refuse { "would_refuse" } else { "admitted" };
-        metrics::decision(claim.charge.budget.name, outcome, place(claim.grant.decided_by));
+        let outcome = if would_refuse {
+            "would_refuse"
+        } else {
+            "admitted"
+        };
+        metrics::decision(
+            claim.charge.budget.name,
+            outcome,
+            place(claim.grant.decided_by),
+        );
     }
     Ok(())
 }

@@ -11,7 +11,10 @@ use crate::status::{DecidedBy, Status};
 #[inline]
 pub(super) fn screen(claims: &mut [Claim], lane: Lane) -> Result<Picks, RateLimitError> {
     if let Some(extra) = claims.get(MAX_CLAIMS) {
-        return Err(RateLimitError::invalid(extra.charge.budget.name, Flaw::TallStack));
+        return Err(RateLimitError::invalid(
+            extra.charge.budget.name,
+            Flaw::TallStack,
+        ));
     }
     let mut open = Picks::NONE;
     for index in 0..claims.len() {
@@ -23,13 +26,19 @@ pub(super) fn screen(claims: &mut [Claim], lane: Lane) -> Result<Picks, RateLimi
                 Some(twin) => fold_into(twin, index, claims)?,
             },
             Terms::Unlimited => {}
-            Terms::Invalid(flaw) => refuse(claim, RateLimitError::invalid(claim.charge.budget.name, flaw))?,
+            Terms::Invalid(flaw) => refuse(
+                claim,
+                RateLimitError::invalid(claim.charge.budget.name, flaw),
+            )?,
         }
     }
     for index in open.indexes() {
         let claim = &mut claims[index];
         if claim.charge.cost > claim.charge.rule.capacity {
-            refuse(claim, RateLimitError::never(Status::new(&claim.charge, &Answer::default())))?;
+            refuse(
+                claim,
+                RateLimitError::never(Status::new(&claim.charge, &Answer::default())),
+            )?;
             open = open - Picks::only(index);
         }
     }
@@ -40,8 +49,12 @@ pub(super) fn screen(claims: &mut [Claim], lane: Lane) -> Result<Picks, RateLimi
 #[inline]
 pub(super) fn share_grants(claims: &mut [Claim]) {
     for index in 1..claims.len() {
-        let (earlier, [claim, ..]) = claims.split_at_mut(index) else { return };
-        let is_twin = |other: &&Claim| other.terms == Terms::Limited && other.charge.budget == claim.charge.budget;
+        let (earlier, [claim, ..]) = claims.split_at_mut(index) else {
+            return;
+        };
+        let is_twin = |other: &&Claim| {
+            other.terms == Terms::Limited && other.charge.budget == claim.charge.budget
+        };
         if let (Terms::Limited, Some(twin)) = (claim.terms, earlier.iter().find(is_twin)) {
             (claim.grant, claim.lane) = (twin.grant, twin.lane);
         }
@@ -50,7 +63,8 @@ pub(super) fn share_grants(claims: &mut [Claim]) {
 
 #[inline]
 fn earlier_twin(claims: &[Claim], open: Picks, index: usize) -> Option<usize> {
-    open.indexes().find(|&earlier| claims[earlier].charge.budget == claims[index].charge.budget)
+    open.indexes()
+        .find(|&earlier| claims[earlier].charge.budget == claims[index].charge.budget)
 }
 
 /// Two claims on one budget, such as a transfer to oneself, have to fit it together.
@@ -58,7 +72,10 @@ fn earlier_twin(claims: &[Claim], open: Picks, index: usize) -> Option<usize> {
 fn fold_into(twin: usize, index: usize, claims: &mut [Claim]) -> Result<(), RateLimitError> {
     let charge = claims[index].charge;
     if charge.rule != claims[twin].charge.rule {
-        return refuse(&mut claims[index], RateLimitError::invalid(charge.budget.name, Flaw::ConflictingQuotas));
+        return refuse(
+            &mut claims[index],
+            RateLimitError::invalid(charge.budget.name, Flaw::ConflictingQuotas),
+        );
     }
     claims[twin].charge.cost = claims[twin].charge.cost.saturating_add(charge.cost);
     Ok(())

@@ -26,7 +26,9 @@ impl Picks {
     /// The index, if there is exactly one.
     #[inline]
     pub fn single(self) -> Option<usize> {
-        self.0.is_power_of_two().then(|| self.0.trailing_zeros() as usize)
+        self.0
+            .is_power_of_two()
+            .then(|| self.0.trailing_zeros() as usize)
     }
 
     #[inline]
@@ -41,12 +43,6 @@ impl Picks {
     #[inline]
     pub fn of(self, claims: &[Claim]) -> impl Iterator<Item = (usize, &Claim)> {
         self.indexes().map(|index| (index, &claims[index]))
-    }
-
-    #[inline]
-    pub fn filter(self, claims: &[Claim], keep: impl Fn(&Claim) -> bool) -> Self {
-        let kept = self.of(claims).filter(|(_, claim)| keep(claim));
-        kept.fold(Self::NONE, |picks, (index, _)| picks | Self::only(index))
     }
 }
 

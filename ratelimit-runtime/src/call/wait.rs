@@ -20,7 +20,9 @@ const MAX_SLEEP: Micros = Micros::SECOND;
 /// The claims that could make the call wait.
 #[inline]
 fn binding(claims: &[Claim], open: Picks) -> impl Iterator<Item = &Claim> {
-    open.of(claims).map(|(_, claim)| claim).filter(|claim| !claim.is_shadow() && claim.charge.cost > 0)
+    open.of(claims)
+        .map(|(_, claim)| claim)
+        .filter(|claim| !claim.is_shadow() && claim.charge.cost > 0)
 }
 
 #[inline]
@@ -33,13 +35,28 @@ pub(super) fn line_of(claims: &[Claim], open: Picks) -> u64 {
     binding(claims, open).fold(0, |line, claim| line ^ claim.charge.budget.id)
 }
 
-pub(super) async fn in_line(runtime: &Shared, claims: &mut [Claim], open: Picks, mut begun: Option<Progress>) -> Verdict {
+pub(super) async fn in_line(
+    runtime: &Shared,
+    claims: &mut [Claim],
+    open: Picks,
+    mut begun: Option<Progress>,
+) -> Verdict {
     let clock = &runtime.clock;
     let is_shared = matches!(runtime.store, Store::Redis(_));
     let arrived = clock.now();
-    let deadline = arrived + claims.iter().map(|claim| claim.patience).max().unwrap_or_default();
-    let cost = binding(claims, open).map(|claim| claim.charge.cost).max().unwrap_or_default();
-    let place = runtime.lines.join(line_of(claims, open), cost, deadline, arrived);
+    let deadline = arrived
+        + claims
+            .iter()
+            .map(|claim| claim.patience)
+            .max()
+            .unwrap_or_default();
+    let cost = binding(claims, open)
+        .map(|claim| claim.charge.cost)
+        .max()
+        .unwrap_or_default();
+    let place = runtime
+        .lines
+        .join(line_of(claims, open), cost, deadline, arrived);
     let mut expected_at = Micros::MAX;
     if begun.is_some() {
         // This try is under way already, and uses up the one that an open line allows.
@@ -51,7 +68,10 @@ pub(super) async fn in_line(runtime: &Shared, claims: &mut [Claim], open: Picks,
             await_turn(clock, &place, deadline).await?;
         }
         let asked = clock.now();
-        let verdict = match begun.take().map_or_else(|| Attempt::locally(runtime, claims, open), |p| Ok(Some(p))) {
+        let verdict = match begun
+            .take()
+            .map_or_else(|| Attempt::locally(runtime, claims, open), |p| Ok(Some(p)))
+        {
             Ok(Some(progress)) => Attempt::remotely(runtime, claims, progress).await,
             decided => decided.map(drop),
         };
@@ -61,13 +81,24 @@ pub(super) async fn in_line(runtime: &Shared, claims: &mut [Claim], open: Picks,
         let Err(refusal) = verdict else {
             let answers = || binding(claims, open).map(|claim| claim.grant.answer);
             // Letting several go at once hides Redis's latency. Without any, strict order is free.
-            let room = answers().map(|answer| answer.remaining).min().filter(|_| is_shared);
-            let wait = answers().map(|answer| answer.retry_after).max().unwrap_or_default();
-            let next_at = if wait.is_zero() { Micros::ZERO } else { decided + wait.min(MAX_SLEEP) };
+            let room = answers()
+                .map(|answer| answer.remaining)
+                .min()
+                .filter(|_| is_shared);
+            let wait = answers()
+                .map(|answer| answer.retry_after)
+                .max()
+                .unwrap_or_default();
+            let next_at = if wait.is_zero() {
+                Micros::ZERO
+            } else {
+                decided + wait.min(MAX_SLEEP)
+            };
             place.served(room.unwrap_or(0), next_at);
             return Ok(());
         };
-        let (Some(status), Some(wait)) = (refusal.error.status(), refusal.error.retry_after()) else {
+        let (Some(status), Some(wait)) = (refusal.error.status(), refusal.error.retry_after())
+        else {
             return Err(refusal);
         };
         let opens_at = decided + wait.into();
@@ -75,7 +106,12 @@ pub(super) async fn in_line(runtime: &Shared, claims: &mut [Claim], open: Picks,
             return Err(refusal);
         }
         let lost_a_race = is_shared && asked >= expected_at;
-        let due = opens_at + if lost_a_race { jitter(&status) } else { Micros::ZERO };
+        let due = opens_at
+            + if lost_a_race {
+                jitter(&status)
+            } else {
+                Micros::ZERO
+            };
         place.refused(status, opens_at, due.min(deadline).min(decided + MAX_SLEEP));
         expected_at = opens_at;
     }
@@ -84,7 +120,11 @@ pub(super) async fn in_line(runtime: &Shared, claims: &mut [Claim], open: Picks,
 /// Processes that all wake for one permit each cost Redis a script. Waking a little late finds
 /// several permits instead, and leaves at most a fiftieth of the limit unused.
 fn jitter(status: &Status) -> Micros {
-    Micros(fastrand::u64(..=(Micros::from(status.reset_after()) / 50).min(MAX_SLEEP / 10).0))
+    Micros(fastrand::u64(
+        ..=(Micros::from(status.reset_after()) / 50)
+            .min(MAX_SLEEP / 10)
+            .0,
+    ))
 }
 
 async fn await_turn(clock: &Clock, place: &Place<'_>, deadline: Micros) -> Verdict {
@@ -93,7 +133,10 @@ async fn await_turn(clock: &Clock, place: &Place<'_>, deadline: Micros) -> Verdi
         let alarm = match (place.turn(clock.now(), out_of_time), clock) {
             (Turn::Try, _) => return Ok(()),
             (Turn::GiveUp(status), _) => {
-                return Err(Refusal { error: RateLimitError::exceeded(status), origin: Origin::Remembered });
+                return Err(Refusal {
+                    error: RateLimitError::exceeded(status),
+                    origin: Origin::Remembered,
+                });
             }
             (Turn::Sleep(until), _) => until,
             // In case the first in line is stalled.

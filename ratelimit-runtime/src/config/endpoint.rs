@@ -31,7 +31,9 @@ pub(crate) struct Servers {
 pub(crate) enum Layout {
     Single(Address),
     #[cfg(feature = "cluster")]
-    Cluster { seeds: Vec<Address> },
+    Cluster {
+        seeds: Vec<Address>,
+    },
     #[cfg(feature = "sentinel")]
     Sentinel {
         sentinels: Vec<Address>,
@@ -42,7 +44,10 @@ pub(crate) enum Layout {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Address {
-    Tcp { host: String, port: u16 },
+    Tcp {
+        host: String,
+        port: u16,
+    },
     #[cfg(unix)]
     Unix(PathBuf),
 }
@@ -86,8 +91,14 @@ impl FromStr for Endpoint {
             _ => return Err(invalid(SCHEMES)),
         };
         require_feature(!secure || cfg!(feature = "tls"), "tls")?;
-        require_feature(topology != "cluster" || cfg!(feature = "cluster"), "cluster")?;
-        require_feature(topology != "sentinel" || cfg!(feature = "sentinel"), "sentinel")?;
+        require_feature(
+            topology != "cluster" || cfg!(feature = "cluster"),
+            "cluster",
+        )?;
+        require_feature(
+            topology != "sentinel" || cfg!(feature = "sentinel"),
+            "sentinel",
+        )?;
 
         let mut urls = if protocol == "unix" || topology == "unix" {
             vec![Url::parse(url).map_err(invalid)?]
@@ -101,7 +112,11 @@ impl FromStr for Endpoint {
             #[cfg(feature = "sentinel")]
             ("sentinel", urls) => sentinel(urls, &query)?,
             (_, [url]) => server(url).map(|(address, login)| (Layout::Single(address), login))?,
-            _ => return Err(invalid("several hosts need redis+cluster:// or redis+sentinel://")),
+            _ => {
+                return Err(invalid(
+                    "several hosts need redis+cluster:// or redis+sentinel://",
+                ));
+            }
         };
         query.warn_of_unknown_keys();
         Ok(Self::Redis(Box::new(Servers {
@@ -119,8 +134,15 @@ impl FromStr for Endpoint {
 fn url_for_each_host(rest: &str) -> Result<Vec<Url>, ConfigError> {
     let rest = rest.strip_prefix("//").ok_or_else(|| invalid(SCHEMES))?;
     let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    if !authority.contains('@') && tail.split('=').next().is_some_and(|tail| tail.contains('@')) {
-        return Err(invalid("a password must have its /, ? and # percent-encoded"));
+    if !authority.contains('@')
+        && tail
+            .split('=')
+            .next()
+            .is_some_and(|tail| tail.contains('@'))
+    {
+        return Err(invalid(
+            "a password must have its /, ? and # percent-encoded",
+        ));
     }
     let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
     hosts
@@ -135,12 +157,19 @@ fn server(url: &Url) -> Result<(Address, RedisConnectionInfo), ConfigError> {
         ConnectionAddr::Tcp(host, port) => Address::Tcp { host, port },
         #[cfg(unix)]
         ConnectionAddr::Unix(path) => Address::Unix(path),
-        _ => return Err(invalid("this platform does not support its kind of address")),
+        _ => {
+            return Err(invalid(
+                "this platform does not support its kind of address",
+            ));
+        }
     };
     if info.redis_settings().db() < 0 {
         return Err(invalid("the database number is negative"));
     }
-    Ok((address, info.redis_settings().clone().set_skip_set_lib_name()))
+    Ok((
+        address,
+        info.redis_settings().clone().set_skip_set_lib_name(),
+    ))
 }
 
 #[cfg(feature = "cluster")]
@@ -149,7 +178,10 @@ fn cluster(urls: &[Url]) -> Result<(Layout, RedisConnectionInfo), ConfigError> {
     if login.db() != 0 {
         return Err(invalid("a Cluster has only database 0"));
     }
-    let seeds = urls.iter().map(|url| Ok(server(url)?.0)).collect::<Result<_, _>>()?;
+    let seeds = urls
+        .iter()
+        .map(|url| Ok(server(url)?.0))
+        .collect::<Result<_, _>>()?;
     Ok((Layout::Cluster { seeds }, login))
 }
 
@@ -158,7 +190,9 @@ fn sentinel(urls: &mut [Url], query: &Query) -> Result<(Layout, RedisConnectionI
     let path = urls[0].path().trim_matches('/').to_owned();
     let (service, database) = path.split_once('/').unwrap_or((&path, ""));
     if service.is_empty() {
-        return Err(invalid("name the service, as in redis+sentinel://host:26379/mymaster"));
+        return Err(invalid(
+            "name the service, as in redis+sentinel://host:26379/mymaster",
+        ));
     }
     for url in &mut *urls {
         url.set_path(database);
@@ -173,7 +207,10 @@ fn sentinel(urls: &mut [Url], query: &Query) -> Result<(Layout, RedisConnectionI
         login = login.set_password(password);
     }
     let layout = Layout::Sentinel {
-        sentinels: urls.iter().map(|url| Ok(server(url)?.0)).collect::<Result<_, _>>()?,
+        sentinels: urls
+            .iter()
+            .map(|url| Ok(server(url)?.0))
+            .collect::<Result<_, _>>()?,
         service: percent_decode_str(service).decode_utf8_lossy().into_owned(),
         login,
     };
@@ -197,7 +234,9 @@ impl Query {
             is_unix: url.scheme().ends_with("unix"),
         };
         if secure && url.fragment().is_some() {
-            return Err(invalid("#insecure is not supported: trust the server's CA with ?tls_ca=FILE"));
+            return Err(invalid(
+                "#insecure is not supported: trust the server's CA with ?tls_ca=FILE",
+            ));
         }
         if !secure && TLS_KEYS.iter().any(|key| query.get(key).is_some()) {
             return Err(invalid("it has TLS settings, so it must start with rediss"));
@@ -219,7 +258,10 @@ impl Query {
                 key => TLS_KEYS.contains(&key),
             };
             if !known {
-                tracing::warn!(?key, "the rate limiter ignores this setting in its Redis URL");
+                tracing::warn!(
+                    ?key,
+                    "the rate limiter ignores this setting in its Redis URL"
+                );
             }
         }
     }

@@ -172,8 +172,17 @@ impl Config {
 
     /// Checks every setting, and says where the counts are kept.
     pub(crate) fn check(&self) -> Result<Endpoint, ConfigError> {
-        let require = |holds: bool, rule| if holds { Ok(()) } else { Err(ConfigError::new(rule)) };
-        require((1..=256).contains(&self.prefix.len()), "the prefix must be 1 to 256 bytes long")?;
+        let require = |holds: bool, rule| {
+            if holds {
+                Ok(())
+            } else {
+                Err(ConfigError::new(rule))
+            }
+        };
+        require(
+            (1..=256).contains(&self.prefix.len()),
+            "the prefix must be 1 to 256 bytes long",
+        )?;
         require(
             !self.prefix.contains(['{', '}']),
             "the prefix must hold no braces, which would put every key in one Cluster slot",
@@ -183,7 +192,10 @@ impl Config {
             "the timeout must be from 1 ms to an hour",
         )?;
         require(self.instances > 0, "`instances` must be at least 1")?;
-        require(self.max_local_keys > 0, "`max_local_keys` must be at least 1")?;
+        require(
+            self.max_local_keys > 0,
+            "`max_local_keys` must be at least 1",
+        )?;
         require(
             (1..=1 << 24).contains(&self.queue_capacity),
             "`queue_capacity` must be from 1 to 16,777,216",

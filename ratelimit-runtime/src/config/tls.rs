@@ -23,7 +23,9 @@ impl Tls {
             None => rustls_native_certs::load_native_certs().certs,
         });
         if roots.is_empty() {
-            return Err(ConfigError::new("no root certificate to trust: name one with ?tls_ca=FILE"));
+            return Err(ConfigError::new(
+                "no root certificate to trust: name one with ?tls_ca=FILE",
+            ));
         }
 
         // The application's choice of cryptography holds, and none is made for it.
@@ -36,19 +38,25 @@ impl Tls {
         let config = match (certificate, key) {
             (None, None) => builder.with_no_client_auth(),
             (Some(certificate), Some(path)) => {
-                let key = PrivateKeyDer::from_pem_file(path).map_err(|e| unreadable("tls_key", path, e))?;
+                let key = PrivateKeyDer::from_pem_file(path)
+                    .map_err(|e| unreadable("tls_key", path, e))?;
                 builder
                     .with_client_auth_cert(certificates("tls_cert", certificate)?, key)
                     .map_err(|error| unusable("tls_key", path, error))?
             }
-            _ => return Err(ConfigError::new("`tls_cert` and `tls_key` must be given together")),
+            _ => {
+                return Err(ConfigError::new(
+                    "`tls_cert` and `tls_key` must be given together",
+                ));
+            }
         };
         Ok(Self(Arc::new(config).into()))
     }
 }
 
 fn certificates(setting: &str, path: &str) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-    let found = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let found =
+        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     match found.map_err(|error| unreadable(setting, path, error))? {
         none if none.is_empty() => Err(unusable(setting, path, "it holds no PEM certificate")),
         certificates => Ok(certificates),

@@ -35,7 +35,10 @@ pub(super) fn gather(queue: &mut VecDeque<Job>) -> Vec<Batch> {
             _ if route.alone => None,
             Some(last) if last.route == route => Some(batches.len() - 1),
             _ if route.slot == 0 && by_slot.is_empty() => None,
-            _ => by_slot.get(&route.slot).copied().filter(|&i: &usize| batches[i].route == route),
+            _ => by_slot
+                .get(&route.slot)
+                .copied()
+                .filter(|&i: &usize| batches[i].route == route),
         };
         let index = shared.unwrap_or_else(|| {
             // Without Cluster every slot is 0, and the map is never allocated.

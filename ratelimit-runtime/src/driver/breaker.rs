@@ -46,7 +46,10 @@ impl Breaker {
         self.probe_at = now + Micros(fastrand::u64(backoff.0 / 2..=backoff.0));
         let cause = fault.cause;
         Change {
-            new_cause: self.fault.replace(fault).is_none_or(|last| last.cause != cause),
+            new_cause: self
+                .fault
+                .replace(fault)
+                .is_none_or(|last| last.cause != cause),
             opened: self.failures == FAILURES_TO_OPEN,
         }
     }
@@ -69,12 +72,22 @@ mod tests {
         breaker.fail(Cause::Timeout.into(), Micros::ZERO);
         assert!(breaker.succeed());
 
-        let causes = [Cause::Timeout, Cause::Timeout, Cause::Timeout, Cause::Loading];
+        let causes = [
+            Cause::Timeout,
+            Cause::Timeout,
+            Cause::Timeout,
+            Cause::Loading,
+        ];
         let changes = causes.map(|cause| {
             let change = breaker.fail(cause.into(), Micros::ZERO);
             (change.new_cause, change.opened, breaker.open().is_some())
         });
-        let expected = [(true, false, false), (false, false, false), (false, true, true), (true, false, true)];
+        let expected = [
+            (true, false, false),
+            (false, false, false),
+            (false, true, true),
+            (true, false, true),
+        ];
         assert_eq!(changes, expected);
     }
 

@@ -37,14 +37,19 @@ impl SlotMap {
     }
 
     pub fn owner(&self, slot: u16) -> Option<&Address> {
-        self.primaries.get(usize::from((*self.owners.get(usize::from(slot))?)?))
+        self.primaries
+            .get(usize::from((*self.owners.get(usize::from(slot))?)?))
     }
 
     pub fn assign(&mut self, slots: std::ops::RangeInclusive<u16>, owner: Address) {
-        let index = self.primaries.iter().position(|known| *known == owner).unwrap_or_else(|| {
-            self.primaries.push(owner);
-            self.primaries.len() - 1
-        });
+        let index = self
+            .primaries
+            .iter()
+            .position(|known| *known == owner)
+            .unwrap_or_else(|| {
+                self.primaries.push(owner);
+                self.primaries.len() - 1
+            });
         let slots = usize::from(*slots.start())..=usize::from(*slots.end());
         if let Some(owners) = self.owners.get_mut(slots) {
             owners.fill(u16::try_from(index).ok());
@@ -58,7 +63,11 @@ impl SlotMap {
             let budget = ping_charge(subject, Algorithm::Counter).budget;
             self.owner(slot_of(&budget, &mut scratch)) == Some(node)
         };
-        let tries = if self.primaries.contains(node) { u32::from(SLOTS) } else { 0 };
+        let tries = if self.primaries.contains(node) {
+            u32::from(SLOTS)
+        } else {
+            0
+        };
         (0..tries).find(is_owned).unwrap_or(0)
     }
 
@@ -74,7 +83,10 @@ impl SlotMap {
             };
             let number = |value| u16::from_redis_value_ref(value).ok();
             let host = String::from_redis_value_ref(host).unwrap_or_default();
-            map.assign(number(first)?..=number(last)?, address(&host, number(port)?, asked));
+            map.assign(
+                number(first)?..=number(last)?,
+                address(&host, number(port)?, asked),
+            );
         }
         Some(map)
     }
@@ -86,7 +98,10 @@ fn address(host: &str, port: u16, asked: &Address) -> Address {
         ("" | "?", Address::Tcp { host, .. }) => host,
         _ => host.trim_matches(['[', ']']),
     };
-    Address::Tcp { host: host.to_owned(), port }
+    Address::Tcp {
+        host: host.to_owned(),
+        port,
+    }
 }
 
 /// Reads the `host:port` of a redirection.
@@ -96,7 +111,10 @@ pub(super) fn redirection(target: &str, from: &Address) -> Option<Address> {
 }
 
 /// Takes the word of the first of these nodes to answer.
-pub(super) async fn discover(settings: &Settings, candidates: &[Address]) -> Result<SlotMap, Fault> {
+pub(super) async fn discover(
+    settings: &Settings,
+    candidates: &[Address],
+) -> Result<SlotMap, Fault> {
     let attempts: Vec<_> = candidates.iter().map(|node| ask(settings, node)).collect();
     first_success(attempts).await
 }
@@ -105,7 +123,9 @@ async fn ask(settings: &Settings, node: &Address) -> Result<SlotMap, Fault> {
     let mut connection = Connection::open(settings, node, &settings.servers.login).await?;
     let reply = connection.query(redis::cmd("CLUSTER").arg("SLOTS")).await;
     match SlotMap::parse(&reply.map_err(|error| fault::describe(&error))?, node) {
-        Some(map) if map.primaries.is_empty() => Err(Cause::NoPrimary.because("no slot is assigned")),
+        Some(map) if map.primaries.is_empty() => {
+            Err(Cause::NoPrimary.because("no slot is assigned"))
+        }
         Some(map) => Ok(map),
         None => Err(Cause::Unexpected.because("to CLUSTER SLOTS")),
     }

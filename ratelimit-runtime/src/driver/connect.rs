@@ -31,17 +31,28 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(settings: &Settings, address: &Address, login: &RedisConnectionInfo) -> Result<Self, Fault> {
+    pub async fn open(
+        settings: &Settings,
+        address: &Address,
+        login: &RedisConnectionInfo,
+    ) -> Result<Self, Fault> {
         let unreachable = |error| fault::unreachable(&error);
         match address {
             Address::Tcp { host, port } => {
-                let stream = TcpStream::connect((host.as_str(), *port)).await.map_err(unreachable)?;
+                let stream = TcpStream::connect((host.as_str(), *port))
+                    .await
+                    .map_err(unreachable)?;
                 stream.set_nodelay(true).map_err(unreachable)?;
                 let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
-                SockRef::from(&stream).set_tcp_keepalive(&keepalive).map_err(unreachable)?;
+                SockRef::from(&stream)
+                    .set_tcp_keepalive(&keepalive)
+                    .map_err(unreachable)?;
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &settings.servers.tls {
-                    let name = host.clone().try_into().map_err(|e| Cause::Certificate.because(e))?;
+                    let name = host
+                        .clone()
+                        .try_into()
+                        .map_err(|e| Cause::Certificate.because(e))?;
                     let stream = tls.0.connect(name, stream).await.map_err(unreachable)?;
                     return Self::log_in(stream, login).await;
                 }
@@ -51,7 +62,9 @@ impl Connection {
             }
             #[cfg(unix)]
             Address::Unix(path) => {
-                let stream = tokio::net::UnixStream::connect(path).await.map_err(unreachable)?;
+                let stream = tokio::net::UnixStream::connect(path)
+                    .await
+                    .map_err(unreachable)?;
                 Self::log_in(stream, login).await
             }
         }
@@ -63,7 +76,10 @@ impl Connection {
     ) -> Result<Self, Fault> {
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         match MultiplexedConnection::new_with_config(login, stream, config).await {
-            Ok((commands, io)) => Ok(Self { commands, io: Box::pin(io) }),
+            Ok((commands, io)) => Ok(Self {
+                commands,
+                io: Box::pin(io),
+            }),
             Err(error) => Err(fault::describe(&error)),
         }
     }

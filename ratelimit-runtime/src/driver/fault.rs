@@ -24,7 +24,12 @@ pub(super) enum Rejection {
 
 impl From<RedisError> for Rejection {
     fn from(error: RedisError) -> Self {
-        let target = || error.detail().and_then(|detail| detail.split(' ').nth(1)).unwrap_or_default();
+        let target = || {
+            error
+                .detail()
+                .and_then(|detail| detail.split(' ').nth(1))
+                .unwrap_or_default()
+        };
         match (error.code(), describe(&error)) {
             (Some("NOSCRIPT"), _) => Self::NoScript,
             (Some("MOVED"), _) => Self::Moved(target().to_owned()),
@@ -43,7 +48,8 @@ pub(super) fn describe(error: &RedisError) -> Fault {
     };
     // Redis 6.2 wraps an error inside a script in ERR, and every version so wraps an ACL denial.
     let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    let cause = if error.kind() == ErrorKind::AuthenticationFailed || says(&["NOAUTH", "WRONGPASS"]) {
+    let cause = if error.kind() == ErrorKind::AuthenticationFailed || says(&["NOAUTH", "WRONGPASS"])
+    {
         Cause::Password
     } else if says(&["NOPERM", "ACL", "can't run this command", "can't access"]) {
         Cause::Permission
@@ -59,19 +65,32 @@ pub(super) fn describe(error: &RedisError) -> Fault {
         Cause::NoPrimary
     } else if error.is_io_error() {
         // Under TLS 1.3 a server rejects a client's certificate only after the handshake.
-        if says(&["Certificate", "UnknownCA"]) { Cause::Certificate } else { Cause::ConnectionLost }
+        if says(&["Certificate", "UnknownCA"]) {
+            Cause::Certificate
+        } else {
+            Cause::ConnectionLost
+        }
     } else {
         Cause::Unexpected
     };
     // An error may echo the command's arguments, which hold keys or a password.
-    let echo = ["with args beginning", " to access the '"].iter().find_map(|start| text.find(start));
+    let echo = ["with args beginning", " to access the '"]
+        .iter()
+        .find_map(|start| text.find(start));
     cause.because(&text[..echo.unwrap_or(text.len())])
 }
 
 pub(super) fn unreachable(error: &io::Error) -> Fault {
     let is_certificate = |inner: &(dyn Error + Send + Sync)| {
-        inner.to_string().to_ascii_lowercase().contains("certificate")
+        inner
+            .to_string()
+            .to_ascii_lowercase()
+            .contains("certificate")
     };
-    let cause = if error.get_ref().is_some_and(is_certificate) { Cause::Certificate } else { Cause::Unreachable };
+    let cause = if error.get_ref().is_some_and(is_certificate) {
+        Cause::Certificate
+    } else {
+        Cause::Unreachable
+    };
     cause.because(error)
 }

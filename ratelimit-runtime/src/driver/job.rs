@@ -36,7 +36,12 @@ pub(super) struct Route {
 }
 
 impl Job {
-    pub fn new(operation: Operation, queued: Micros, deadline: Micros, recipient: Recipient) -> Self {
+    pub fn new(
+        operation: Operation,
+        queued: Micros,
+        deadline: Micros,
+        recipient: Recipient,
+    ) -> Self {
         Self {
             operation,
             queued,

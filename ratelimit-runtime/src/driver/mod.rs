@@ -24,8 +24,8 @@ use tokio::sync::mpsc::{self, error::TrySendError};
 
 use job::Job;
 pub(crate) use job::{Outcome, Recipient};
-pub(crate) use settings::ping_charge;
 use settings::Settings;
+pub(crate) use settings::ping_charge;
 
 use crate::config::{Config, Servers};
 use crate::operation::{Cause, Failure, Fault, Operation};
@@ -84,10 +84,21 @@ impl Driver {
     }
 
     /// Queues an operation. Its recipient hears back by the deadline, whatever happens.
-    pub fn submit(&self, lane: Lane, operation: Operation, now: Micros, deadline: Micros, recipient: Recipient) {
+    pub fn submit(
+        &self,
+        lane: Lane,
+        operation: Operation,
+        now: Micros,
+        deadline: Micros,
+        recipient: Recipient,
+    ) {
         let mut job = Job::new(operation, now, deadline, recipient);
         if let (Lane::Hosted, Some(host)) = (lane, &self.host) {
-            match self.hosted.get_or_init(|| self.start_on(host)).try_send(job) {
+            match self
+                .hosted
+                .get_or_init(|| self.start_on(host))
+                .try_send(job)
+            {
                 Ok(()) => return,
                 Err(TrySendError::Full(mut job)) => return job.fail(Failure::Overloaded),
                 Err(TrySendError::Closed(unsent)) => job = unsent,
@@ -119,15 +130,20 @@ impl Driver {
         let task = task::run(Arc::clone(&self.settings), inbox);
         // The runtime is built on its thread: dropping one inside a caller's async task panics.
         let (report, started) = std::sync::mpsc::sync_channel(1);
-        thread::Builder::new().name("ratelimit-driver".into()).spawn(move || {
-            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-                Ok(runtime) => {
-                    drop(report);
-                    runtime.block_on(task);
+        thread::Builder::new()
+            .name("ratelimit-driver".into())
+            .spawn(move || {
+                match tokio::runtime::Builder::new_current_thread()
+                    .enable_all()
+                    .build()
+                {
+                    Ok(runtime) => {
+                        drop(report);
+                        runtime.block_on(task);
+                    }
+                    Err(error) => drop(report.send(error)),
                 }
-                Err(error) => drop(report.send(error)),
-            }
-        })?;
+            })?;
         started.recv().map_or(Ok(sender), Err)
     }
 }

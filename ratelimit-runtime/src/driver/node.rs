@@ -27,7 +27,9 @@ impl Drop for Running {
 
 pub(super) enum Link {
     Down,
-    Connecting { _attempt: Running },
+    Connecting {
+        _attempt: Running,
+    },
     Up {
         commands: MultiplexedConnection,
         has_script: bool,
@@ -76,7 +78,11 @@ impl Node {
     }
 
     pub fn enqueue(&mut self, mut job: Job, capacity: usize) {
-        let capacity = if job.is_settlement() { 2 * capacity } else { capacity };
+        let capacity = if job.is_settlement() {
+            2 * capacity
+        } else {
+            capacity
+        };
         if let Some(fault) = self.breaker.open() {
             job.fail(Failure::Outage(fault.clone()));
         } else if self.queue.len() >= capacity {
@@ -89,19 +95,29 @@ impl Node {
     /// When to start connecting, if there is a reason to.
     pub fn connect_at(&self) -> Option<Micros> {
         match self.link {
-            Link::Down => self.breaker.probe_at().or((!self.queue.is_empty()).then_some(Micros::ZERO)),
+            Link::Down => self
+                .breaker
+                .probe_at()
+                .or((!self.queue.is_empty()).then_some(Micros::ZERO)),
             _ => None,
         }
     }
 
     pub fn can_send(&self) -> bool {
-        matches!(self.link, Link::Up { retiring: false, .. })
-            && self.flights.len() < MAX_FLIGHTS
+        matches!(
+            self.link,
+            Link::Up {
+                retiring: false,
+                ..
+            }
+        ) && self.flights.len() < MAX_FLIGHTS
             && !self.queue.is_empty()
     }
 
     pub fn land(&mut self, id: u64, now: Micros) -> Option<Flight> {
-        let flight = self.flights.remove(self.flights.iter().position(|flight| flight.id == id)?)?;
+        let flight = self
+            .flights
+            .remove(self.flights.iter().position(|flight| flight.id == id)?)?;
         self.silent_since = (!self.flights.is_empty()).then_some(now);
         if matches!(self.link, Link::Up { retiring: true, .. }) {
             self.retire();
@@ -164,8 +180,13 @@ impl Node {
         let silence = self.silent_since.map_or(Micros::ZERO, |since| now - since);
         let failing = self.breaker.failing().cloned();
         let (mut next, mut timed_out) = (Micros::MAX, false);
-        let batches = self.flights.iter_mut().flat_map(|flight| &mut flight.batches);
-        let sent = batches.flat_map(|batch| &mut batch.jobs).map(|(job, _)| job);
+        let batches = self
+            .flights
+            .iter_mut()
+            .flat_map(|flight| &mut flight.batches);
+        let sent = batches
+            .flat_map(|batch| &mut batch.jobs)
+            .map(|(job, _)| job);
         for job in sent.chain(&mut self.queue).filter(|job| !job.is_answered()) {
             if job.deadline > now {
                 next = next.min(job.deadline);

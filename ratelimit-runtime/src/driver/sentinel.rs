@@ -14,10 +14,13 @@ pub(super) async fn connect(
     service: &str,
     login: &RedisConnectionInfo,
 ) -> Result<Connection, Fault> {
-    let attempts: Vec<_> = sentinels.iter().map(|sentinel| async move {
-        let primary = ask(settings, sentinel, service, login).await?;
-        follow_role(settings, primary).await
-    }).collect();
+    let attempts: Vec<_> = sentinels
+        .iter()
+        .map(|sentinel| async move {
+            let primary = ask(settings, sentinel, service, login).await?;
+            follow_role(settings, primary).await
+        })
+        .collect();
     first_success(attempts).await
 }
 
@@ -29,10 +32,15 @@ async fn ask(
 ) -> Result<Address, Fault> {
     let mut command = redis::cmd("SENTINEL");
     command.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-    let reply = Connection::open(settings, sentinel, login).await?.query(&command).await;
+    let reply = Connection::open(settings, sentinel, login)
+        .await?
+        .query(&command)
+        .await;
     match FromRedisValue::from_redis_value(reply.map_err(|error| fault::describe(&error))?) {
         Ok(Some((host, port))) => Ok(Address::Tcp { host, port }),
-        Ok(None) => Err(Cause::NoPrimary.because(format_args!("Sentinel knows no service `{service}`"))),
+        Ok(None) => {
+            Err(Cause::NoPrimary.because(format_args!("Sentinel knows no service `{service}`")))
+        }
         Err(error) => Err(Cause::Unexpected.because(error)),
     }
 }
@@ -41,7 +49,10 @@ async fn ask(
 async fn follow_role(settings: &Settings, address: Address) -> Result<Connection, Fault> {
     let login = &settings.servers.login;
     let mut connection = Connection::open(settings, &address, login).await?;
-    let role = connection.query(&redis::cmd("ROLE")).await.map_err(|error| fault::describe(&error))?;
+    let role = connection
+        .query(&redis::cmd("ROLE"))
+        .await
+        .map_err(|error| fault::describe(&error))?;
     match primary_of(&role) {
         Some(primary) => Connection::open(settings, &primary, login).await,
         None => Ok(connection),

@@ -69,16 +69,24 @@ impl Denials {
     }
 
     #[inline]
-    pub fn fingerprint<'a>(&self, charges: impl Iterator<Item = (usize, &'a Charge)>) -> Fingerprint {
+    pub fn fingerprint<'a>(
+        &self,
+        charges: impl Iterator<Item = (usize, &'a Charge)>,
+    ) -> Fingerprint {
         // A budget's id is already a secret hash.
         let mut call = FixedState::default().build_hasher();
         let mut epoch = 0_u32;
         for (index, Charge { budget, rule, cost }) in charges {
             call.write_u64(budget.id.wrapping_add(index as u64));
-            [*cost, rule.limit, rule.capacity].into_iter().for_each(|number| call.write_u64(number));
+            [*cost, rule.limit, rule.capacity]
+                .into_iter()
+                .for_each(|number| call.write_u64(number));
             epoch = epoch.wrapping_add(self.epoch_of(budget).load(Ordering::Acquire));
         }
-        Fingerprint { call: call.finish(), epoch }
+        Fingerprint {
+            call: call.finish(),
+            epoch,
+        }
     }
 
     #[inline]
@@ -87,8 +95,15 @@ impl Denials {
             return Recall::Unknown;
         };
         if now >= entry.recheck_at {
-            let postponed = Entry { recheck_at: now + RECHECK, ..entry };
-            if self.place_of(fingerprint).compare_exchange(entry, postponed).is_ok() {
+            let postponed = Entry {
+                recheck_at: now + RECHECK,
+                ..entry
+            };
+            if self
+                .place_of(fingerprint)
+                .compare_exchange(entry, postponed)
+                .is_ok()
+            {
                 return Recall::Recheck;
             }
         }
@@ -100,7 +115,13 @@ impl Denials {
         Some(self.live_entry(fingerprint, now)?.denial(now))
     }
 
-    pub fn remember(&self, fingerprint: Fingerprint, denial: Denial, sent: Micros, received: Micros) {
+    pub fn remember(
+        &self,
+        fingerprint: Fingerprint,
+        denial: Denial,
+        sent: Micros,
+        received: Micros,
+    ) {
         self.place_of(fingerprint).store(Entry {
             fingerprint,
             limit: denial.limit,

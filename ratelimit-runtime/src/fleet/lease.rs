@@ -141,7 +141,10 @@ impl Lease {
 
     pub fn put_back(&mut self, cost: u64, receipt: Receipt) -> bool {
         // Blocks that share a receipt were charged to one window or slice, so any of them will do.
-        let mut matching = self.blocks.iter_mut().filter(|block| block.receipt == receipt);
+        let mut matching = self
+            .blocks
+            .iter_mut()
+            .filter(|block| block.receipt == receipt);
         matching.next().map(|block| block.left += cost).is_some()
     }
 
@@ -150,7 +153,11 @@ impl Lease {
         let mut refunds = Vec::new();
         self.blocks.retain(|block| {
             if now >= block.dies && block.left > 0 {
-                let unspent = Charge { budget: *budget, rule: self.rule, cost: block.left };
+                let unspent = Charge {
+                    budget: *budget,
+                    rule: self.rule,
+                    cost: block.left,
+                };
                 refunds.push(Operation::refund(unspent, block.receipt));
             }
             now < block.dies && block.left > 0

@@ -50,12 +50,16 @@ impl Leases {
 
     /// Returns whether the permits have found a home.
     pub fn receive(&self, budget: &Budget, answer: &Answer, sent: Micros) -> bool {
-        self.table.get_mut(budget).is_some_and(|mut lease| lease.receive(answer, sent))
+        self.table
+            .get_mut(budget)
+            .is_some_and(|mut lease| lease.receive(answer, sent))
     }
 
     /// Returns whether the permits have found a home.
     pub fn put_back(&self, charge: &Charge, receipt: Receipt) -> bool {
-        self.table.get_mut(&charge.budget).is_some_and(|mut lease| lease.put_back(charge.cost, receipt))
+        self.table
+            .get_mut(&charge.budget)
+            .is_some_and(|mut lease| lease.put_back(charge.cost, receipt))
     }
 
     /// Ends a lease at once, and returns the refunds for what it held.

@@ -42,16 +42,35 @@ impl Fleet {
     }
 
     /// Queues an operation. The outcome arrives by the deadline.
-    pub fn ask(&self, lane: Lane, operation: Operation, now: Micros, deadline: Micros) -> oneshot::Receiver<Outcome> {
+    pub fn ask(
+        &self,
+        lane: Lane,
+        operation: Operation,
+        now: Micros,
+        deadline: Micros,
+    ) -> oneshot::Receiver<Outcome> {
         let (caller, outcome) = oneshot::channel();
-        self.driver.submit(lane, operation, now, deadline, Recipient::Caller(caller));
+        self.driver
+            .submit(lane, operation, now, deadline, Recipient::Caller(caller));
         outcome
     }
 
     /// Runs an operation on one budget, and forgets whatever it may have made untrue.
-    pub async fn run(&self, lane: Lane, action: Action, charge: &Charge) -> Result<Answer, Failure> {
+    pub async fn run(
+        &self,
+        lane: Lane,
+        action: Action,
+        charge: &Charge,
+    ) -> Result<Answer, Failure> {
         let (lane, now) = (self.driver.lane_for_waiting(lane), self.clock.now());
-        let outcome = self.ask(lane, Operation::single(action, *charge), now, now + self.timeout).await;
+        let outcome = self
+            .ask(
+                lane,
+                Operation::single(action, *charge),
+                now,
+                now + self.timeout,
+            )
+            .await;
         if action != Action::Check {
             self.forget_denials(charge);
             self.give_back(lane, self.leases.revoke(&charge.budget));
@@ -62,9 +81,12 @@ impl Fleet {
 
     /// Queues a refund or a debt, ahead of this process's next call. It is never sent twice.
     pub fn settle(&self, lane: Lane, operation: Operation) {
-        let Some(&charge) = operation.charges.first() else { return };
+        let Some(&charge) = operation.charges.first() else {
+            return;
+        };
         let now = self.clock.now();
-        self.driver.submit(lane, operation, now, now + self.timeout, Recipient::Nobody);
+        self.driver
+            .submit(lane, operation, now, now + self.timeout, Recipient::Nobody);
         // In this order, a denial that counts as remembered afterwards was decided after the refund.
         self.forget_denials(&charge);
     }
@@ -74,15 +96,29 @@ impl Fleet {
         let (lane, now) = (self.driver.lane_for_waiting(lane), self.clock.now());
         let write = |subject| {
             let charge = driver::ping_charge(subject, Algorithm::Counter);
-            let outcomes = [Action::Pause(Micros::SECOND), Action::Resume]
-                .map(|action| self.ask(lane, Operation::single(action, charge), now, now + self.timeout));
-            async { try_join_all(outcomes).await.map_err(|_| driver::stopped())?.into_iter().try_for_each(|o| o.map(drop)) }
+            let outcomes = [Action::Pause(Micros::SECOND), Action::Resume].map(|action| {
+                self.ask(
+                    lane,
+                    Operation::single(action, charge),
+                    now,
+                    now + self.timeout,
+                )
+            });
+            async {
+                try_join_all(outcomes)
+                    .await
+                    .map_err(|_| driver::stopped())?
+                    .into_iter()
+                    .try_for_each(|o| o.map(drop))
+            }
         };
         // On a Cluster, the first round may be what discovers the primaries.
         let known = self.driver.ping_subjects();
         let first = try_join_all(known.iter().copied().map(write)).await;
         match self.driver.ping_subjects() {
-            discovered if discovered != known => try_join_all(discovered.into_iter().map(write)).await,
+            discovered if discovered != known => {
+                try_join_all(discovered.into_iter().map(write)).await
+            }
             _ => first,
         }
         .map(drop)
@@ -90,7 +126,12 @@ impl Fleet {
 
     /// Spends leased permits if there are enough, and draws more ahead of need.
     #[inline]
-    pub fn spend_lease(self: &Arc<Self>, lane: Lane, charge: &Charge, now: Micros) -> Option<Answer> {
+    pub fn spend_lease(
+        self: &Arc<Self>,
+        lane: Lane,
+        charge: &Charge,
+        now: Micros,
+    ) -> Option<Answer> {
         let (answer, errands) = self.leases.spend(charge, now);
         if let Some(errands) = errands {
             self.run_errands(lane, charge, errands, now);
@@ -109,28 +150,47 @@ impl Fleet {
     fn run_errands(self: &Arc<Self>, lane: Lane, charge: &Charge, errands: Errands, now: Micros) {
         self.sweeper.call_once(|| self.start_sweeper());
         self.give_back(lane, errands.unspent);
-        let Some(request) = errands.request else { return };
+        let Some(request) = errands.request else {
+            return;
+        };
         let (fleet, budget) = (Arc::downgrade(self), charge.budget);
-        let operation = Operation::single(Action::Lease { life: request.life }, charge.costing(request.permits));
+        let operation = Operation::single(
+            Action::Lease { life: request.life },
+            charge.costing(request.permits),
+        );
         let charge = *charge;
         let receive = move |outcome: Outcome| {
             let Some(fleet) = fleet.upgrade() else { return };
-            let answer = outcome.ok().and_then(|answers| answers.first().copied()).unwrap_or_default();
+            let answer = outcome
+                .ok()
+                .and_then(|answers| answers.first().copied())
+                .unwrap_or_default();
             if !fleet.leases.receive(&budget, &answer, now) && answer.granted > 0 {
-                fleet.settle(lane, Operation::refund(charge.costing(answer.granted), answer.receipt));
+                fleet.settle(
+                    lane,
+                    Operation::refund(charge.costing(answer.granted), answer.receipt),
+                );
             }
         };
-        self.driver.submit(lane, operation, now, now + self.timeout, Recipient::Callback(Box::new(receive)));
+        self.driver.submit(
+            lane,
+            operation,
+            now,
+            now + self.timeout,
+            Recipient::Callback(Box::new(receive)),
+        );
     }
 
     /// A key that has gone quiet makes no call that could return its permits, so a thread does.
     fn start_sweeper(self: &Arc<Self>) {
         let fleet = Arc::downgrade(self);
-        let started = thread::Builder::new().name("ratelimit-leases".into()).spawn(move || {
-            while let Some(pause) = Weak::upgrade(&fleet).map(|fleet| fleet.sweep()) {
-                thread::sleep(pause.duration());
-            }
-        });
+        let started = thread::Builder::new()
+            .name("ratelimit-leases".into())
+            .spawn(move || {
+                while let Some(pause) = Weak::upgrade(&fleet).map(|fleet| fleet.sweep()) {
+                    thread::sleep(pause.duration());
+                }
+            });
         if let Err(error) = started {
             tracing::warn!(%error, "cannot start the thread that returns unspent leases");
         }
@@ -146,7 +206,9 @@ impl Fleet {
     }
 
     fn give_back(&self, lane: Lane, unspent: Vec<Operation>) {
-        unspent.into_iter().for_each(|refund| self.settle(lane, refund));
+        unspent
+            .into_iter()
+            .for_each(|refund| self.settle(lane, refund));
     }
 
     fn forget_denials(&self, charge: &Charge) {

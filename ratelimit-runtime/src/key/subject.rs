@@ -55,7 +55,11 @@ impl Subject {
             };
             let part;
             (part, rest) = tail.split_at_checked(len)?;
-            Some(if kind == DIGEST { Part::Digest(part) } else { Part::Text(part) })
+            Some(if kind == DIGEST {
+                Part::Digest(part)
+            } else {
+                Part::Text(part)
+            })
         })
     }
 }
@@ -91,7 +95,10 @@ impl SubjectWriter {
         write!(self, "{text}")
     }
 
-    pub(super) fn digest_of(&mut self, write: impl FnOnce(&mut Self) -> fmt::Result) -> fmt::Result {
+    pub(super) fn digest_of(
+        &mut self,
+        write: impl FnOnce(&mut Self) -> fmt::Result,
+    ) -> fmt::Result {
         let mut secret = Self::new();
         write(&mut secret)?;
         self.push_digest(secret.hasher());

@@ -63,7 +63,11 @@ fn span(text: &str) -> Result<Duration, String> {
             return Err("months and years have no fixed length: write days, as in \"30d\"".into());
         }
     }
-    let count = if text.starts_with(char::is_alphabetic) { "1" } else { "" };
+    let count = if text.starts_with(char::is_alphabetic) {
+        "1"
+    } else {
+        ""
+    };
     let spelt = format!("{count}{}", text.to_lowercase()).replace("millisecond", "msec");
     humantime::parse_duration(&spelt.replace("msecs", "msec"))
         .map_err(|_| format!("{text:?} is not a span such as \"minute\", \"10s\" or \"1h30m\""))

@@ -9,9 +9,9 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use futures_util::FutureExt;
 use redis::{RedisResult, Value};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
@@ -87,12 +87,17 @@ impl Alarm<'_> {
     fn poll(&mut self, cx: &mut Context<'_>, moment: Micros, now: Micros) -> Poll<()> {
         if moment < self.set_for {
             self.set_for = moment;
-            self.sleep.as_mut().reset(Instant::now() + (moment - now).duration());
+            self.sleep
+                .as_mut()
+                .reset(Instant::now() + (moment - now).duration());
         }
         if self.set_for == Micros::MAX {
             return Poll::Pending;
         }
-        self.sleep.as_mut().poll(cx).map(|()| self.set_for = Micros::MAX)
+        self.sleep
+            .as_mut()
+            .poll(cx)
+            .map(|()| self.set_for = Micros::MAX)
     }
 }
 
@@ -144,7 +149,9 @@ impl Task {
         if closed && self.nodes.values().all(Node::is_idle) {
             return Poll::Ready(false);
         }
-        alarm.poll(cx, wake_at.min(self.expire_at), now).map(|()| true)
+        alarm
+            .poll(cx, wake_at.min(self.expire_at), now)
+            .map(|()| true)
     }
 
     /// Returns whether anything happened.
@@ -200,7 +207,8 @@ impl Task {
             }
             while node.can_send() {
                 self.last_id += 1;
-                self.pending.extend(send(&self.settings, (id, node), self.last_id, now));
+                self.pending
+                    .extend(send(&self.settings, (id, node), self.last_id, now));
             }
         }
         due.into_iter().for_each(|id| self.connect(id, now));
@@ -218,7 +226,12 @@ impl Task {
         #[cfg(not(feature = "cluster"))]
         let subject = 0;
         let settings = Arc::clone(&self.settings);
-        let attempt = async move { open(&settings, address).await?.probe(&settings, subject).await };
+        let attempt = async move {
+            open(&settings, address)
+                .await?
+                .probe(&settings, subject)
+                .await
+        };
         self.start_attempt(id, now, attempt, move |result| Event::Connected(id, result));
     }
 
@@ -230,7 +243,8 @@ impl Task {
         event: impl FnOnce(Result<T, Fault>) -> Event + Send + 'static,
     ) {
         let attempt = tokio::time::timeout(self.settings.connect_timeout().duration(), attempt);
-        let running = self.watch(attempt.map(|result| event(result.unwrap_or(Err(Cause::Timeout.into())))));
+        let running =
+            self.watch(attempt.map(|result| event(result.unwrap_or(Err(Cause::Timeout.into())))));
         if let Some(node) = self.nodes.get_mut(&id) {
             (node.link, node.silent_since) = (Link::Connecting { _attempt: running }, Some(now));
         }
@@ -238,7 +252,9 @@ impl Task {
 
     fn watch(&self, future: impl Future<Output = Event> + Send + 'static) -> Running {
         let (handle, registration) = AbortHandle::new_pair();
-        self.pending.push(Box::pin(Abortable::new(future, registration).map(Result::ok)));
+        self.pending.push(Box::pin(
+            Abortable::new(future, registration).map(Result::ok),
+        ));
         Running(handle)
     }
 
@@ -249,7 +265,9 @@ impl Task {
             retiring: false,
             _io: self.watch(connection.io.map(move |()| Event::HungUp(id))),
         });
-        let Some(node) = self.nodes.get_mut(&id) else { return };
+        let Some(node) = self.nodes.get_mut(&id) else {
+            return;
+        };
         match result {
             Ok(link) => {
                 (node.link, node.silent_since) = (link, None);
@@ -274,8 +292,13 @@ impl Task {
     }
 
     fn publish_outage(&mut self) {
-        let root = self.nodes.get(&ROOT).filter(|_| !self.settings.is_cluster());
-        let outage = root.and_then(|node| node.breaker.open()).map(|fault| fault.cause);
+        let root = self
+            .nodes
+            .get(&ROOT)
+            .filter(|_| !self.settings.is_cluster());
+        let outage = root
+            .and_then(|node| node.breaker.open())
+            .map(|fault| fault.cause);
         if outage != self.published_outage {
             self.published_outage = outage;
             self.settings.outage.store(outage);
@@ -295,11 +318,18 @@ impl Drop for Task {
 async fn open(settings: &Settings, node: Option<Address>) -> Result<Connection, Fault> {
     let login = &settings.servers.login;
     match (node.as_ref(), &settings.servers.layout) {
-        (Some(address), _) | (None, Layout::Single(address)) => Connection::open(settings, address, login).await,
-        #[cfg(feature = "sentinel")]
-        (None, Layout::Sentinel { sentinels, service, login }) => {
-            super::sentinel::connect(settings, sentinels, service, login).await
+        (Some(address), _) | (None, Layout::Single(address)) => {
+            Connection::open(settings, address, login).await
         }
+        #[cfg(feature = "sentinel")]
+        (
+            None,
+            Layout::Sentinel {
+                sentinels,
+                service,
+                login,
+            },
+        ) => super::sentinel::connect(settings, sentinels, service, login).await,
         #[cfg(feature = "cluster")]
         (None, Layout::Cluster { .. }) => Err(Cause::NoPrimary.into()),
     }
@@ -312,22 +342,39 @@ fn send(
     flight: u64,
     now: Micros,
 ) -> Option<BoxFuture<'static, Option<Event>>> {
-    let Link::Up { commands, has_script, .. } = &mut node.link else {
+    let Link::Up {
+        commands,
+        has_script,
+        ..
+    } = &mut node.link
+    else {
         return None;
     };
     let batches = batch::gather(&mut node.queue);
     if batches.is_empty() {
         return None;
     }
-    let source = if std::mem::replace(has_script, true) { Source::Cached } else { Source::FULL };
+    let source = if std::mem::replace(has_script, true) {
+        Source::Cached
+    } else {
+        Source::FULL
+    };
     let pipeline = batch::pipeline(&batches, source, &settings.prefix);
-    batches.iter().for_each(|batch| metrics::batch(batch.jobs.len()));
-    node.flights.push_back(Flight { id: flight, batches, sent: now });
+    batches
+        .iter()
+        .for_each(|batch| metrics::batch(batch.jobs.len()));
+    node.flights.push_back(Flight {
+        id: flight,
+        batches,
+        sent: now,
+    });
     node.silent_since.get_or_insert(now);
 
     let mut commands = commands.clone();
     Some(Box::pin(async move {
-        let reply = commands.send_packed_commands(&pipeline, 0, pipeline.len()).await;
+        let reply = commands
+            .send_packed_commands(&pipeline, 0, pipeline.len())
+            .await;
         Some(Event::Replied(id, flight, reply))
     }))
 }

@@ -16,8 +16,16 @@ use crate::time::Micros;
 const MAX_RESENDS: u8 = 16;
 
 impl Task {
-    pub(super) fn replied(&mut self, id: NodeId, flight: u64, reply: RedisResult<Vec<Value>>, now: Micros) {
-        let Some(node) = self.nodes.get_mut(&id) else { return };
+    pub(super) fn replied(
+        &mut self,
+        id: NodeId,
+        flight: u64,
+        reply: RedisResult<Vec<Value>>,
+        now: Micros,
+    ) {
+        let Some(node) = self.nodes.get_mut(&id) else {
+            return;
+        };
         let mut values = match reply {
             Ok(values) => values.into_iter(),
             Err(error) => {
@@ -29,7 +37,9 @@ impl Task {
                 return;
             }
         };
-        let Some(flight) = node.land(flight, now) else { return };
+        let Some(flight) = node.land(flight, now) else {
+            return;
+        };
         metrics::round_trip(now - flight.sent);
 
         let (mut decided, mut failed) = (false, None);
@@ -48,9 +58,14 @@ impl Task {
             }
         }
 
-        let Some(node) = self.nodes.get_mut(&id) else { return };
+        let Some(node) = self.nodes.get_mut(&id) else {
+            return;
+        };
         // They go back in front, in their old order.
-        again.into_iter().rev().for_each(|job| node.queue.push_front(job));
+        again
+            .into_iter()
+            .rev()
+            .for_each(|job| node.queue.push_front(job));
         match failed {
             Some(fault) if !decided => node.record_failure(&fault, now),
             None if decided => node.record_success(),
@@ -61,19 +76,32 @@ impl Task {
     fn deliver(&mut self, batch: Batch, reply: &Reply, now: Micros) {
         for (mut job, seat) in batch.jobs {
             for refund in job.succeed(reply.answers(seat, &job.operation)) {
-                self.accept(Job::new(refund, now, now + self.settings.timeout, Recipient::Nobody));
+                self.accept(Job::new(
+                    refund,
+                    now,
+                    now + self.settings.timeout,
+                    Recipient::Nobody,
+                ));
             }
         }
     }
 
     /// Fails the jobs and returns the fault, unless they are known not to have run and another try
     /// can do better. Those that are to go to the same node again are left in `again`.
-    fn rejected(&mut self, id: NodeId, mut jobs: Vec<Job>, rejection: Rejection, again: &mut Vec<Job>) -> Option<Fault> {
+    fn rejected(
+        &mut self,
+        id: NodeId,
+        mut jobs: Vec<Job>,
+        rejection: Rejection,
+        again: &mut Vec<Job>,
+    ) -> Option<Fault> {
         jobs.retain_mut(|job| {
             job.route.resends += 1;
             job.route.asking &= matches!(rejection, Rejection::NoScript);
             if job.route.resends > MAX_RESENDS {
-                job.fail(Failure::Outage(Cause::NoPrimary.because("too many redirections")));
+                job.fail(Failure::Outage(
+                    Cause::NoPrimary.because("too many redirections"),
+                ));
             }
             !job.is_abandoned()
         });
@@ -93,10 +121,13 @@ impl Task {
             }
             Rejection::ReadOnly(fault) | Rejection::Failed(fault) => fault,
             #[cfg(feature = "cluster")]
-            redirection if self.cluster.is_some() => return self.redirected(id, jobs, &redirection),
+            redirection if self.cluster.is_some() => {
+                return self.redirected(id, jobs, &redirection);
+            }
             _ => crate::driver::connect::not_standalone(),
         };
-        jobs.iter_mut().for_each(|job| job.fail(Failure::Outage(fault.clone())));
+        jobs.iter_mut()
+            .for_each(|job| job.fail(Failure::Outage(fault.clone())));
         Some(fault)
     }
 }

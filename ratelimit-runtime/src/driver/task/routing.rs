@@ -40,8 +40,12 @@ impl Routing {
 
 impl Task {
     pub(super) fn route(&mut self, mut job: Job) {
-        let Some(routing) = &mut self.cluster else { return };
-        let Some(charge) = job.operation.charges.first() else { return };
+        let Some(routing) = &mut self.cluster else {
+            return;
+        };
+        let Some(charge) = job.operation.charges.first() else {
+            return;
+        };
         job.route.slot = cluster::slot_of(&charge.budget, &mut routing.scratch);
         let id = match routing.slots.owner(job.route.slot) {
             Some(owner) => match routing.ids.get(owner) {
@@ -54,7 +58,9 @@ impl Task {
             None if routing.slots.primaries().is_empty() => ROOT,
             None => {
                 routing.stale = true;
-                return job.fail(Failure::Outage(Cause::NoPrimary.because("the slot has no owner")));
+                return job.fail(Failure::Outage(
+                    Cause::NoPrimary.because("the slot has no owner"),
+                ));
             }
         };
         self.enqueue_at(id, job);
@@ -67,20 +73,33 @@ impl Task {
     }
 
     fn node_at(&mut self, address: Address) -> NodeId {
-        let Some(routing) = &mut self.cluster else { return ROOT };
+        let Some(routing) = &mut self.cluster else {
+            return ROOT;
+        };
         *routing.ids.entry(address).or_insert_with_key(|address| {
             self.last_id += 1;
-            self.nodes.insert(self.last_id, Node::new(Some(address.clone()), address.to_string()));
+            self.nodes.insert(
+                self.last_id,
+                Node::new(Some(address.clone()), address.to_string()),
+            );
             self.last_id
         })
     }
 
     pub(super) fn ping_subject(&self, node: Option<&Address>) -> u32 {
-        self.cluster.as_ref().zip(node).map_or(0, |(routing, node)| routing.slots.ping_subject(node))
+        self.cluster
+            .as_ref()
+            .zip(node)
+            .map_or(0, |(routing, node)| routing.slots.ping_subject(node))
     }
 
     /// Follows `MOVED`, `ASK` or `TRYAGAIN`.
-    pub(super) fn redirected(&mut self, id: NodeId, mut jobs: Vec<Job>, rejection: &Rejection) -> Option<Fault> {
+    pub(super) fn redirected(
+        &mut self,
+        id: NodeId,
+        mut jobs: Vec<Job>,
+        rejection: &Rejection,
+    ) -> Option<Fault> {
         let from = self.nodes.get(&id)?.address.as_ref()?;
         let slot = jobs.first()?.route.slot;
         let target = match rejection {
@@ -102,7 +121,8 @@ impl Task {
                 return None;
             }
             _ => jobs.retain_mut(|job| {
-                if std::mem::replace(&mut job.route.alone, true) && job.operation.charges.len() > 1 {
+                if std::mem::replace(&mut job.route.alone, true) && job.operation.charges.len() > 1
+                {
                     job.fail(Failure::Scattered);
                 }
                 !job.is_answered()
@@ -130,13 +150,20 @@ impl Task {
     }
 
     pub(super) fn discover(&mut self, now: Micros) {
-        let (Some(routing), Layout::Cluster { seeds }) = (&mut self.cluster, &self.settings.servers.layout) else {
+        let (Some(routing), Layout::Cluster { seeds }) =
+            (&mut self.cluster, &self.settings.servers.layout)
+        else {
             return;
         };
         (routing.stale, routing.refresh_at) = (false, now + REFRESH_INTERVAL);
         let mut candidates = routing.slots.primaries().to_vec();
         fastrand::shuffle(&mut candidates);
-        candidates.extend(seeds.iter().filter(|seed| !routing.slots.primaries().contains(seed)).cloned());
+        candidates.extend(
+            seeds
+                .iter()
+                .filter(|seed| !routing.slots.primaries().contains(seed))
+                .cloned(),
+        );
         candidates.sort_by_key(|address| {
             let node = routing.ids.get(address).and_then(|id| self.nodes.get(id));
             node.is_some_and(|node| node.breaker.failing().is_some())
@@ -160,15 +187,26 @@ impl Task {
         };
         root.record_success();
         let slots = &routing.slots;
-        *self.settings.ping_subjects.lock() = slots.primaries().iter().map(|node| slots.ping_subject(node)).collect();
+        *self.settings.ping_subjects.lock() = slots
+            .primaries()
+            .iter()
+            .map(|node| slots.ping_subject(node))
+            .collect();
 
         let mut misplaced = Vec::new();
         self.nodes.retain(|_, node| {
-            let owns = |job: &Job| job.route.asking || (node.address.is_some() && slots.owner(job.route.slot) == node.address.as_ref());
+            let owns = |job: &Job| {
+                job.route.asking
+                    || (node.address.is_some()
+                        && slots.owner(job.route.slot) == node.address.as_ref())
+            };
             let (kept, moved) = std::mem::take(&mut node.queue).into_iter().partition(owns);
             node.queue = kept;
             misplaced.extend(moved);
-            node.address.as_ref().is_none_or(|address| slots.primaries().contains(address)) || !node.is_idle()
+            node.address
+                .as_ref()
+                .is_none_or(|address| slots.primaries().contains(address))
+                || !node.is_idle()
         });
         routing.ids.retain(|_, id| self.nodes.contains_key(id));
         misplaced.into_iter().for_each(|job| self.route(job));
