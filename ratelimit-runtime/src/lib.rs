@@ -52,5 +52,6 @@ pub use key::{Hashed, Key};
 pub use limiter::{Limiter, acquire, acquire_blocking};
 pub use permit::Permit;
 pub use quota::{Algorithm, ParseQuotaError, Quota};
+pub use ratelimit_macros::rate_limit;
 pub use runtime::Runtime;
 pub use status::{DecidedBy, Status};

@@ -2,11 +2,13 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
+use syn::{Expr, ExprBlock};
 
 use super::claim::duration;
 use super::site::Site;
-use super::{Context, early_exit};
+use super::{Context, body, early_exit};
 use crate::model::{AsyncClosure, CLAIMS, Fallback, PermitUse, Wait};
+use crate::parse::Statements;
 
 impl Context<'_> {
     /// The prologue. Only permits and headers outlive it, so the claims take no room in the future
@@ -178,9 +180,21 @@ impl Context<'_> {
                     output,
                     body,
                 } = &**closure;
+                let body = match body {
+                    Expr::Block(ExprBlock {
+                        block, label: None, ..
+                    }) => {
+                        let statements = &block.stmts;
+                        body::block(Statements {
+                            tokens: quote!(#(#statements)*),
+                            braces: block.brace_token.span.join(),
+                        })
+                    }
+                    other => quote!(#other),
+                };
                 let value = match output {
                     Some(output) => quote!(::core::convert::identity::<#output>(#body)),
-                    None => quote!(#body),
+                    None => body,
                 };
                 self.enclose(&quote!(let #error = __error;), &value)
             }

@@ -40,7 +40,7 @@ impl Context<'_> {
         };
         let name = match &limit.source {
             Source::Own { name, .. } => self.name(name),
-            Source::Shared { .. } => quote!(""),
+            Source::Shared { .. } => quote!("skipped"),
         };
         quote!({
             let __skip: ::core::primitive::bool = #condition;

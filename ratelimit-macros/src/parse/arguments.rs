@@ -6,6 +6,8 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Error, Expr, Ident, Meta, Result, Token, parse_quote_spanned};
 
+use super::fragments;
+
 pub struct Argument {
     pub keyword: Ident,
     pub value: Expr,
@@ -126,7 +128,7 @@ impl Arguments {
 
         let has_equals = input.parse::<Option<Token![=]>>()?.is_some();
         let has_ended = input.is_empty() || input.peek(Token![,]);
-        let value = match (has_equals, has_ended) {
+        let mut value = match (has_equals, has_ended) {
             (true, false) => input.parse()?,
             (false, true) if FLAGS.contains(&&*word) => parse_quote_spanned!(keyword.span()=> true),
             _ => {
@@ -134,6 +136,7 @@ impl Arguments {
                 return Err(Error::new(keyword.span(), message));
             }
         };
+        fragments::dissolve(&mut value);
         *slot = Some(Argument { keyword, value });
         Ok(())
     }
@@ -164,11 +167,9 @@ pub fn is_rate_limit(attribute: &Attribute) -> bool {
     last.is_some_and(|segment| segment.ident == "rate_limit")
 }
 
-/// Looks through parentheses, and through the invisible ones around a `macro_rules!` fragment.
-pub fn ungrouped(expr: &Expr) -> &Expr {
+pub fn without_parentheses(expr: &Expr) -> &Expr {
     match expr {
-        Expr::Group(group) => ungrouped(&group.expr),
-        Expr::Paren(paren) => ungrouped(&paren.expr),
+        Expr::Paren(paren) => without_parentheses(&paren.expr),
         _ => expr,
     }
 }

@@ -1,11 +1,9 @@
 //! The annotated function. Its body stays raw tokens, so new syntax and half-typed code pass.
 
-use proc_macro2::{Span, TokenStream};
-use syn::parse::{Parse, ParseStream};
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use syn::parse::{Parse, ParseStream, Parser};
 use syn::visit::Visit;
-use syn::{
-    Attribute, Error, FnArg, Ident, Pat, PatIdent, Result, Signature, Token, Visibility, braced,
-};
+use syn::{Attribute, Error, FnArg, Ident, Pat, PatIdent, Result, Signature, Token, Visibility};
 
 use super::arguments::is_rate_limit;
 use super::future::ReturnedFuture;
@@ -58,10 +56,9 @@ impl Parse for Function {
             ));
         }
 
-        let content;
-        let braces = braced!(content in input).span.join();
-        let inner_attributes = content.call(Attribute::parse_inner)?;
-        let tokens: TokenStream = content.parse()?;
+        let block = block(input.parse()?)?;
+        let braces = block.span();
+        let (inner_attributes, tokens) = split_inner_attributes(block.stream())?;
         let body = match ReturnedFuture::find(&signature, &tokens) {
             Some(future) => Body::Future(Box::new(future)),
             None => Body::Plain(tokens),
@@ -77,6 +74,28 @@ impl Parse for Function {
             body,
         })
     }
+}
+
+/// The body's braces, from inside the invisible ones of a `$body:block`.
+fn block(token: TokenTree) -> Result<Group> {
+    match token {
+        TokenTree::Group(group) if group.delimiter() == Delimiter::None => {
+            block(syn::parse2(group.stream())?)
+        }
+        TokenTree::Group(group) if group.delimiter() == Delimiter::Brace => Ok(group),
+        other => Err(Error::new(other.span(), "expected the function's body")),
+    }
+}
+
+/// Hands on the very same stream where it can: see [`fragments::dissolve`](super::fragments::dissolve).
+fn split_inner_attributes(body: TokenStream) -> Result<(Vec<Attribute>, TokenStream)> {
+    let split = |input: ParseStream| Ok((input.call(Attribute::parse_inner)?, input.parse()?));
+    let (attributes, rest) = split.parse2(body.clone())?;
+    Ok(if attributes.is_empty() {
+        (attributes, body)
+    } else {
+        (attributes, rest)
+    })
 }
 
 impl Function {

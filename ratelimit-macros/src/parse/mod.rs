@@ -1,8 +1,9 @@
 //! Reads the attributes and the function, without judging what they mean.
 
 mod arguments;
+mod fragments;
 mod function;
 mod future;
 
-pub use arguments::{Argument, Arguments, is_rate_limit, ungrouped};
+pub use arguments::{Argument, Arguments, is_rate_limit, without_parentheses};
 pub use function::{Body, Function, Parameter, Statements};

@@ -3,11 +3,11 @@
 use syn::{Error, Expr, ExprBlock, ExprClosure, Result, ReturnType};
 
 use crate::model::{AsyncClosure, Fallback};
-use crate::parse::{Argument, Function, ungrouped};
+use crate::parse::{Argument, Function, without_parentheses};
 
 pub fn fallback(Argument { value, .. }: &Argument, function: &Function) -> Result<Fallback> {
     let callee = Box::new(value.clone());
-    match ungrouped(value) {
+    match without_parentheses(value) {
         Expr::Lit(_) => {
             let message = "`fallback` takes a function or a closure, as in `fallback = too_busy` \
                            or `fallback = |_| None`";
@@ -34,7 +34,7 @@ pub fn fallback(Argument { value, .. }: &Argument, function: &Function) -> Resul
 
 /// Reads `async |error| …` and `|error| async {…}` alike.
 fn async_closure(closure: &ExprClosure) -> Option<AsyncClosure> {
-    let body = match (closure.asyncness, ungrouped(&closure.body)) {
+    let body = match (closure.asyncness, without_parentheses(&closure.body)) {
         (Some(_), _) => (*closure.body).clone(),
         (None, Expr::Async(future)) => Expr::Block(ExprBlock {
             attrs: Vec::new(),

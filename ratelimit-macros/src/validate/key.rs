@@ -7,7 +7,7 @@ use syn::{Error, Expr, LitStr, Path, Result};
 
 use super::value;
 use crate::model::{Key, Template};
-use crate::parse::{Function, ungrouped};
+use crate::parse::{Function, without_parentheses};
 
 pub fn key(expr: &Expr, function: &Function) -> Result<Key> {
     // Only a whole key: in `("user", user.id)` the literal is plainly a label.
@@ -20,7 +20,7 @@ pub fn key(expr: &Expr, function: &Function) -> Result<Key> {
 
 /// Takes `Hashed(secret)` apart, so that the secret is borrowed like any other key.
 fn hashed(expr: &Expr) -> Option<(&Path, &Expr)> {
-    if let Expr::Call(call) = ungrouped(expr)
+    if let Expr::Call(call) = without_parentheses(expr)
         && let Expr::Path(callee) = &*call.func
         && callee.path.segments.last()?.ident == "Hashed"
         && call.args.len() == 1
@@ -37,7 +37,7 @@ fn part(expr: &Expr) -> Result<Key> {
     if let Some((wrapper, secret)) = hashed(expr) {
         return Ok(Key::Hashed(wrapper.clone(), Box::new(part(secret)?)));
     }
-    match ungrouped(expr) {
+    match without_parentheses(expr) {
         Expr::Tuple(tuple) => {
             let parts = tuple.elems.iter().map(part).collect::<Result<_>>()?;
             Ok(Key::Tuple(parts, tuple.paren_token.span.join()))

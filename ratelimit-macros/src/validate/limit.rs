@@ -5,7 +5,7 @@ use syn::{Error, Expr, Result};
 use super::quota::{MOST_PERMITS, quota};
 use super::{key, names, value};
 use crate::model::{Algorithm, Key, Limit, OnOutage, PermitUse, Source};
-use crate::parse::{Argument, Arguments, Function, ungrouped};
+use crate::parse::{Argument, Arguments, Function, without_parentheses};
 
 const OUTAGE_POLICIES: &[(&str, OnOutage)] = &[
     ("local", OnOutage::Local),
@@ -108,7 +108,7 @@ fn permit_use(arguments: &Arguments) -> Result<Option<PermitUse>> {
         (None, None) => Ok(None),
         (None, Some(predicate)) => Ok(Some(PermitUse::RefundIf(Box::new(predicate.value.clone())))),
         (Some(Argument { value, .. }), None) => {
-            if let Expr::Path(path) = ungrouped(value)
+            if let Expr::Path(path) = without_parentheses(value)
                 && let Some(name) = path.path.get_ident()
             {
                 return Ok(Some(PermitUse::Bind(name.clone())));

@@ -12,7 +12,7 @@ use proc_macro2::{Span, TokenStream, TokenTree};
 use syn::{Error, Expr, Path, Result};
 
 use crate::model::{CLAIMS, Limit, PermitUse, Stack, Wait};
-use crate::parse::{Argument, Arguments, Body, Function, ungrouped};
+use crate::parse::{Argument, Arguments, Body, Function, without_parentheses};
 
 pub fn stack(attributes: &[Arguments], function: &Function) -> Result<Stack> {
     check_function(function)?;
@@ -98,7 +98,7 @@ fn at_most_once(
 }
 
 fn wait(argument: &Argument) -> Result<Wait> {
-    match ungrouped(&argument.value) {
+    match without_parentheses(&argument.value) {
         Expr::Lit(_) => time_span::time_span(argument).map(Wait::Literal),
         _ => Ok(Wait::Computed(Box::new(argument.value.clone()))),
     }
@@ -118,7 +118,10 @@ fn http(argument: &Argument, function: &Function) -> Result<Option<Span>> {
 }
 
 fn runtime(argument: &Argument) -> Result<Path> {
-    match (ungrouped(&argument.value), value::string(&argument.value)) {
+    match (
+        without_parentheses(&argument.value),
+        value::string(&argument.value),
+    ) {
         (Expr::Path(path), _) => Some(path.path.clone()),
         (_, text) => text.and_then(|text| text.parse().ok()),
     }

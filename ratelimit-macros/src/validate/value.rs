@@ -6,10 +6,10 @@ use quote::ToTokens;
 use syn::{Error, Expr, ExprLit, ExprUnary, Lit, LitStr, Result, UnOp};
 
 use crate::model::Integer;
-use crate::parse::{Argument, ungrouped};
+use crate::parse::{Argument, without_parentheses};
 
 fn literal(expr: &Expr) -> Option<&Lit> {
-    match ungrouped(expr) {
+    match without_parentheses(expr) {
         Expr::Lit(ExprLit { lit, .. }) => Some(lit),
         _ => None,
     }
@@ -60,7 +60,7 @@ pub fn choice<T: Copy>(Argument { keyword, value }: &Argument, choices: &[(&str,
 /// A literal must lie in `range`; the runtime checks anything else at the call.
 pub fn integer(argument: &Argument, range: RangeInclusive<u64>) -> Result<Integer> {
     let Argument { keyword, value } = argument;
-    let (sign, magnitude) = match ungrouped(value) {
+    let (sign, magnitude) = match without_parentheses(value) {
         Expr::Unary(ExprUnary {
             op: UnOp::Neg(_),
             expr,

@@ -1,5 +1,16 @@
 //! What the attribute's expansion calls. None of it is public API.
 
 mod call;
+mod default_name;
+mod function_path;
+mod output;
+mod refusal;
+mod skip;
+mod values;
 
 pub use call::{check, check_blocking, claim, cost, permit};
+pub use default_name::DefaultName;
+pub use output::{Output, branch, holds};
+pub use refusal::{fall_back, kind_of, refuse};
+pub use skip::{is_charged, skipped};
+pub use values::{permits, quota, signed, slices};
