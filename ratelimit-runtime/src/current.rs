@@ -66,6 +66,13 @@ pub(crate) fn global() -> Result<&'static Runtime, RateLimitError> {
         .map_err(misconfigured)
 }
 
+/// The global runtime, without starting it.
+#[cfg(feature = "_web")]
+#[inline]
+pub(crate) fn started() -> Option<&'static Runtime> {
+    GLOBAL.get()
+}
+
 #[cold]
 fn misconfigured(error: ConfigError) -> RateLimitError {
     static LOGGED: Once = Once::new();

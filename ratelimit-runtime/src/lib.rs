@@ -5,6 +5,9 @@
 #[path = "expansion/mod.rs"]
 pub mod __private;
 
+#[cfg(feature = "_web")]
+mod web;
+
 pub mod testing;
 
 mod limiter;
@@ -55,3 +58,10 @@ pub use quota::{Algorithm, ParseQuotaError, Quota};
 pub use ratelimit_macros::rate_limit;
 pub use runtime::Runtime;
 pub use status::{DecidedBy, Status};
+#[cfg(feature = "tower")]
+pub use web::{RateLimitLayer, RateLimitService, RequestClaims};
+#[cfg(feature = "_web")]
+pub use {
+    config::HeaderStyle,
+    web::{ClientIp, ClientIpError},
+};

@@ -41,7 +41,7 @@ pub struct Limiter {
     lease: bool,
     shadow: bool,
     on_outage: Option<OnOutage>,
-    runtime: Option<Runtime>,
+    pub(crate) runtime: Option<Runtime>,
 }
 
 impl Limiter {

@@ -4,6 +4,8 @@ mod endpoint;
 mod error;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "_web")]
+mod web;
 
 use std::time::Duration;
 use std::{env, fmt};
@@ -12,6 +14,10 @@ use tokio::runtime::Handle;
 
 pub(crate) use endpoint::{Address, Endpoint, Layout, Servers};
 pub use error::ConfigError;
+#[cfg(feature = "_web")]
+pub use web::HeaderStyle;
+#[cfg(feature = "_web")]
+pub(crate) use web::WebSettings;
 
 const URL_VARIABLES: [&str; 2] = ["RATELIMIT_REDIS_URL", "REDIS_URL"];
 
@@ -55,6 +61,8 @@ pub struct Config {
     pub(crate) queue_capacity: usize,
     pub(crate) remember_denials: bool,
     pub(crate) spawn_on: Option<Host>,
+    #[cfg(feature = "_web")]
+    pub(crate) web: WebSettings,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -106,6 +114,8 @@ impl Config {
             queue_capacity: 65_536,
             remember_denials: true,
             spawn_on: None,
+            #[cfg(feature = "_web")]
+            web: WebSettings::from_env(),
         }
     }
 
@@ -200,6 +210,8 @@ impl Config {
             (1..=1 << 24).contains(&self.queue_capacity),
             "`queue_capacity` must be from 1 to 16,777,216",
         )?;
+        #[cfg(feature = "_web")]
+        self.web.check()?;
         match &self.url {
             Some(url) => url.0.parse(),
             None => Ok(Endpoint::Memory),

@@ -3,6 +3,8 @@
 mod call;
 mod default_name;
 mod function_path;
+#[cfg(not(any(feature = "axum", feature = "actix")))]
+mod no_framework;
 mod output;
 mod refusal;
 mod skip;
@@ -14,3 +16,8 @@ pub use output::{Output, branch, holds};
 pub use refusal::{fall_back, kind_of, refuse};
 pub use skip::{is_charged, skipped};
 pub use values::{permits, quota, signed, slices};
+
+#[cfg(any(feature = "axum", feature = "actix"))]
+pub use crate::web::{Headers, Limited};
+#[cfg(not(any(feature = "axum", feature = "actix")))]
+pub use no_framework::{Headers, Limited};

@@ -1,0 +1,46 @@
+//! axum's extractor and response traits.
+
+use axum::extract::FromRequestParts;
+use axum::response::{IntoResponse, Response};
+use http::request::Parts;
+
+use super::problem::Problem;
+use super::{ClientIp, ClientIpError, Limited};
+use crate::RateLimitError;
+
+impl<T: IntoResponse> IntoResponse for Limited<T> {
+    fn into_response(self) -> Response {
+        let mut response = match self.outcome {
+            Ok(response) => response.into_response(),
+            Err(refusal) => {
+                let mut response = refusal.problem.into_response();
+                response.extensions_mut().insert(refusal.error);
+                response
+            }
+        };
+        self.headers.write_to(response.headers_mut());
+        response
+    }
+}
+
+/// The refusal that the `http` flag sends. The error stays in the response's extensions, for
+/// middleware that wants to answer differently.
+impl IntoResponse for RateLimitError {
+    fn into_response(self) -> Response {
+        Limited::<Response>::refused(self, &[]).into_response()
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for ClientIp {
+    type Rejection = ClientIpError;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, ClientIpError> {
+        Self::try_from(&*request)
+    }
+}
+
+impl IntoResponse for ClientIpError {
+    fn into_response(self) -> Response {
+        Problem::unknown_client(&self).into_response()
+    }
+}

@@ -1,0 +1,188 @@
+//! Who sent a request, as a key.
+
+use std::error::Error;
+use std::hash::{Hash, Hasher};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::{fmt, iter};
+
+use http::request::Parts;
+use http::{Extensions, HeaderMap, HeaderValue};
+
+use super::forwarded::Syntax;
+use super::settings::with_settings;
+use crate::Runtime;
+use crate::config::WebSettings;
+
+/// The address of the client behind a request: an extractor for axum and actix-web, and a key.
+///
+/// It is the peer's address, unless the peer is one of the
+/// [trusted proxies](crate::Config::trusted_proxies). Then it is the nearest address in the
+/// [client address header](crate::Config::client_ip_header) that is not a trusted proxy itself.
+///
+/// One client is one key. An IPv6 client can pick any address in its network, so it displays,
+/// compares and hashes as [that network](crate::Config::ipv6_prefix): `2001:db8:0:1::/64`.
+///
+/// Outside an extractor, use `ClientIp::try_from` on a reference to an [`http::request::Parts`], a
+/// `tonic::Request` or an `actix_web::HttpRequest`; in a test, `ClientIp::from` on an [`IpAddr`].
+#[derive(Clone, Copy, Debug)]
+pub struct ClientIp {
+    address: IpAddr,
+    ipv6_prefix: u8,
+}
+
+impl ClientIp {
+    /// The client's whole address, before any grouping.
+    pub fn address(&self) -> IpAddr {
+        self.address
+    }
+
+    /// `lines` are the values of the configured header, in the order in which they arrived.
+    pub(super) fn resolve<'a>(
+        settings: &WebSettings,
+        peer: IpAddr,
+        lines: impl DoubleEndedIterator<Item = &'a [u8]>,
+    ) -> Self {
+        let syntax = Syntax::of(settings.client_ip_header());
+        // An unreadable entry ends the walk at the proxy that wrote it. Stepping over it would
+        // reach text that the client chose.
+        let mut hops = lines.rev().flat_map(|line| syntax.hops(line));
+        let mut address = canonical(peer);
+        while settings.trusts(address)
+            && let Some(Some(hop)) = hops.next()
+        {
+            address = canonical(hop);
+        }
+        Self {
+            address,
+            ipv6_prefix: settings.ipv6_prefix,
+        }
+    }
+
+    pub(super) fn of_request(
+        runtime: Option<&Runtime>,
+        extensions: &Extensions,
+        headers: &HeaderMap,
+    ) -> Result<Self, ClientIpError> {
+        let peer = peer(extensions).ok_or(ClientIpError::NO_PEER)?;
+        with_settings(runtime, |settings| {
+            let lines = headers.get_all(settings.client_ip_header()).into_iter();
+            Ok(Self::resolve(
+                settings,
+                peer.ip(),
+                lines.map(HeaderValue::as_bytes),
+            ))
+        })
+    }
+
+    fn network(&self) -> IpAddr {
+        match self.address {
+            IpAddr::V4(_) => self.address,
+            IpAddr::V6(address) => {
+                let host_bits = u128::MAX.checked_shr(self.ipv6_prefix.into()).unwrap_or(0);
+                Ipv6Addr::from_bits(address.to_bits() & !host_bits).into()
+            }
+        }
+    }
+}
+
+/// Each server records the peer under a type of its own.
+fn peer(extensions: &Extensions) -> Option<SocketAddr> {
+    #[cfg(feature = "axum")]
+    {
+        use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
+        if let Some(&ConnectInfo(peer)) = extensions.get() {
+            return Some(peer);
+        }
+        if let Some(&MockConnectInfo(peer)) = extensions.get() {
+            return Some(peer);
+        }
+    }
+    #[cfg(feature = "tonic")]
+    if let Some(info) = extensions.get::<tonic::transport::server::TcpConnectInfo>() {
+        return info.remote_addr();
+    }
+    extensions.get().copied()
+}
+
+/// Dual-stack sockets and NAT64 gateways present IPv4 clients inside one IPv6 network, which
+/// grouping would turn into one budget for all of them.
+fn canonical(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(address) => match address.segments() {
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] => {
+                Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)).into()
+            }
+            _ => address.to_canonical(),
+        },
+        IpAddr::V4(_) => address,
+    }
+}
+
+impl From<IpAddr> for ClientIp {
+    fn from(address: IpAddr) -> Self {
+        with_settings(None, |settings| {
+            Self::resolve(settings, address, iter::empty())
+        })
+    }
+}
+
+impl TryFrom<&Parts> for ClientIp {
+    type Error = ClientIpError;
+
+    fn try_from(request: &Parts) -> Result<Self, ClientIpError> {
+        Self::of_request(None, &request.extensions, &request.headers)
+    }
+}
+
+impl fmt::Display for ClientIp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.network() {
+            IpAddr::V4(address) => address.fmt(f),
+            IpAddr::V6(network) => write!(f, "{network}/{}", self.ipv6_prefix),
+        }
+    }
+}
+
+impl PartialEq for ClientIp {
+    fn eq(&self, other: &Self) -> bool {
+        self.network() == other.network()
+    }
+}
+
+impl Eq for ClientIp {}
+
+impl Hash for ClientIp {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.network().hash(state);
+    }
+}
+
+/// The server did not record the peer's address, so clients cannot be told apart.
+///
+/// As a response it is a 500, or `INTERNAL` in gRPC, whose text says how to set the server up.
+#[derive(Clone, Debug)]
+pub struct ClientIpError(());
+
+impl ClientIpError {
+    pub(super) const NO_PEER: Self = Self(());
+
+    /// Goes into JSON and `grpc-message` as it is: printable ASCII with no `"`, `\` or `%`.
+    const TEXT: &str = "the client's address is unknown because the server recorded no TCP peer; \
+        on axum, serve `app.into_make_service_with_connect_info::<SocketAddr>()`; \
+        under the tower layer, enable the `axum` or `tonic` feature of ratelimit-runtime, \
+        or put the peer's `SocketAddr` in the request's extensions";
+
+    /// Logs the fault, which is the server's, and gives the text for the response.
+    pub(super) fn report(&self) -> &'static str {
+        tracing::error!("{self}");
+        Self::TEXT
+    }
+}
+
+impl fmt::Display for ClientIpError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::TEXT)
+    }
+}
+
+impl Error for ClientIpError {}

@@ -1,0 +1,155 @@
+//! The rate-limit headers of one response.
+
+use std::cmp::Reverse;
+use std::str;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
+
+use super::policy::{Policy, PolicyName, Text, whole_seconds};
+use super::settings::with_settings;
+use crate::{Claim, HeaderStyle, RateLimitError};
+
+/// What a check has to tell the client, kept as figures until there is a response to write to.
+#[derive(Debug)]
+pub struct Headers {
+    style: HeaderStyle,
+    policies: SmallVec<[Policy; 2]>,
+    retry_after: Option<u64>,
+}
+
+impl Headers {
+    /// For a stack that has passed its check. It leaves out shadow limits, which bind nobody, and
+    /// those that an outage waved through, whose figures nobody knows.
+    #[cfg(any(feature = "axum", feature = "actix", feature = "tower"))]
+    pub fn admitted(stack: &[Claim]) -> Self {
+        let mut policies = SmallVec::new();
+        for (at, claim) in stack.iter().enumerate() {
+            let waved_through =
+                claim.grant.decided_by == crate::DecidedBy::Outage && !claim.grant.counted;
+            if !claim.is_shadow() && !waved_through {
+                let name = PolicyName::new(claim.charge.budget.name, &stack[..at]);
+                policies.extend(Policy::new(name, claim.status()));
+            }
+        }
+        Self {
+            style: style(stack),
+            policies,
+            retry_after: None,
+        }
+    }
+
+    /// For the limit that refused. `stack` is empty where only the error is at hand.
+    pub fn refused(error: &RateLimitError, stack: &[Claim]) -> Self {
+        let retry_after = error.retry_after().map(whole_seconds);
+        let name = PolicyName::of_refusal(error, stack);
+        let policy = error.status().and_then(|status| Policy::new(name, status));
+        // `Retry-After` may not be earlier than the reset, and a sliding window has room again
+        // long before it is empty.
+        let policy = policy.map(|policy| Policy {
+            reset: retry_after.unwrap_or(policy.reset),
+            ..policy
+        });
+        Self {
+            style: style(stack),
+            policies: policy.into_iter().collect(),
+            retry_after,
+        }
+    }
+
+    pub(super) fn write_to(&self, fields: &mut impl Fields) {
+        if let Some(seconds) = self.retry_after
+            && fields.get("retry-after").is_none()
+        {
+            fields.insert("retry-after", seconds);
+        }
+        if matches!(self.style, HeaderStyle::Standard | HeaderStyle::Both) {
+            self.write_standard(fields);
+        }
+        if matches!(self.style, HeaderStyle::Legacy | HeaderStyle::Both) {
+            self.write_legacy(fields);
+        }
+    }
+
+    /// Both fields are lists, so a layer's items join those of the handler inside it.
+    fn write_standard(&self, fields: &mut impl Fields) {
+        if self.policies.is_empty() {
+            return;
+        }
+        let (mut quotas, mut states) = (Text::new(), Text::new());
+        for policy in &self.policies {
+            write_item(
+                &mut quotas,
+                policy.name,
+                [(b'q', policy.limit), (b'w', policy.window)],
+            );
+            // Draft 12 spells these `a` and `w`, drafts 10 and 11 `r` and `t`. Each ignores the
+            // parameters of the other.
+            let (remaining, reset) = (policy.remaining, policy.reset);
+            let state = [
+                (b'a', remaining),
+                (b'w', reset),
+                (b'r', remaining),
+                (b't', reset),
+            ];
+            write_item(&mut states, policy.name, state);
+        }
+        fields.append("ratelimit-policy", &quotas);
+        fields.append("ratelimit", &states);
+    }
+
+    /// These hold a single limit: the one nearest to refusing, here or further in.
+    fn write_legacy(&self, fields: &mut impl Fields) {
+        let urgency = |policy: &&Policy| (policy.remaining, Reverse(policy.reset));
+        let Some(policy) = self.policies.iter().min_by_key(urgency) else {
+            return;
+        };
+        let written = fields.get("x-ratelimit-remaining");
+        let written = written.and_then(|value| str::from_utf8(value).ok()?.parse::<u64>().ok());
+        if written.is_none_or(|remaining| policy.remaining < remaining) {
+            fields.insert("x-ratelimit-limit", policy.limit);
+            fields.insert("x-ratelimit-remaining", policy.remaining);
+            fields.insert("x-ratelimit-reset", policy.reset);
+        }
+    }
+}
+
+fn style(stack: &[Claim]) -> HeaderStyle {
+    let bound = stack.first().and_then(|claim| claim.runtime.as_ref());
+    with_settings(bound, |settings| settings.header_style)
+}
+
+fn write_item<const N: usize>(list: &mut Text, name: PolicyName, parameters: [(u8, u64); N]) {
+    if !list.is_empty() {
+        list.extend_from_slice(b", ");
+    }
+    name.write_quoted(list);
+    for (key, value) in parameters {
+        list.extend_from_slice(&[b';', key, b'=']);
+        list.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    }
+}
+
+/// A header map. actix-web has its own, on an older `http`. Names are in lower case.
+pub(super) trait Fields {
+    fn get(&self, name: &'static str) -> Option<&[u8]>;
+    fn insert(&mut self, name: &'static str, number: u64);
+    /// `value` is printable ASCII.
+    fn append(&mut self, name: &'static str, value: &[u8]);
+}
+
+impl Fields for HeaderMap {
+    fn get(&self, name: &'static str) -> Option<&[u8]> {
+        self.get(name).map(HeaderValue::as_bytes)
+    }
+
+    fn insert(&mut self, name: &'static str, number: u64) {
+        self.insert(HeaderName::from_static(name), number.into());
+    }
+
+    fn append(&mut self, name: &'static str, value: &[u8]) {
+        if let Ok(value) = HeaderValue::from_bytes(value) {
+            self.append(HeaderName::from_static(name), value);
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! What a handler returns once it has the `http` flag.
+
+use super::headers::Headers;
+use super::problem::Problem;
+use crate::{Claim, RateLimitError};
+
+/// A handler's own response or a refusal, with the headers for either. The attribute cannot know
+/// the framework, so this is a response in each one that accepts `T`.
+#[derive(Debug)]
+pub struct Limited<T> {
+    pub(super) outcome: Result<T, Box<Refusal>>,
+    pub(super) headers: Headers,
+}
+
+#[derive(Debug)]
+pub(super) struct Refusal {
+    pub(super) problem: Problem,
+    pub(super) error: RateLimitError,
+}
+
+impl<T> Limited<T> {
+    /// The value of the handler's body, or of its `fallback`.
+    pub fn new(response: T, headers: Headers) -> Self {
+        Self {
+            outcome: Ok(response),
+            headers,
+        }
+    }
+
+    /// The default refusal.
+    pub fn refused(error: RateLimitError, stack: &[Claim]) -> Self {
+        let problem = Problem::refusal(&error, stack);
+        Self {
+            headers: Headers::refused(&error, stack),
+            outcome: Err(Box::new(Refusal { problem, error })),
+        }
+    }
+}

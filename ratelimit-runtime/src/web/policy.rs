@@ -1,0 +1,102 @@
+//! A limit as a client may see it.
+
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use smallvec::SmallVec;
+
+use crate::{Claim, RateLimitError, Status};
+
+/// A header value or a part of one, on the stack at any ordinary length.
+pub(super) type Text = SmallVec<[u8; 128]>;
+
+/// Leaves printable ASCII that needs no escape in a structured field's string or in JSON. `%` and
+/// `~` are encoded so that two names can never be spelled alike.
+const ENCODED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%').add(b'~');
+
+/// A limit's name without its module path. Names must be unique within a header, so the second
+/// `search` of a stack is `search~2`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PolicyName {
+    stem: &'static str,
+    ordinal: usize,
+}
+
+impl PolicyName {
+    /// The name of the limit `name`, which follows the claims `earlier` in its stack.
+    pub(super) fn new(name: &'static str, earlier: &[Claim]) -> Self {
+        let own = stem(name);
+        let is_namesake = |claim: &&Claim| !claim.is_shadow() && stem(claim.status().name()) == own;
+        Self {
+            stem: own,
+            ordinal: earlier.iter().filter(is_namesake).count() + 1,
+        }
+    }
+
+    /// The name under which admitted responses list the limit that raised `error`.
+    pub(super) fn of_refusal(error: &RateLimitError, stack: &[Claim]) -> Self {
+        let at = stack.iter().position(|claim| {
+            let claimed = claim.status();
+            !claim.is_shadow()
+                && claimed.name() == error.name()
+                && error
+                    .status()
+                    .is_none_or(|refused| refused.window() == claimed.window())
+        });
+        Self::new(error.static_name(), &stack[..at.unwrap_or(0)])
+    }
+
+    pub(super) fn write_quoted(self, out: &mut Text) {
+        out.push(b'"');
+        for piece in utf8_percent_encode(self.stem, ENCODED) {
+            out.extend_from_slice(piece.as_bytes());
+        }
+        if self.ordinal > 1 {
+            out.push(b'~');
+            out.extend_from_slice(itoa::Buffer::new().format(self.ordinal).as_bytes());
+        }
+        out.push(b'"');
+    }
+}
+
+/// `search`, for the default names `app::search` and `app::search#2`.
+fn stem(name: &str) -> &str {
+    match name.as_bytes().windows(2).rposition(|pair| pair == b"::") {
+        Some(at) => {
+            let function = &name[at + 2..];
+            function
+                .split_once('#')
+                .map_or(function, |(function, _)| function)
+        }
+        None => name,
+    }
+}
+
+/// One limit's figures, with times in whole seconds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Policy {
+    pub(super) name: PolicyName,
+    pub(super) limit: u64,
+    pub(super) window: u64,
+    pub(super) remaining: u64,
+    pub(super) reset: u64,
+}
+
+impl Policy {
+    /// `None` for an unlimited quota, which has nothing to announce.
+    pub(super) fn new(name: PolicyName, status: Status) -> Option<Self> {
+        (!status.window().is_zero()).then(|| Self {
+            name,
+            limit: status.limit(),
+            window: whole_seconds(status.window()),
+            remaining: status.remaining(),
+            reset: whole_seconds(status.reset_after()),
+        })
+    }
+}
+
+/// Rounds up: a client that believes a header must never come back too early.
+pub(super) fn whole_seconds(span: Duration) -> u64 {
+    span.as_secs()
+        .saturating_add(u64::from(span.subsec_nanos() > 0))
+}

@@ -1,0 +1,241 @@
+//! A layer that limits every request to an HTTP router or a gRPC server.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::{fmt, mem};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use http::{HeaderValue, Request, Response};
+use http_body_util::{Either, Full};
+use smallvec::SmallVec;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::grpc::GrpcStatus;
+use super::headers::Headers;
+use super::problem::Problem;
+use super::{ClientIp, ClientIpError};
+use crate::{Claim, Limiter, RateLimitError};
+
+type Stack = SmallVec<[Claim; 1]>;
+type ClaimsOf = dyn Fn(&Parts) -> Result<Stack, ClientIpError> + Send + Sync;
+type Refuse = dyn Fn(&RateLimitError) -> Response<Full<Bytes>> + Send + Sync;
+
+/// Limits every request to the service inside it, and answers as the `http` flag does.
+///
+/// A request whose content type is gRPC is refused with a gRPC status instead of a 429, so one
+/// layer serves an axum router, a tonic server, or both on one port.
+///
+/// ```
+/// use http::request::Parts;
+/// use ratelimit_runtime::{Limiter, Quota, RateLimitLayer};
+///
+/// static SITE: Limiter = Limiter::new("site", Quota::per_minute(600));
+///
+/// let by_address = RateLimitLayer::per_client_ip(SITE.clone());
+/// let by_path = RateLimitLayer::new(|request: &Parts| SITE.claim(request.uri.path()));
+/// ```
+#[derive(Clone)]
+pub struct RateLimitLayer {
+    claims: Arc<ClaimsOf>,
+    refuse: Option<Arc<Refuse>>,
+}
+
+impl RateLimitLayer {
+    /// Charges each request what `claims` makes of its head: one [`Claim`], several that pass or
+    /// fail together, or none. See [`RequestClaims`].
+    pub fn new<C: RequestClaims>(claims: impl Fn(&Parts) -> C + Send + Sync + 'static) -> Self {
+        Self {
+            claims: Arc::new(move |request| claims(request).into_stack()),
+            refuse: None,
+        }
+    }
+
+    /// Gives each [`ClientIp`] its own budget of `limiter`.
+    pub fn per_client_ip(limiter: Limiter) -> Self {
+        Self::new(move |request| {
+            let runtime = limiter.runtime.as_ref();
+            ClientIp::of_request(runtime, &request.extensions, &request.headers)
+                .map(|ip| limiter.claim(ip))
+        })
+    }
+
+    /// Answers refused HTTP requests with the response of `refuse`, to which the rate-limit headers
+    /// are added. gRPC requests keep their status.
+    #[must_use]
+    pub fn on_refusal<B: Into<Bytes>>(
+        mut self,
+        refuse: impl Fn(&RateLimitError) -> Response<B> + Send + Sync + 'static,
+    ) -> Self {
+        self.refuse = Some(Arc::new(move |error| {
+            refuse(error).map(|body| Full::new(body.into()))
+        }));
+        self
+    }
+}
+
+impl fmt::Debug for RateLimitLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimitLayer").finish_non_exhaustive()
+    }
+}
+
+impl<S> Layer<S> for RateLimitLayer {
+    type Service = RateLimitService<S>;
+
+    fn layer(&self, inner: S) -> RateLimitService<S> {
+        RateLimitService {
+            inner,
+            layer: self.clone(),
+        }
+    }
+}
+
+/// The service that [`RateLimitLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct RateLimitService<S> {
+    inner: S,
+    layer: RateLimitLayer,
+}
+
+impl<S, In, Out> Service<Request<In>> for RateLimitService<S>
+where
+    S: Service<Request<In>, Response = Response<Out>> + Clone + Send + 'static,
+    S::Future: Send,
+    In: Send + 'static,
+{
+    type Response = Response<Either<Out, Full<Bytes>>>;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<Self::Response, S::Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        // Readiness belongs to the instance that was polled, so that one takes the request.
+        let unpolled = self.clone();
+        let Self { mut inner, layer } = mem::replace(self, unpolled);
+        Box::pin(async move {
+            let (head, body) = request.into_parts();
+            let mut stack = match (layer.claims)(&head) {
+                Ok(stack) => stack,
+                Err(error) => return Ok(unknown_client(&head, &error).map(Either::Right)),
+            };
+            if let Err(error) = crate::call::check(&mut stack).await {
+                return Ok(refusal(&layer, &head, error, &stack).map(Either::Right));
+            }
+            let headers = Headers::admitted(&stack);
+            drop(stack);
+            let mut response = inner.call(Request::from_parts(head, body)).await?;
+            headers.write_to(response.headers_mut());
+            Ok(response.map(Either::Left))
+        })
+    }
+}
+
+fn refusal(
+    layer: &RateLimitLayer,
+    request: &Parts,
+    error: RateLimitError,
+    stack: &[Claim],
+) -> Response<Full<Bytes>> {
+    if let Some(content_type) = grpc_content_type(request) {
+        return trailers_only(GrpcStatus::refusal(&error, stack), content_type);
+    }
+    let mut response = match &layer.refuse {
+        Some(refuse) => refuse(&error),
+        None => Problem::refusal(&error, stack).into_response(),
+    };
+    Headers::refused(&error, stack).write_to(response.headers_mut());
+    response.extensions_mut().insert(error);
+    response
+}
+
+fn unknown_client(request: &Parts, error: &ClientIpError) -> Response<Full<Bytes>> {
+    match grpc_content_type(request) {
+        Some(content_type) => trailers_only(GrpcStatus::unknown_client(error), content_type),
+        None => Problem::unknown_client(error).into_response(),
+    }
+}
+
+/// The content type to answer in, if the request is gRPC or gRPC-Web.
+fn grpc_content_type(request: &Parts) -> Option<HeaderValue> {
+    let asked = request.headers.get(CONTENT_TYPE)?.as_bytes();
+    let begins = |prefix: &&str| {
+        let start = asked.get(..prefix.len());
+        start.is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+    };
+    [
+        "application/grpc-web-text",
+        "application/grpc-web",
+        "application/grpc",
+    ]
+    .into_iter()
+    .find(begins)
+    .map(HeaderValue::from_static)
+}
+
+/// gRPC's form for a call that fails before any message: a 200 with the status in its headers.
+fn trailers_only(status: GrpcStatus, content_type: HeaderValue) -> Response<Full<Bytes>> {
+    let mut response = Response::default();
+    let headers = response.headers_mut();
+    *headers = status.metadata;
+    headers.insert(CONTENT_TYPE, content_type);
+    headers.insert("grpc-status", status.code.into());
+    headers.insert("grpc-message", HeaderValue::from_static(status.message));
+    response
+}
+
+/// What the function given to [`RateLimitLayer::new`] may return.
+///
+/// | type | meaning |
+/// | --- | --- |
+/// | [`Claim`] | one limit |
+/// | `[Claim; N]`, `Vec<Claim>` | several, all or nothing |
+/// | `Option<_>` | `None` lets the request through unlimited |
+/// | `Result<_, ClientIpError>` | an error is answered with a 500 |
+pub trait RequestClaims: sealed::IntoStack {}
+
+impl<C: sealed::IntoStack> RequestClaims for C {}
+
+mod sealed {
+    use super::{Claim, ClientIpError, Stack};
+
+    pub trait IntoStack {
+        fn into_stack(self) -> Result<Stack, ClientIpError>;
+    }
+
+    impl IntoStack for Claim {
+        fn into_stack(self) -> Result<Stack, ClientIpError> {
+            Ok(Stack::from_buf([self]))
+        }
+    }
+
+    impl<const N: usize> IntoStack for [Claim; N] {
+        fn into_stack(self) -> Result<Stack, ClientIpError> {
+            Ok(self.into_iter().collect())
+        }
+    }
+
+    impl IntoStack for Vec<Claim> {
+        fn into_stack(self) -> Result<Stack, ClientIpError> {
+            Ok(self.into())
+        }
+    }
+
+    impl<C: IntoStack> IntoStack for Option<C> {
+        fn into_stack(self) -> Result<Stack, ClientIpError> {
+            self.map_or_else(|| Ok(Stack::new()), C::into_stack)
+        }
+    }
+
+    impl<C: IntoStack> IntoStack for Result<C, ClientIpError> {
+        fn into_stack(self) -> Result<Stack, ClientIpError> {
+            self?.into_stack()
+        }
+    }
+}
