@@ -44,7 +44,7 @@ local function load(state)
   if value and #value == SIZE then
     local tag, generation, clock, pause, used, progress, rate = read(VALUE, value)
     -- The sum rules out NaN and absurd numbers at one stroke.
-    if tag == TAG and clock >= 0 and (used == 0 or rate >= 1)
+    if tag == TAG and clock >= 0 and progress >= 0 and (used == 0 or rate >= 1)
       and generation + clock + pause + used + progress + rate < 2 ^ 55
     then
       local elapsed = now > clock and now - clock or 0

@@ -46,6 +46,9 @@ mod quota;
 mod status;
 mod time;
 
+#[cfg(test)]
+mod properties;
+
 pub use acquire::{acquire_all, acquire_all_blocking};
 pub use claim::Claim;
 pub use config::{Config, ConfigError, OnOutage};

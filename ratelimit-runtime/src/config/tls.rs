@@ -29,6 +29,10 @@ impl Tls {
         }
 
         // The application's choice of cryptography holds, and none is made for it.
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but builds anywhere"
+        )]
         let provider = CryptoProvider::get_default()
             .map_or_else(|| Arc::new(ring::default_provider()), Arc::clone);
         let builder = ClientConfig::builder_with_provider(provider)

@@ -40,12 +40,12 @@ struct Block {
 }
 
 /// What Redis has to be told and asked.
-pub(super) struct Errands {
+pub(crate) struct Errands {
     pub unspent: Vec<Operation>,
     pub request: Option<Request>,
 }
 
-pub(super) struct Request {
+pub(crate) struct Request {
     pub permits: u64,
     pub life: Micros,
 }

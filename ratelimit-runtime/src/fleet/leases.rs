@@ -12,7 +12,7 @@ use crate::time::Micros;
 /// Budgets beyond this are decided by Redis, call by call, until some lease falls idle.
 const MAX_LEASES: usize = 32_768;
 
-pub(super) struct Leases {
+pub(crate) struct Leases {
     table: DashMap<Budget, Box<Lease>, foldhash::fast::RandomState>,
     /// The table's own `len` locks every shard.
     len: AtomicUsize,

@@ -12,7 +12,7 @@ use futures_util::future::try_join_all;
 
 pub(crate) use denials::{Denial, Denials, Fingerprint, Recall};
 use lease::Errands;
-use leases::Leases;
+pub(crate) use leases::Leases;
 
 use crate::config::{Config, Servers};
 use crate::driver::{self, Driver, Lane, Outcome, Recipient};

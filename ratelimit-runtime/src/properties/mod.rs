@@ -1,0 +1,27 @@
+//! Tests that run the real script on a real Redis, at times of their own choosing.
+
+mod agreement;
+mod format;
+mod model;
+mod processes;
+mod redis;
+mod timelines;
+
+use crate::key::{Budget, Subject};
+use crate::operation::Charge;
+use crate::quota::Quota;
+use crate::time::Micros;
+
+/// 2100-01-01. Redis expires keys by its own clock, so none goes while a test still reads it.
+const START: Micros = Micros::from_millis(4_102_444_800_000);
+
+fn charge(subject: impl std::fmt::Display, quota: Quota, cost: u64, shadow: bool) -> Charge {
+    let rule = quota.rule().unwrap().unwrap();
+    let budget = Budget::new("test", Subject::of(&subject).unwrap(), &rule, shadow);
+    Charge { budget, rule, cost }
+}
+
+/// The seeds to try: a quick few, or as many as `RATELIMIT_TEST_SEEDS` says.
+fn seeds(default: u64) -> std::ops::Range<u64> {
+    0..std::env::var("RATELIMIT_TEST_SEEDS").map_or(default, |count| count.trim().parse().unwrap())
+}

@@ -1,0 +1,216 @@
+//! The rules, as plainly as they can be put: every grant is kept, and every wait is found by search.
+
+use crate::operation::{Action, Charge, MAX_USED};
+use crate::quota::{Algorithm, MAX_SPAN, Rule};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Expected {
+    pub granted: u64,
+    pub remaining: u64,
+    pub reset_after: u64,
+    pub retry_after: u64,
+    pub stamp: u64,
+}
+
+struct Grant {
+    id: usize,
+    permits: u64,
+    at: u64,
+    /// When it stops counting, except in a bucket.
+    until: u64,
+}
+
+#[derive(Default)]
+pub struct Model {
+    /// Since the usage last started from nothing.
+    grants: Vec<Grant>,
+    changed_at: u64,
+    paused_until: u64,
+    /// A bucket's missing tokens at `changed_at`, times the window.
+    missing: u128,
+    rate: u64,
+}
+
+impl Model {
+    fn missing_at(&self, time: u64) -> u128 {
+        self.missing
+            .saturating_sub(u128::from(time - self.changed_at) * u128::from(self.rate))
+    }
+
+    fn used(&self, rule: &Rule, now: u64) -> u64 {
+        let time = now.max(self.changed_at);
+        if rule.algorithm == Algorithm::TokenBucket {
+            return self.missing_at(time).div_ceil(rule.per.0.into()) as u64;
+        }
+        self.grants
+            .iter()
+            .filter(|grant| time < grant.until)
+            .map(|grant| grant.permits)
+            .sum()
+    }
+
+    fn is_paused(&self, now: u64) -> bool {
+        now.max(self.changed_at) < self.paused_until
+    }
+
+    fn room(&self, rule: &Rule, now: u64) -> u64 {
+        if self.is_paused(now) {
+            0
+        } else {
+            rule.capacity.saturating_sub(self.used(rule, now))
+        }
+    }
+
+    pub fn fits(&self, charge: &Charge, now: u64) -> bool {
+        charge.cost <= self.room(&charge.rule, now)
+    }
+
+    /// The shortest wait after which this holds.
+    fn wait_until(now: u64, holds: impl Fn(u64) -> bool) -> u64 {
+        let (mut low, mut high) = (0, 1 << 53);
+        while low < high {
+            let middle = (low + high) / 2;
+            if holds(now + middle) {
+                high = middle
+            } else {
+                low = middle + 1
+            }
+        }
+        low
+    }
+
+    fn idle_after(&self, rule: &Rule, now: u64) -> u64 {
+        Self::wait_until(now, |time| {
+            self.used(rule, time) == 0 && !self.is_paused(time)
+        })
+    }
+
+    /// When its key may expire, if it has one.
+    pub fn expiry(&self, rule: &Rule) -> Option<u64> {
+        (self.changed_at > 0).then(|| self.changed_at + self.idle_after(rule, self.changed_at))
+    }
+
+    fn touch(&mut self, now: u64) -> u64 {
+        let time = now.max(self.changed_at);
+        (self.missing, self.changed_at) = (self.missing_at(time), time);
+        time
+    }
+
+    fn add(&mut self, rule: &Rule, id: usize, permits: u64, now: u64, spent_within: u64) -> u64 {
+        let (at, per) = (self.touch(now), rule.per.0);
+        let is_bucket = rule.algorithm == Algorithm::TokenBucket;
+        if self.used(rule, at) == 0 || (is_bucket && self.rate != rule.limit) {
+            self.grants.clear();
+        }
+        let slice_end = (at + spent_within).div_ceil(rule.slice.0) * rule.slice.0;
+        let (stamp, until) = match rule.algorithm {
+            Algorithm::Counter => {
+                [self.grants.first().map_or(at + per, |first| first.until); 2].into()
+            }
+            Algorithm::FixedWindow => [(at / per + 1) * per; 2].into(),
+            Algorithm::SlidingLog | Algorithm::SlidingWindow => (slice_end, slice_end + per),
+            Algorithm::TokenBucket => (at, 0),
+        };
+        self.grants.push(Grant {
+            id,
+            permits,
+            at,
+            until,
+        });
+        (self.missing, self.rate) = (
+            self.missing + u128::from(permits) * u128::from(per),
+            rule.limit,
+        );
+        stamp
+    }
+
+    /// `id` names the grant that the action makes, or the one that it refunds.
+    pub fn apply(
+        &mut self,
+        action: Action,
+        charge: &Charge,
+        allowed: bool,
+        id: usize,
+        now: u64,
+    ) -> Expected {
+        let Charge { rule, cost, .. } = charge;
+        let (used, per) = (self.used(rule, now), u128::from(rule.per.0));
+        let (mut granted, mut stamp, mut lease_life) = (0, 0, None);
+        let mut may_empty = true;
+        match action {
+            Action::Take | Action::Check => {
+                (granted, may_empty) = ((allowed && self.fits(charge, now)).into(), false);
+                if action == Action::Take && granted * cost > 0 {
+                    stamp = self.add(rule, id, *cost, now, 0);
+                }
+            }
+            Action::Lease { life } => {
+                let room = self.room(rule, now);
+                let life = if used > room {
+                    life.0.min(rule.per.0 / 50)
+                } else {
+                    life.0
+                };
+                (lease_life, may_empty) = (Some(0), false);
+                if (*cost).min(room / 16) >= 2 {
+                    (granted, lease_life) = ((*cost).min(room / 16), Some(life));
+                    stamp = self.add(rule, id, granted, now, life);
+                }
+            }
+            Action::Refund { amount, .. } => {
+                match self.grants.iter().position(|grant| grant.id == id) {
+                    Some(index) if used > 0 => {
+                        let time = self.touch(now);
+                        let grant = &mut self.grants[index];
+                        let refilled = u128::from(time - grant.at) * u128::from(self.rate);
+                        let outstanding =
+                            (u128::from(grant.permits) * per).saturating_sub(refilled);
+                        self.missing = self
+                            .missing
+                            .saturating_sub(outstanding.min(u128::from(amount) * per));
+                        grant.permits -= amount;
+                    }
+                    _ => may_empty = false,
+                }
+            }
+            Action::Owe if used == MAX_USED => may_empty = false,
+            Action::Owe => {
+                let (mut rule, mut ceiling) = (*rule, MAX_USED);
+                if rule.algorithm == Algorithm::TokenBucket {
+                    rule.limit = if used > 0 { self.rate } else { rule.limit };
+                    ceiling = ceiling.min((2 * MAX_SPAN.0 / rule.per.0).saturating_mul(rule.limit));
+                }
+                self.add(&rule, id, (*cost).min(ceiling - used), now, 0);
+            }
+            Action::Reset => {
+                self.touch(now);
+                (self.grants, self.missing) = (Vec::new(), 0);
+            }
+            Action::Pause(span) => {
+                self.paused_until = self.paused_until.max(self.touch(now) + span.0)
+            }
+            Action::Resume => {
+                self.touch(now);
+                self.paused_until = 0;
+            }
+        }
+        if may_empty && self.expiry(rule).is_some_and(|expiry| expiry <= now) {
+            *self = Self::default();
+        }
+
+        let retry_after = || {
+            if *cost > rule.capacity {
+                0
+            } else {
+                Self::wait_until(now, |time| self.fits(charge, time))
+            }
+        };
+        Expected {
+            granted,
+            remaining: self.room(rule, now),
+            reset_after: self.idle_after(rule, now),
+            retry_after: lease_life.unwrap_or_else(retry_after),
+            stamp,
+        }
+    }
+}

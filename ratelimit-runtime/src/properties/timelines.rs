@@ -1,0 +1,119 @@
+//! What a timeline in Redis shows and a random one would not: sizes, and keys that others wrote.
+
+use std::time::Duration;
+
+use super::redis::{TimedRedis, key_of};
+use super::{START, charge};
+use crate::operation::{Action, Charge, Operation};
+use crate::quota::{Algorithm, Quota};
+use crate::time::Micros;
+
+fn members(redis: &mut TimedRedis, charge: &Charge) -> u64 {
+    redis.query("ZCARD", &[key_of(charge).as_bytes()])
+}
+
+#[test]
+fn a_sliding_key_holds_a_bounded_number_of_entries_whatever_the_traffic() {
+    let mut redis = TimedRedis::start();
+    let minute = |limit| Quota::per_minute(limit).algorithm(Algorithm::SlidingLog);
+    let cases = [
+        (Action::Take, minute(5), 5),
+        (Action::Take, minute(1_000_000), 1_025),
+        (
+            Action::Take,
+            minute(1_000_000).algorithm(Algorithm::SlidingWindow),
+            61,
+        ),
+        (Action::Owe, minute(5), 1_025),
+    ];
+    for (index, (action, quota, most)) in cases.into_iter().enumerate() {
+        let mut charge = charge(index, quota, 1, false);
+        if action == Action::Owe {
+            charge.rule = charge.rule.coarsened();
+        }
+        let mut largest = 0;
+        for step in 0..2_500 {
+            redis.one(START + Micros(step * 31_007), action, &charge);
+            largest = largest.max(members(&mut redis, &charge));
+        }
+        assert!(
+            (most * 9 / 10..=most).contains(&largest),
+            "{quota}: {largest} entries"
+        );
+
+        // More entries end at once than one command removes.
+        let answer = redis.one(START + Micros::from_millis(200_000), Action::Take, &charge);
+        assert_eq!(
+            (answer.remaining, members(&mut redis, &charge)),
+            (charge.rule.limit - 1, 1)
+        );
+    }
+}
+
+#[test]
+fn a_step_back_and_forward_brings_no_second_refill() {
+    let mut redis = TimedRedis::start();
+    for algorithm in Algorithm::ALL {
+        let charge = charge(
+            "clock",
+            Quota::per_second(10).algorithm(algorithm),
+            10,
+            false,
+        );
+        let granted = [0, 2, 1, 2].map(|second| {
+            redis
+                .one(
+                    START + Duration::from_secs(second).into(),
+                    Action::Take,
+                    &charge,
+                )
+                .granted
+        });
+        assert_eq!(granted, [1, 1, 0, 0], "{algorithm:?}");
+    }
+}
+
+#[test]
+fn a_value_with_any_one_field_corrupted_fails_no_call() {
+    let mut redis = TimedRedis::start();
+    for algorithm in Algorithm::ALL {
+        let charge = charge(
+            "corrupt",
+            Quota::per_second(2).algorithm(algorithm),
+            1,
+            false,
+        );
+        let key = key_of(&charge).into_bytes();
+        let is_set = matches!(algorithm, Algorithm::SlidingLog | Algorithm::SlidingWindow);
+        for (field, number) in (0..6)
+            .flat_map(|field| [f64::NAN, f64::INFINITY, 1e300, -1e300, -1.0].map(|n| (field, n)))
+        {
+            redis.query::<()>("DEL", &[&key]);
+            redis.one(START, Action::Take, &charge);
+            let mut value: Vec<u8> = match is_set {
+                true => redis
+                    .query::<Vec<Vec<u8>>>("ZRANGE", &[&key, b"0", b"0"])
+                    .remove(0),
+                false => redis.query("GET", &[&key]),
+            };
+            let Some(bytes) = value.get_mut(2 + field * 8..10 + field * 8) else {
+                continue;
+            };
+            bytes.copy_from_slice(&number.to_be_bytes());
+            redis.query::<()>("DEL", &[&key]);
+            match is_set {
+                true => redis.query::<()>("ZADD", &[&key, b"0", &value]),
+                false => redis.query("SET", &[&key, &value]),
+            }
+
+            let take = Operation::single(Action::Take, charge);
+            redis.run(START, &[take.clone(), take]);
+            let later = redis.one(START + Micros::from_millis(3_000), Action::Take, &charge);
+            assert_eq!(
+                (later.granted, later.remaining),
+                (1, 1),
+                "{algorithm:?}, field {field} = {number}"
+            );
+        }
+    }
+}
