@@ -1,0 +1,15 @@
+//! The web adapters, through real servers on loopback and real clients.
+//!
+//! Run with `cargo test --test web --features web`.
+
+mod reply;
+mod site;
+
+mod actix_handlers;
+mod axum_handlers;
+mod client_ip;
+mod grpc;
+mod headers;
+mod layer;
+mod on_redis;
+mod refusals;
