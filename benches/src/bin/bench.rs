@@ -1,0 +1,103 @@
+//! The command behind `benches/run`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use ratelimit_bench::{Scenario, report, scenarios, worker};
+
+/// Measures ratelimit-runtime against other limiters, and prints the results as Markdown.
+#[derive(Parser)]
+#[command(bin_name = "benches/run")]
+struct Options {
+    /// Which to run; all of them if none is named
+    scenarios: Vec<String>,
+    /// List the scenarios
+    #[arg(long)]
+    list: bool,
+    /// One round, and smaller versions of the long scenarios
+    #[arg(long)]
+    quick: bool,
+    /// Run only the contestants whose label contains this
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
+    /// How many turns each contestant gets
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
+    /// How long to measure each turn, in the scenarios that run for a time
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    seconds: Option<u64>,
+    /// Write the results into docs/performance.md, and draw docs/performance.svg
+    #[arg(long, conflicts_with_all = ["scenarios", "only"])]
+    docs: bool,
+    /// Be a worker
+    #[arg(long, hide = true)]
+    job: Option<String>,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    if let Some(job) = &options.job {
+        return worker::work(job);
+    }
+    let chosen = choose(&options)?;
+    if options.list {
+        for scenario in chosen {
+            println!("{:16}{}", scenario.name, scenario.title);
+        }
+        return Ok(());
+    }
+
+    let (began, setting) = (Instant::now(), report::setting()?);
+    println!("{setting}");
+    let (mut all, mut failed) = (Vec::new(), Vec::new());
+    for scenario in chosen {
+        let name = scenario.name;
+        match scenario.run() {
+            Ok(results) => {
+                println!("{}", report::figures(&results));
+                all.push(results);
+            }
+            Err(error) => {
+                eprintln!("{name}: {error:#}\n");
+                failed.push(name);
+            }
+        }
+    }
+    print!("{}", report::targets(&all));
+    eprintln!("\nThat took {} s.", began.elapsed().as_secs());
+    ensure!(failed.is_empty(), "did not finish: {}", failed.join(", "));
+    if options.docs {
+        report::write_docs(&setting, &all)?;
+    }
+    Ok(())
+}
+
+fn choose(options: &Options) -> Result<Vec<Scenario>> {
+    let mut chosen = scenarios::all(options.quick);
+    let known: Vec<_> = chosen.iter().map(|scenario| scenario.name).collect();
+    let named: Vec<_> = (options.scenarios.iter())
+        .map(|name| name.trim().to_lowercase().replace('_', "-"))
+        .collect();
+    for name in &named {
+        ensure!(
+            known.contains(&name.as_str()),
+            "there is no scenario {name:?}; choose from {}",
+            known.join(", ")
+        );
+    }
+    chosen.retain(|scenario| named.is_empty() || named.iter().any(|name| name == scenario.name));
+    if let Some(text) = &options.only {
+        chosen.retain_mut(|scenario| scenario.keep_only(text));
+        ensure!(!chosen.is_empty(), "no contestant's label has {text:?}");
+    }
+    for scenario in &mut chosen {
+        if let Some(rounds) = options.rounds.or(options.quick.then_some(1)) {
+            scenario.rounds = rounds.into();
+        }
+        if let Some(seconds) = options.seconds {
+            scenario.measure_for(Duration::from_secs(seconds));
+        }
+    }
+    Ok(chosen)
+}

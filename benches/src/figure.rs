@@ -1,0 +1,134 @@
+//! The quantities that can be read off a trial, and how each is written.
+
+use crate::trial::Trial;
+
+pub const MIB: f64 = 1024.0 * 1024.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Figure {
+    Rate,
+    P50,
+    P99,
+    CpuPerDecision,
+    CpuPerScript,
+    ScriptsPerSecond,
+    ScriptsPerAdmitted,
+    /// The share of all calls that was admitted.
+    Passed,
+    Admitted,
+    Allowed,
+    /// `Admitted` over `Allowed`.
+    OfLimit,
+    /// How quickly a backlog was served against the limit's own rate. The first window's permits
+    /// are there from the start, and are left out.
+    Pace,
+    Growth,
+    KeyBytes,
+    BytesPerKey,
+}
+
+impl Figure {
+    pub fn heading(self) -> &'static str {
+        match self {
+            Self::Rate => "calls/s",
+            Self::P50 => "p50",
+            Self::P99 => "p99",
+            Self::CpuPerDecision => "Redis CPU a call",
+            Self::CpuPerScript => "Redis CPU a script",
+            Self::ScriptsPerSecond => "scripts/s",
+            Self::ScriptsPerAdmitted => "scripts an admitted call",
+            Self::Passed => "calls admitted",
+            Self::Admitted => "admitted",
+            Self::Allowed => "limit allows",
+            Self::OfLimit => "share of the limit",
+            Self::Pace => "limit used",
+            Self::Growth => "memory above idle",
+            Self::KeyBytes => "size of a key",
+            Self::BytesPerKey => "Redis memory a million keys",
+        }
+    }
+
+    pub fn of(self, trial: &Trial) -> f64 {
+        let (tally, before, after) = (trial.tally, trial.before, trial.after);
+        let limit = trial.load.limit;
+        let seconds = (after.at - before.at).as_secs_f64();
+        let cpu = after.cpu_seconds - before.cpu_seconds;
+        let scripts = after.scripts - before.scripts;
+        let (admitted, allowed) = (tally.admitted as f64, limit.allows_in(trial.span) as f64);
+        match self {
+            Self::Rate => tally.rate,
+            Self::P50 => tally.p50.as_secs_f64(),
+            Self::P99 => tally.p99.as_secs_f64(),
+            Self::CpuPerDecision => cpu / seconds / tally.rate,
+            Self::CpuPerScript => cpu / scripts,
+            Self::ScriptsPerSecond => scripts / seconds,
+            Self::ScriptsPerAdmitted => scripts / admitted,
+            Self::Passed => admitted / tally.calls as f64,
+            Self::Admitted => admitted,
+            Self::Allowed => allowed,
+            Self::OfLimit => admitted / allowed,
+            Self::Pace => (admitted - limit.permits as f64) / seconds / limit.per_second(),
+            Self::Growth => tally.growth as f64,
+            Self::KeyBytes => after.key_bytes,
+            Self::BytesPerKey => (after.used_bytes - before.used_bytes) / after.keys,
+        }
+    }
+
+    pub fn write(self, value: f64) -> String {
+        const COUNTS: &[(f64, &str)] = &[(1e6, " M"), (1e3, " k"), (1.0, "")];
+        const TIMES: &[(f64, &str)] = &[(1.0, " s"), (1e-3, " ms"), (1e-6, " µs"), (1e-9, " ns")];
+        match self {
+            Self::Rate | Self::ScriptsPerSecond | Self::ScriptsPerAdmitted => scaled(value, COUNTS),
+            Self::P50 | Self::P99 | Self::CpuPerDecision | Self::CpuPerScript => {
+                scaled(value, TIMES)
+            }
+            Self::Passed | Self::OfLimit | Self::Pace => format!("{:.1}%", value * 100.0),
+            Self::Admitted | Self::Allowed => grouped(value as u64),
+            Self::Growth => scaled(value, &[(MIB, " MiB")]),
+            Self::KeyBytes => scaled(value, &[(1e3, " KB"), (1.0, " B")]),
+            Self::BytesPerKey => scaled(value, &[(1.0, " MB")]),
+        }
+    }
+}
+
+/// Three significant digits, in the first unit that `value` reaches or else the last.
+fn scaled(value: f64, units: &[(f64, &str)]) -> String {
+    let unit = units.iter().find(|(size, _)| value >= *size);
+    let (size, name) = unit.or(units.last()).copied().unwrap_or((1.0, ""));
+    let value = value / size;
+    let decimals = match value {
+        0.0 | 99.95.. => 0,
+        9.995.. => 1,
+        _ => 2,
+    };
+    format!("{value:.decimals$}{name}")
+}
+
+/// `1234567` as `1,234,567`.
+pub fn grouped(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+/// One figure over the rounds of one contestant.
+#[derive(Clone, Copy, Debug)]
+pub struct Spread {
+    pub least: f64,
+    pub median: f64,
+    pub most: f64,
+}
+
+impl Spread {
+    /// `None` without trials.
+    pub fn new(figure: Figure, trials: &[Trial]) -> Option<Self> {
+        let mut values: Vec<_> = trials.iter().map(|trial| figure.of(trial)).collect();
+        values.sort_by(f64::total_cmp);
+        Some(Self {
+            least: *values.first()?,
+            most: *values.last()?,
+            median: values[values.len() / 2].midpoint(values[(values.len() - 1) / 2]),
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! What a worker process is asked to do, and what it answers. Both travel as JSON.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub url: String,
+    pub contestant: Contestant,
+    pub load: Load,
+}
+
+/// A limiter. Those that block are called from threads, the others from Tokio tasks.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Contestant {
+    Ours(Function),
+    /// With the driver on the callers' own Tokio runtime.
+    OursSpawnedOn(Function),
+    /// In the build that has the `metrics` feature and a Prometheus recorder.
+    OursMetered(Function),
+    Bare(Command),
+    BareBlocking(Command),
+    BareCluster(Command),
+    Trypema,
+    TrypemaHybrid,
+    Governor,
+    GovernorBlocking,
+    GovernorFoldhash,
+    /// An axum server under `wrk`.
+    Web(Guard),
+}
+
+/// One of the annotated functions in `worker/ours.rs`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Function {
+    Counter,
+    Log,
+    LeasedCounter,
+    LeasedLog,
+    LeasedMinuteLog,
+    BlockingCounter,
+    BlockingLog,
+    BlockingBucket,
+    FiveASecond,
+    FiveASecondUnremembered,
+    MillionASecond,
+    OneWindowCounter,
+    OneWindowLog,
+    SteadyCounter,
+    SteadyLog,
+    Waiting,
+    RefusedAtOnce,
+    OutageLocal,
+    OutageAllow,
+    OutageDeny,
+    DailyCounter,
+    DailyFixedWindow,
+    DailyLog,
+    DailySlidingWindow,
+    DailyBucket,
+}
+
+/// What a hand-written limiter sends to Redis for each call.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Command {
+    CounterScript,
+    LogScript,
+    Increx,
+}
+
+/// What stands in front of the web handler.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Guard {
+    Nothing,
+    Ours,
+    OursLeased,
+    TowerGovernor,
+    TowerGovernorWithHeaders,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Load {
+    pub processes: u64,
+    /// In each process. A caller makes its next call when the last has been answered.
+    pub callers: u64,
+    pub keys: u64,
+    /// What the peers are configured with. The annotated functions spell out the same.
+    pub limit: Limit,
+    pub length: Length,
+    /// One call in this many is timed, since reading the clock can cost more than a decision.
+    pub timed_every: u64,
+    /// How long a task sleeps between calls.
+    pub rest: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Length {
+    /// Keys are drawn at random.
+    Timed {
+        warm_up: Duration,
+        measure: Duration,
+    },
+    /// This many calls in each process, taking the keys in turn.
+    Calls(u64),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limit {
+    pub permits: u64,
+    pub seconds: u64,
+}
+
+impl Limit {
+    /// Out of every contestant's reach, and the most that governor can express.
+    pub const AMPLE_SECOND: Self = Self::new(1_000_000_000, 1);
+    pub const AMPLE_MINUTE: Self = Self::new(60_000_000_000, 60);
+    pub const FIVE_A_SECOND: Self = Self::new(5, 1);
+    pub const ONE_WINDOW: Self = Self::new(1_200, 60);
+    pub const STEADY: Self = Self::new(10_000, 1);
+    pub const WAITED_FOR: Self = Self::new(100, 1);
+
+    const fn new(permits: u64, seconds: u64) -> Self {
+        Self { permits, seconds }
+    }
+
+    pub fn per_second(self) -> f64 {
+        self.permits as f64 / self.seconds as f64
+    }
+
+    /// The most that one key may be granted over `span`: the limit for each window begun.
+    pub fn allows_in(self, span: Duration) -> u64 {
+        self.permits * (span.as_secs() / self.seconds + 1)
+    }
+}
+
+/// A line of a worker's output. It sends each once, in this order.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Progress {
+    /// Set up, and waiting for a line on its input.
+    Ready,
+    WarmedUp,
+    Measured,
+    Finished(Tally),
+}
+
+/// What the callers of one process saw.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// Calls answered each second, after the warm-up.
+    pub rate: f64,
+    pub p50: Duration,
+    pub p99: Duration,
+    /// From first to last, the warm-up included, as is `admitted`.
+    pub calls: u64,
+    pub admitted: u64,
+    /// Peak resident bytes above those before the first call.
+    pub growth: u64,
+}
+
+impl Tally {
+    /// Adds another process: counts are summed, and the rest is the worse of the two.
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            rate: self.rate + other.rate,
+            p50: self.p50.max(other.p50),
+            p99: self.p99.max(other.p99),
+            calls: self.calls + other.calls,
+            admitted: self.admitted + other.admitted,
+            growth: self.growth.max(other.growth),
+        }
+    }
+}

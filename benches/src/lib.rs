@@ -1,0 +1,17 @@
+//! The benchmark. `docs/performance.md` describes the method and holds the results.
+//!
+//! A [`Scenario`] pits several contestants against one load. Each turn of a contestant is a trial:
+//! fresh [`worker`] processes make the calls while this one watches Redis. The [`report`] turns
+//! the trials into tables and a chart.
+
+mod figure;
+mod job;
+pub mod report;
+mod scenario;
+pub mod scenarios;
+mod store;
+mod target;
+mod trial;
+pub mod worker;
+
+pub use scenario::{Results, Scenario};

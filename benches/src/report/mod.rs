@@ -1,0 +1,82 @@
+//! Results as Markdown, which reads as well in a terminal as in the manual.
+
+mod chart;
+mod setting;
+mod table;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::figure::Figure;
+use crate::scenario::Results;
+pub use setting::setting;
+use table::Table;
+
+const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs");
+const BEGIN: &str = "<!-- Written by `benches/run --docs`. -->\n";
+const END: &str = "<!-- End of the results. -->\n";
+
+/// One scenario's heading and table.
+pub fn figures(results: &Results) -> String {
+    let scenario = &results.scenario;
+    let headings = scenario.figures.iter().map(|figure| figure.heading());
+    let mut table = Table::new([scenario.name].into_iter().chain(headings), 1);
+    for entry in &scenario.entries {
+        let figures = scenario.figures.iter();
+        let cells = figures.filter_map(|&figure| cell(results, &entry.label, figure));
+        table.push([entry.label.clone()].into_iter().chain(cells));
+    }
+    format!("### {}\n\n{table}", scenario.title)
+}
+
+fn cell(results: &Results, label: &str, figure: Figure) -> Option<String> {
+    let (scenario, spread) = (&results.scenario, results.spread(label, figure)?);
+    let median = figure.write(spread.median);
+    if scenario.rounds == 1 || scenario.figures.first() != Some(&figure) {
+        return Some(median);
+    }
+    let (least, most) = (figure.write(spread.least), figure.write(spread.most));
+    Some(format!("{median} ({least} to {most})"))
+}
+
+/// Every target of every scenario, met or missed. Empty if there is none.
+pub fn targets(all: &[Results]) -> String {
+    let mut table = Table::new(["scenario", "figure", "target", "result", "measured"], 4);
+    for results in all {
+        for verdict in results.verdicts() {
+            let name = results.scenario.name.to_owned();
+            let result = if verdict.met { "met" } else { "**missed**" }.to_owned();
+            table.push([
+                name,
+                verdict.subject,
+                verdict.wanted,
+                result,
+                verdict.measured,
+            ]);
+        }
+    }
+    if table.is_empty() {
+        return String::new();
+    }
+    format!("### Targets\n\n{table}")
+}
+
+/// Draws the chart, and replaces the results in the manual's page.
+pub fn write_docs(setting: &str, all: &[Results]) -> Result<()> {
+    let path = Path::new(DOCS).join("performance.md");
+    let page = fs::read_to_string(&path).with_context(|| format!("cannot read {path:?}"))?;
+    let lost = |marker: &str| format!("{path:?} has lost its line {marker:?}");
+    let (above, rest) = page.split_once(BEGIN).with_context(|| lost(BEGIN))?;
+    let (_, below) = rest.split_once(END).with_context(|| lost(END))?;
+
+    let picture =
+        "![The main results as bar charts; the tables below hold the same](performance.svg)\n";
+    let mut parts = vec![setting.to_owned(), picture.to_owned(), targets(all)];
+    parts.extend(all.iter().map(figures));
+    let results = parts.join("\n");
+    fs::write(path.with_extension("svg"), chart::draw(all))?;
+    fs::write(path, format!("{above}{BEGIN}\n{results}\n{END}{below}"))?;
+    Ok(())
+}

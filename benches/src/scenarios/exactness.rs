@@ -1,0 +1,72 @@
+//! How close several processes come to a limit that they share, and whether they pass it.
+
+use std::time::Duration;
+
+use super::{SELDOM, TASKS, timed};
+use crate::figure::{Figure::*, grouped};
+use crate::job::{Contestant::*, Function, Function::*, Length, Limit, Load};
+use crate::scenario::Scenario;
+use crate::target::Bound::*;
+
+const FLEET: Load = Load {
+    processes: 8,
+    callers: 16,
+    timed_every: SELDOM,
+    ..TASKS
+};
+
+pub fn fleet() -> Scenario {
+    let load = Load {
+        limit: Limit::ONE_WINDOW,
+        length: timed(0, 1500),
+        ..FLEET
+    };
+    let scenario = Scenario::new("fleet", "8 processes with leases, 1,200 a minute", load);
+    with_leases(scenario.charted().rounds(3), OneWindowCounter, OneWindowLog)
+}
+
+/// It stops half-way through a window, so that the count does not hang on the last instant.
+/// Callers rest, or eight spinning processes would hold up each new window in the scheduler's queue.
+pub fn fleet_steady(seconds: u64) -> Scenario {
+    let load = Load {
+        limit: Limit::STEADY,
+        length: timed(0, seconds * 1000 + 500),
+        timed_every: 1,
+        rest: Some(Duration::from_millis(1)),
+        ..FLEET
+    };
+    let title = format!("8 processes with leases, 10,000 a second for {seconds}.5 s");
+    let scenario = Scenario::new("fleet-steady", title, load);
+    with_leases(scenario.rounds(1), SteadyCounter, SteadyLog)
+}
+
+fn with_leases(scenario: Scenario, counter: Function, log: Function) -> Scenario {
+    scenario
+        .figures(&[OfLimit, Admitted, Allowed, Rate, P50, P99, CpuPerDecision])
+        .entry("trypema hybrid", TrypemaHybrid)
+        .entry("ours, counter", Ours(counter))
+        .wants(OfLimit, AtMost(1.0))
+        .wants(OfLimit, AtLeast(0.95))
+        .entry("ours, sliding log", Ours(log))
+        .wants(OfLimit, AtMost(1.0))
+        .wants(OfLimit, AtLeast(0.95))
+}
+
+pub fn waiters(count: u64) -> Scenario {
+    let load = Load {
+        processes: 4,
+        callers: count / 4,
+        limit: Limit::WAITED_FOR,
+        length: Length::Calls(count / 4),
+        timed_every: 1,
+        ..TASKS
+    };
+    let title = format!("{} waiters in 4 processes, 100 a second", grouped(count));
+    Scenario::new("waiters", title, load)
+        .rounds(1)
+        .figures(&[Pace, ScriptsPerAdmitted, Admitted, P50, P99])
+        .entry("ours", Ours(Waiting))
+        .wants(Pace, AtLeast(0.98))
+        .wants(Pace, AtMost(1.0))
+        .wants(ScriptsPerAdmitted, AtMost(3.0))
+}

@@ -1,0 +1,149 @@
+//! Speed when the process decides most calls by itself.
+
+use super::{MANY_KEYS, SELDOM, SLIDING, TASKS, cores, in_words, timed};
+use crate::figure::Figure::*;
+use crate::job::{Command::*, Contestant::*, Function::*, Guard, Limit, Load};
+use crate::scenario::Scenario;
+use crate::store::Topology;
+use crate::target::Bound::*;
+
+const GOVERNOR: &str = "governor";
+
+pub fn flood() -> Scenario {
+    let load = Load {
+        callers: 200,
+        limit: Limit::FIVE_A_SECOND,
+        length: timed(300, 1000),
+        timed_every: SELDOM,
+        ..TASKS
+    };
+    Scenario::new("flood", "200 tasks flooding a limit of 5 a second", load)
+        .charted()
+        .rounds(3)
+        .figures(&[
+            Rate,
+            P50,
+            P99,
+            CpuPerDecision,
+            ScriptsPerSecond,
+            Admitted,
+            Allowed,
+        ])
+        .entry("bare sorted-set script", Bare(LogScript))
+        .entry("trypema hybrid", TrypemaHybrid)
+        .entry(GOVERNOR, Governor)
+        .entry("ours", Ours(FiveASecond))
+        .versus(GOVERNOR, Rate, AtLeast(0.5))
+        .wants(ScriptsPerSecond, AtMost(50.0))
+        .wants(OfLimit, AtMost(1.0))
+}
+
+/// A lease lives for a tenth of its window, so the window decides how often Redis is asked.
+pub fn lease(name: &'static str, keys: u64) -> Scenario {
+    const HYBRID_MINUTE: &str = "trypema hybrid, 1 min";
+    const HYBRID_SECOND: &str = "trypema hybrid, 1 s";
+    let second = Load {
+        keys,
+        timed_every: SELDOM,
+        ..SLIDING
+    };
+    let minute = Load {
+        limit: Limit::AMPLE_MINUTE,
+        ..second
+    };
+    Scenario::new(
+        name,
+        format!("256 tasks, {}, leases", in_words(keys)),
+        minute,
+    )
+    .charted()
+    .rounds(3)
+    .entry(HYBRID_MINUTE, TrypemaHybrid)
+    .entry("ours, counter, 1 min", Ours(LeasedCounter))
+    .versus(HYBRID_MINUTE, Rate, AtLeast(1.0))
+    .entry("ours, sliding log, 1 min", Ours(LeasedMinuteLog))
+    .versus(HYBRID_MINUTE, Rate, AtLeast(1.0))
+    .entry_under(second, HYBRID_SECOND, TrypemaHybrid)
+    .entry_under(second, "ours, sliding log, 1 s", Ours(LeasedLog))
+    .versus(HYBRID_SECOND, Rate, AtLeast(1.0))
+}
+
+pub fn in_process(name: &'static str, keys: u64) -> Scenario {
+    let load = Load {
+        callers: cores(),
+        keys,
+        length: timed(100, 400),
+        timed_every: SELDOM,
+        ..TASKS
+    };
+    let title = format!("A thread a core, {}, no Redis", in_words(keys));
+    let trimming = Load {
+        length: timed(1100, 400),
+        ..load
+    };
+    Scenario::new(name, title, load)
+        .on(Topology::InProcess)
+        .rounds(3)
+        .figures(&[Rate, P50, P99, Passed])
+        .entry(GOVERNOR, GovernorBlocking)
+        .entry("governor with foldhash", GovernorFoldhash)
+        .entry("ours, counter", Ours(BlockingCounter))
+        .versus(GOVERNOR, Rate, AtLeast(0.5))
+        .entry("ours, token bucket", Ours(BlockingBucket))
+        .versus(GOVERNOR, Rate, AtLeast(0.5))
+        .entry_under(trimming, "ours, sliding log", Ours(BlockingLog))
+}
+
+pub fn outage() -> Scenario {
+    let load = Load {
+        callers: cores(),
+        keys: MANY_KEYS,
+        length: timed(500, 400),
+        timed_every: SELDOM,
+        ..TASKS
+    };
+    let title = "A thread a core, 10,000 keys, Redis hung and the breaker open";
+    Scenario::new("outage", title, load)
+        .on(Topology::Frozen)
+        .rounds(3)
+        .figures(&[P50, P99, Rate, Passed])
+        .entry("ours, local", Ours(OutageLocal))
+        .entry("ours, allow", Ours(OutageAllow))
+        .entry("ours, deny", Ours(OutageDeny))
+}
+
+pub fn web() -> Scenario {
+    let load = Load {
+        callers: 64,
+        length: timed(0, 1000),
+        ..TASKS
+    };
+    Scenario::new("web", "An axum handler under wrk, 64 connections", load)
+        .charted()
+        .entry("no limiter", Web(Guard::Nothing))
+        .entry("tower_governor", Web(Guard::TowerGovernor))
+        .entry(
+            "tower_governor, headers",
+            Web(Guard::TowerGovernorWithHeaders),
+        )
+        .entry("ours", Web(Guard::Ours))
+        .entry("ours, lease", Web(Guard::OursLeased))
+        .versus("no limiter", Rate, AtLeast(0.9))
+}
+
+pub fn metrics() -> Scenario {
+    let leased = Load {
+        timed_every: SELDOM,
+        ..TASKS
+    };
+    Scenario::new("metrics", "256 tasks, one key, the cost of metrics", TASKS)
+        .rounds(3)
+        .entry("ours, metrics off", Ours(Counter))
+        .entry("ours, metrics on", OursMetered(Counter))
+        .entry_under(leased, "ours, lease, metrics off", Ours(LeasedCounter))
+        .entry_under(
+            leased,
+            "ours, lease, metrics on",
+            OursMetered(LeasedCounter),
+        )
+}

@@ -1,0 +1,95 @@
+//! Speed when Redis decides every call.
+
+use super::{MANY_KEYS, SLIDING, TASKS, in_words};
+use crate::figure::Figure::*;
+use crate::job::{Command::*, Contestant::*, Function::*, Load};
+use crate::scenario::Scenario;
+use crate::store::Topology;
+use crate::target::Bound::*;
+
+const BARE_COUNTER: &str = "bare counter script";
+const BARE_LOG: &str = "bare sorted-set script";
+const TRYPEMA: &str = "trypema Redis";
+
+const SPREAD_OUT: Load = Load {
+    keys: MANY_KEYS,
+    ..TASKS
+};
+
+pub fn hot_key() -> Scenario {
+    Scenario::new("hot-key", "256 tasks, one key", SLIDING)
+        .charted()
+        .entry_under(TASKS, BARE_COUNTER, Bare(CounterScript))
+        .entry(BARE_LOG, Bare(LogScript))
+        .entry(TRYPEMA, Trypema)
+        .entry_under(TASKS, "ours, counter", Ours(Counter))
+        .versus(BARE_COUNTER, Rate, AtLeast(5.0))
+        .entry("ours, sliding log", Ours(Log))
+        .versus(BARE_LOG, Rate, AtLeast(5.0))
+        .versus(TRYPEMA, Rate, AtLeast(10.0))
+}
+
+pub fn counter() -> Scenario {
+    Scenario::new("counter", "256 tasks, 10,000 keys, counter", SPREAD_OUT)
+        .charted()
+        .entry(BARE_COUNTER, Bare(CounterScript))
+        .entry("INCREX", Bare(Increx))
+        .entry("ours", Ours(Counter))
+        .versus(BARE_COUNTER, Rate, AtLeast(1.3))
+}
+
+pub fn sliding_log() -> Scenario {
+    let load = Load {
+        keys: MANY_KEYS,
+        ..SLIDING
+    };
+    Scenario::new("sliding-log", "256 tasks, 10,000 keys, sliding log", load)
+        .charted()
+        .entry(BARE_LOG, Bare(LogScript))
+        .entry(TRYPEMA, Trypema)
+        .entry("ours", Ours(Log))
+        .versus(TRYPEMA, Rate, AtLeast(2.0))
+        .versus(BARE_LOG, Rate, AtLeast(1.0))
+}
+
+pub fn threads(name: &'static str, keys: u64, ratio: f64) -> Scenario {
+    let load = Load {
+        callers: 200,
+        keys,
+        ..TASKS
+    };
+    let title = format!("200 blocking threads, {}, counter", in_words(keys));
+    Scenario::new(name, title, load)
+        .entry(BARE_COUNTER, BareBlocking(CounterScript))
+        .entry("ours", Ours(BlockingCounter))
+        .versus(BARE_COUNTER, Rate, AtLeast(ratio))
+}
+
+pub fn lone() -> Scenario {
+    let load = Load {
+        callers: 1,
+        timed_every: 1,
+        ..TASKS
+    };
+    Scenario::new("lone", "One caller at a time, counter", load)
+        .figures(&[P50, P99, Rate, CpuPerDecision, Passed])
+        .entry(BARE_COUNTER, Bare(CounterScript))
+        .entry("ours", Ours(Counter))
+        .versus(BARE_COUNTER, P50, AtMost(1.8))
+        .entry("ours, spawn_on", OursSpawnedOn(Counter))
+        .versus(BARE_COUNTER, P50, AtMost(1.15))
+}
+
+pub fn cluster() -> Scenario {
+    Scenario::new("cluster", "256 tasks on a Cluster of three, counter", TASKS)
+        .on(Topology::Cluster)
+        .rounds(3)
+        .entry("bare script, one key", BareCluster(CounterScript))
+        .entry("ours, one key", Ours(Counter))
+        .entry_under(
+            SPREAD_OUT,
+            "bare script, 10,000 keys",
+            BareCluster(CounterScript),
+        )
+        .entry_under(SPREAD_OUT, "ours, 10,000 keys", Ours(Counter))
+}
