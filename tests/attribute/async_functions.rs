@@ -13,7 +13,7 @@ async fn look_up(id: u32) -> Outcome<u32> {
 }
 
 #[rate_limit(per = "day", limit = look_up(4).await?, key = "user:{id}", cost = look_up(2).await?)]
-#[rate_limit(per = "day", limit = 9, key = look_up(id).await?, skip_if = look_up(id).await? == 0)]
+#[rate_limit(per = "day", limit = 9, key = ("user:{id}", look_up(id).await?), skip_if = look_up(id).await? == 0)]
 async fn awaiting(id: u32) -> Outcome {
     Ok(())
 }

@@ -115,6 +115,7 @@ fn the_check_runs_inside_the_future_without_blocking() {
 #[test]
 fn a_hand_written_future_is_limited_when_polled() {
     #[rate_limit(per = "day", limit = 2, key = id)]
+    #[expect(clippy::manual_async_fn)]
     fn opaque(id: String) -> impl Future<Output = Outcome> + Send {
         async { Ok(()) }
     }

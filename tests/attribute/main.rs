@@ -1,9 +1,12 @@
 //! `#[rate_limit]` on every shape of function, and with every argument.
 
+mod allocations;
 mod async_functions;
 mod drop_order;
 mod fallbacks;
 mod futures_returned;
+#[cfg(feature = "axum")]
+mod handlers;
 mod hygiene;
 mod keys;
 mod lints;

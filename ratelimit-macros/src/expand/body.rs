@@ -54,11 +54,11 @@ pub fn name_every_argument(signature: &mut Signature) {
                 let name = format_ident!("__argument_{at}");
                 *input.pat = parse_quote!((#name));
             }
-            // `_guard @ _` counts as a macro's binding, whose use Clippy does not object to.
+            // `_guard @ (_)` counts as a macro's binding, whose use Clippy does not object to.
             Pat::Ident(binding) if binding.ident.to_string().starts_with('_') => {
                 binding
                     .subpat
-                    .get_or_insert_with(|| (parse_quote!(@), parse_quote!(_)));
+                    .get_or_insert_with(|| (parse_quote!(@), parse_quote!((_))));
             }
             _ => {}
         }

@@ -45,13 +45,19 @@ impl Context<'_> {
             quote!(let __headers = #headers;)
         });
 
+        let check = quote! {
+            let mut #claims = #evaluate;
+            if let ::core::result::Result::Err(__error) = #verdict {
+                return #refusal;
+            }
+        };
+        if names.is_empty() {
+            return quote!(#declare_output { #check });
+        }
         quote! {
             #declare_output
             let (#(#names,)*) = {
-                let mut #claims = #evaluate;
-                if let ::core::result::Result::Err(__error) = #verdict {
-                    return #refusal;
-                }
+                #check
                 #headers
                 let [#(#slots),*] = #claims;
                 (#(#values,)*)

@@ -8,19 +8,19 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::Expr;
 
 use super::Context;
-use super::site::{Site, borrow};
+use super::site::{Runtime, Site, borrow};
 use crate::model::{Integer, Key, Limit, Name, Quota, Rate, Source, Stem, Template};
 
 impl Context<'_> {
-    /// Each of the user's expressions has a statement of its own, so its temporaries (a lock
-    /// guard, `fmt::Arguments`) are gone before the next one runs or awaits.
+    /// Each of the user's expressions has a statement of its own, so a temporary such as a lock
+    /// guard is gone before the next one runs or awaits.
     pub(super) fn claim(&self, limit: &Limit) -> TokenStream {
         let runtime = &self.runtime;
         let quota = match &limit.source {
             Source::Own { quota, .. } => Some(self.quota(quota)),
             Source::Shared { quota, .. } => quota.as_ref().map(|quota| self.quota(quota)),
         };
-        let (limiter, key) = (self.limiter(limit), key(&limit.key));
+        let (limiter, key) = (self.limiter(limit), key(&limit.key, self.runtime));
         let cost = limit.cost.as_ref().map(|cost| match cost {
             Integer::Literal(cost) => quote!(let __claim = __claim.cost(#cost);),
             Integer::Computed(cost) => {
@@ -132,12 +132,12 @@ impl Context<'_> {
 }
 
 /// A reference to the key. Its parts are borrowed one by one, so the body still owns them.
-fn key(key: &Key) -> TokenStream {
+fn key(key: &Key, runtime: Runtime<'_>) -> TokenStream {
     match key {
         Key::Everyone => quote!(&()),
         Key::Value(value) => borrow(value),
         Key::Hashed(wrapper, secret) => {
-            let secret = self::key(secret);
+            let secret = self::key(secret, runtime);
             let secret = quote_spanned!(Site::of(&secret).last=> (#secret));
             borrow(&quote!(#wrapper #secret))
         }
@@ -145,10 +145,11 @@ fn key(key: &Key) -> TokenStream {
             fixed_text, values, ..
         }) if values.is_empty() => quote!(#fixed_text),
         Key::Template(Template { format, values, .. }) => {
-            quote!(&::core::format_args!(#format, #(#values),*))
+            let text = quote!(::core::format_args!(#format, #(#values),*));
+            quote!(&#runtime::__private::formatted(|__out| __out.write_fmt(#text)))
         }
         Key::Tuple(parts, span) => {
-            let parts = parts.iter().map(self::key);
+            let parts = parts.iter().map(|part| self::key(part, runtime));
             quote_spanned!(Site::at(*span).first=> &(#(#parts,)*))
         }
     }

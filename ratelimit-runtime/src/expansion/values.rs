@@ -1,5 +1,6 @@
 //! The values of an attribute's expressions, as the runtime takes them.
 
+use std::fmt::{self, Display, Formatter};
 use std::num::NonZero;
 
 use crate::quota::Quota;
@@ -67,4 +68,17 @@ pub fn slices(value: &impl Integer) -> u32 {
 #[inline]
 pub fn quota(quota: &Quota) -> Quota {
     *quota
+}
+
+/// A key's format string. `fmt::Arguments` is not `Send`, and the next part of a tuple may await.
+#[inline]
+pub fn formatted(write: impl Fn(&mut Formatter<'_>) -> fmt::Result) -> impl Display {
+    struct Formatted<F>(F);
+    impl<F: Fn(&mut Formatter<'_>) -> fmt::Result> Display for Formatted<F> {
+        fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+            self.0(f)
+        }
+    }
+
+    Formatted(write)
 }
