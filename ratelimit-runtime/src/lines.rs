@@ -12,6 +12,9 @@ use tokio::sync::Notify;
 use crate::status::Status;
 use crate::time::Micros;
 
+/// How soon a sleeper sees a refund, a reset or a lifted pause from another process.
+const MAX_SLEEP: Micros = Micros::SECOND;
+
 #[derive(Default)]
 pub(crate) struct Lines(DashMap<u64, Line, foldhash::fast::RandomState>);
 
@@ -22,14 +25,16 @@ struct Line {
     next_ticket: u64,
     /// The refusal that closed the line. While there is none, every arrival tries for itself.
     refusal: Option<Status>,
-    /// Nobody is served before this.
-    opens_at: Micros,
+    /// No waiter's deadline is earlier, which saves looking at them all.
+    earliest_deadline: Micros,
 }
 
 struct Waiter {
     cost: u64,
     deadline: Micros,
-    /// When it is worth trying, once it is first.
+    /// Its permits will not be there before this.
+    ready_at: Micros,
+    /// When it will try, once it is first.
     due: Micros,
     /// It may try once without being first.
     cleared: bool,
@@ -61,20 +66,17 @@ impl Lines {
     }
 
     pub fn sleepers(&self) -> usize {
-        self.0
-            .iter()
-            .map(|line| line.waiters.values().filter(|waiter| waiter.asleep).count())
-            .sum()
+        let asleep = |line: &Line| line.waiters.values().filter(|waiter| waiter.asleep).count();
+        self.0.iter().map(|line| asleep(&line)).sum()
     }
 
     /// Lets the first in the line try again, after permits have come back early.
     pub fn nudge(&self, line: u64) {
-        if let Some(mut line) = self.0.get_mut(&line) {
-            line.opens_at = Micros::ZERO;
-            if let Some(first) = line.waiters.values_mut().next() {
-                first.due = Micros::ZERO;
-                first.bell.notify_one();
-            }
+        if let Some(mut line) = self.0.get_mut(&line)
+            && let Some(first) = line.waiters.values_mut().next()
+        {
+            (first.ready_at, first.due) = (Micros::ZERO, Micros::ZERO);
+            first.bell.notify_one();
         }
     }
 
@@ -82,21 +84,19 @@ impl Lines {
         let mut line = self.0.entry(id).or_default();
         // A cost above the first's cannot overtake it, and has to learn whether its own, longer
         // wait is within its deadline.
-        let costs_more = line
-            .waiters
-            .values()
-            .next()
-            .is_some_and(|first| cost > first.cost);
+        let cannot_overtake = |first: &Waiter| cost > first.cost && now < first.ready_at;
         let waiter = Waiter {
             cost,
             deadline,
+            ready_at: Micros::ZERO,
             due: Micros::ZERO,
-            cleared: line.refusal.is_none() || (costs_more && now < line.opens_at),
+            cleared: line.refusal.is_none() || line.first().is_some_and(cannot_overtake),
             asleep: false,
             bell: Arc::default(),
         };
         let (ticket, bell) = (line.next_ticket, Arc::clone(&waiter.bell));
         line.next_ticket += 1;
+        line.earliest_deadline = line.earliest_deadline.min(deadline);
         line.waiters.insert(ticket, waiter);
         Place {
             lines: self,
@@ -104,6 +104,37 @@ impl Lines {
             ticket,
             bell,
         }
+    }
+}
+
+impl Line {
+    fn first(&self) -> Option<&Waiter> {
+        self.waiters.values().next()
+    }
+
+    /// Nobody is served before this.
+    fn opens_at(&self) -> Micros {
+        self.first().map_or(Micros::ZERO, |first| first.ready_at)
+    }
+
+    fn wake_those_out_of_time(&mut self) {
+        let opens_at = self.opens_at();
+        if opens_at > self.earliest_deadline {
+            self.earliest_deadline = Micros::MAX;
+            for waiter in self.waiters.values() {
+                self.earliest_deadline = self.earliest_deadline.min(waiter.deadline);
+                if waiter.deadline < opens_at {
+                    waiter.bell.notify_one();
+                }
+            }
+        }
+    }
+}
+
+impl Waiter {
+    fn expect(&mut self, wait: Micros, delay: Micros, now: Micros) {
+        self.ready_at = now + wait;
+        self.due = (now + (wait + delay).min(MAX_SLEEP)).min(self.deadline);
     }
 }
 
@@ -116,12 +147,13 @@ impl Place<'_> {
     pub fn turn(&self, now: Micros, out_of_time: bool) -> Turn {
         let turn = self.with_line(|line| {
             let is_first = line.waiters.keys().next() == Some(&self.ticket);
+            let opens_at = line.opens_at();
             let waiter = line.waiters.get_mut(&self.ticket)?;
             let turn = match line.refusal {
                 _ if std::mem::take(&mut waiter.cleared) => Turn::Try,
                 Some(_) if is_first && now < waiter.due => Turn::Sleep(waiter.due),
-                Some(refusal) if !is_first && (out_of_time || line.opens_at > waiter.deadline) => {
-                    let wait = line.opens_at.max(waiter.due) - now;
+                Some(refusal) if !is_first && (out_of_time || opens_at > waiter.deadline) => {
+                    let wait = opens_at.max(waiter.ready_at) - now;
                     Turn::GiveUp(refusal.retrying_after(wait.max(Micros::MILLISECOND)))
                 }
                 Some(_) if !is_first => Turn::Behind,
@@ -133,39 +165,34 @@ impl Place<'_> {
         turn.unwrap_or(Turn::Try)
     }
 
-    /// Its permit will be there at `opens_at`, and it will ask at `due`.
-    pub fn refused(&self, refusal: Status, opens_at: Micros, due: Micros) {
+    /// Its permits are `wait` away, and it will ask `delay` later than that.
+    pub fn refused(&self, refusal: Status, wait: Micros, delay: Micros, now: Micros) {
         self.with_line(|line| {
-            line.waiters.get_mut(&self.ticket)?.due = due;
-            line.refusal.get_or_insert(refusal);
-            if line.waiters.keys().next() == Some(&self.ticket) {
-                (line.refusal, line.opens_at) = (Some(refusal), opens_at);
-                let too_late = line
-                    .waiters
-                    .values()
-                    .filter(|waiter| waiter.deadline < opens_at);
-                too_late.for_each(|waiter| waiter.bell.notify_one());
-            }
+            line.waiters.get_mut(&self.ticket)?.expect(wait, delay, now);
+            line.refusal = Some(refusal);
+            line.wake_those_out_of_time();
             Some(())
         });
     }
 
-    /// It has its permit. Those behind it may go together as far as `room` lasts, and another call
-    /// of the same cost would pass at `next_at`.
-    pub fn served(self, mut room: u64, next_at: Micros) {
+    /// It has its permits. Those behind it may go together as far as `room` lasts, and another
+    /// call of the same cost would have to `wait`.
+    pub fn served(self, mut room: u64, wait: Micros, now: Micros) {
         self.with_line(|line| {
+            line.refusal?;
             let mut waiters = line.waiters.iter_mut();
             let (_, first) = waiters
                 .next()
                 .filter(|(ticket, _)| **ticket == self.ticket)?;
-            for (_, waiter) in waiters.take_while(|_| line.refusal.is_some()) {
+            for (_, waiter) in waiters {
                 let Some(rest) = room.checked_sub(waiter.cost) else {
-                    if waiter.cost >= first.cost && next_at <= waiter.deadline {
-                        waiter.due = next_at;
+                    if waiter.cost >= first.cost && now + wait <= waiter.deadline {
+                        waiter.expect(wait, Micros::ZERO, now);
                     }
                     break;
                 };
-                (room, waiter.due) = (rest, Micros::ZERO);
+                room = rest;
+                waiter.expect(Micros::ZERO, Micros::ZERO, now);
                 if std::mem::take(&mut waiter.asleep) {
                     waiter.cleared = true;
                     waiter.bell.notify_one();
@@ -184,8 +211,8 @@ impl Drop for Place<'_> {
                 return true;
             };
             if ticket > self.ticket {
-                line.opens_at = Micros::ZERO;
                 first.bell.notify_one();
+                line.wake_those_out_of_time();
             }
             false
         });

@@ -14,8 +14,7 @@ use crate::runtime::{Shared, Store};
 use crate::status::Status;
 use crate::time::{Clock, Micros};
 
-/// How soon a sleeper sees a refund, a reset or a lifted pause from another process.
-const MAX_SLEEP: Micros = Micros::SECOND;
+const MAX_JITTER: Micros = Micros::from_millis(100);
 
 /// The claims that could make the call wait.
 #[inline]
@@ -89,12 +88,7 @@ pub(super) async fn in_line(
                 .map(|answer| answer.retry_after)
                 .max()
                 .unwrap_or_default();
-            let next_at = if wait.is_zero() {
-                Micros::ZERO
-            } else {
-                decided + wait.min(MAX_SLEEP)
-            };
-            place.served(room.unwrap_or(0), next_at);
+            place.served(room.unwrap_or(0), wait, decided);
             return Ok(());
         };
         let (Some(status), Some(wait)) = (refusal.error.status(), refusal.error.retry_after())
@@ -106,13 +100,12 @@ pub(super) async fn in_line(
             return Err(refusal);
         }
         let lost_a_race = is_shared && asked >= expected_at;
-        let due = opens_at
-            + if lost_a_race {
-                jitter(&status)
-            } else {
-                Micros::ZERO
-            };
-        place.refused(status, opens_at, due.min(deadline).min(decided + MAX_SLEEP));
+        let delay = if lost_a_race {
+            jitter(&status)
+        } else {
+            Micros::ZERO
+        };
+        place.refused(status, wait.into(), delay, decided);
         expected_at = opens_at;
     }
 }
@@ -121,9 +114,7 @@ pub(super) async fn in_line(
 /// several permits instead, and leaves at most a fiftieth of the limit unused.
 fn jitter(status: &Status) -> Micros {
     Micros(fastrand::u64(
-        ..=(Micros::from(status.reset_after()) / 50)
-            .min(MAX_SLEEP / 10)
-            .0,
+        ..=(Micros::from(status.reset_after()) / 50).min(MAX_JITTER).0,
     ))
 }
 
