@@ -1,0 +1,78 @@
+//! Real processes against one limit.
+
+use std::thread;
+
+use ratelimit_runtime::{ErrorKind, RateLimitError, configure, rate_limit};
+use test_servers::Server;
+
+use crate::children::{output, role, spawn};
+use crate::stores::{ALGORITHMS, lasting, patient};
+
+const LIMIT: u64 = 500;
+
+#[rate_limit(quota = lasting(LIMIT).algorithm(ALGORITHMS[algorithm]), key = "tenant")]
+fn plain(algorithm: usize) -> Result<(), RateLimitError> {
+    Ok(())
+}
+
+#[rate_limit(quota = lasting(LIMIT).algorithm(ALGORITHMS[algorithm]), key = "tenant", lease = true)]
+fn leased(algorithm: usize) -> Result<(), RateLimitError> {
+    Ok(())
+}
+
+/// In a child: calls from several threads, and prints how many calls passed on each algorithm.
+fn flood(url: &str, algorithms: usize, call: fn(usize) -> Result<(), RateLimitError>) {
+    configure(patient(url)).unwrap();
+    for algorithm in 0..algorithms {
+        let calls = move || {
+            let results = (0..100).map(|_| {
+                call(algorithm).map_err(|error| assert_eq!(error.kind(), ErrorKind::Exceeded))
+            });
+            results.flatten().count()
+        };
+        let threads = [(); 4].map(|()| thread::spawn(calls));
+        println!(
+            "\nadmitted {}",
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap())
+                .sum::<usize>()
+        );
+    }
+}
+
+fn totals_of_four_children(server: &Server, algorithms: usize) -> Vec<u64> {
+    let mut totals = vec![0; algorithms];
+    for text in [(); 4].map(|()| spawn(&server.url(), &[])).map(output) {
+        let counts = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("admitted "));
+        totals
+            .iter_mut()
+            .zip(counts)
+            .for_each(|(total, count)| *total += count.parse::<u64>().unwrap());
+    }
+    totals
+}
+
+#[test]
+fn several_processes_admit_exactly_the_limit() {
+    match role() {
+        Some(url) => flood(&url, 5, plain),
+        None => assert_eq!(totals_of_four_children(&Server::start(), 5), [LIMIT; 5]),
+    }
+}
+
+#[test]
+fn several_processes_with_leases_never_admit_more() {
+    if let Some(url) = role() {
+        return flood(&url, 4, leased);
+    }
+    let totals = totals_of_four_children(&Server::start(), 4);
+    assert!(
+        totals
+            .iter()
+            .all(|total| (LIMIT / 2..=LIMIT).contains(total)),
+        "{totals:?}"
+    );
+}

@@ -1,0 +1,19 @@
+//! What limits promise while their store works, through the public API.
+
+mod bad_input;
+mod batching;
+mod children;
+mod configuration;
+mod deciding;
+mod denials;
+mod executors;
+mod fleet;
+mod leases;
+mod memory;
+mod pauses;
+mod quota_text;
+mod sandbox;
+mod settling;
+mod shadow;
+mod stores;
+mod waiting;

@@ -1,0 +1,71 @@
+//! The in-process store at its cap.
+
+use std::thread;
+
+use ratelimit_runtime::testing::Sandbox;
+use ratelimit_runtime::{Config, ErrorKind, Limiter, Quota, Runtime, acquire_all_blocking};
+
+use crate::stores::{HOUR, admitted, remaining};
+
+const LIMITER: Limiter = Limiter::new("memory", Quota::per_hour(10));
+
+fn holding(keys: usize) -> Sandbox {
+    Sandbox::with_config(Config::new("memory://").max_local_keys(keys))
+}
+
+#[test]
+fn a_flood_of_new_keys_unlocks_no_exhausted_or_paused_key() {
+    let _entered = holding(50).enter();
+    admitted(&LIMITER, "exhausted", 10);
+    admitted(&LIMITER, "busy", 7);
+    LIMITER.pause_blocking("paused", HOUR).unwrap();
+
+    assert!((0..5_000).all(|key| LIMITER.acquire_blocking(key).is_ok()));
+    assert_eq!(
+        ["exhausted", "paused", "busy"].map(|key| remaining(&LIMITER, key)),
+        [0, 0, 3]
+    );
+    let kept = (0..5_000)
+        .filter(|key| remaining(&LIMITER, &key.to_string()) < 10)
+        .count();
+    assert!((40..=47).contains(&kept), "{kept}");
+}
+
+#[test]
+fn a_store_full_of_exhausted_keys_refuses_new_ones_until_they_expire() {
+    let sandbox = holding(3);
+    let _entered = sandbox.enter();
+    for key in ["a", "b", "c"] {
+        admitted(&LIMITER, key, 10);
+    }
+    assert_eq!(
+        LIMITER.acquire_blocking("d").unwrap_err().kind(),
+        ErrorKind::Overloaded
+    );
+    assert!(LIMITER.shadow(true).acquire_blocking("d").is_ok());
+    sandbox.advance(HOUR);
+    assert_eq!(admitted(&LIMITER, "d", 11), 10);
+}
+
+#[test]
+fn threads_that_stack_keys_in_any_order_admit_exactly_the_limit() {
+    let limiter = LIMITER
+        .with_quota(Quota::per_day(5_000))
+        .with_runtime(&Runtime::new("memory://").unwrap());
+    let passed: usize = thread::scope(|scope| {
+        let limiter = &limiter;
+        let calls = |keys: [u8; 3]| {
+            move || {
+                (0..3_000)
+                    .filter(|_| acquire_all_blocking(keys.map(|key| limiter.claim(key))).is_ok())
+                    .count()
+            }
+        };
+        let threads = [[1, 2, 3], [3, 2, 1], [2, 3, 1]].map(|keys| scope.spawn(calls(keys)));
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .sum()
+    });
+    assert_eq!(passed, 5_000);
+}
