@@ -2,3 +2,17 @@
 
 #[doc = include_str!("attribute.md")]
 mod attribute {}
+
+#[doc = include_str!("configuration.md")]
+mod configuration {}
+
+#[doc = include_str!("algorithms.md")]
+mod algorithms {}
+
+#[cfg(feature = "serde")]
+#[doc = include_str!("recipes.md")]
+mod recipes {}
+
+#[cfg(feature = "axum")]
+#[doc = include_str!("../README.md")]
+mod readme {}

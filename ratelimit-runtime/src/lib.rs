@@ -1,4 +1,29 @@
 //! Exact fleet-wide rate limits on Redis, in one attribute.
+//!
+//! ```no_run
+//! use ratelimit_runtime::{RateLimitError, rate_limit};
+//!
+//! #[rate_limit(per = "second", limit = 5, key = user_id)]
+//! fn send_code(user_id: u64) -> Result<(), RateLimitError> {
+//!     Ok(()) // at most five times in any second for each user, over all processes
+//! }
+//!
+//! ratelimit_runtime::configure("redis://127.0.0.1:6379")?;
+//! send_code(42)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | to | see |
+//! | --- | --- |
+//! | limit a function, sync or async | [`rate_limit`] |
+//! | name the Redis, and say what happens when it fails | [`configure`], [`Config`], [`OnOutage`] |
+//! | limit without the attribute; read, reset or pause a budget | [`Limiter`], [`Quota`], [`acquire()`] |
+//! | handle the outcome | [`Permit`], [`RateLimitError`] |
+//! | test limited code | [`testing::Sandbox`] |
+//!
+//! The cargo features `cluster` and `sentinel` are on by default. `tls` adds `rediss://` URLs;
+//! `axum`, `actix`, `tonic` and `tower` add web adapters; `metrics` records decisions; and `serde`
+//! reads a [`Quota`] from a file. The manual is in the repository's `docs` folder.
 
 // In the order in which a call meets them. Each imports only from those further down.
 #[doc(hidden)]
