@@ -1,5 +1,7 @@
 //! A Redis Cluster of three primaries.
 
+use redis::Value;
+
 use crate::patience::wait_until;
 use crate::server::Server;
 
@@ -114,6 +116,29 @@ impl Cluster {
         while self.migrate_keys(slot, from, to, 100) > 0 {}
         self.set_slot(to, slot, "NODE", to);
         self.set_slot(from, slot, "NODE", to);
+    }
+
+    /// Waits until every running node knows that node `owner` serves `slot`.
+    pub fn wait_until_owner_is(&self, slot: u16, owner: usize) {
+        let slot = i64::from(slot);
+        let names_owner = |range: &Vec<Value>| match &range[..] {
+            [
+                Value::Int(first),
+                Value::Int(last),
+                Value::Array(primary),
+                ..,
+            ] => {
+                (*first..=*last).contains(&slot)
+                    && primary[1] == Value::Int(self.nodes[owner].port().into())
+            }
+            _ => false,
+        };
+        wait_until("every node knows the slot's owner", || {
+            self.running().all(|node| {
+                let ranges: Vec<Vec<Value>> = node.query(&["CLUSTER", "SLOTS"]);
+                ranges.iter().any(names_owner)
+            })
+        });
     }
 
     fn set_slot(&self, node: usize, slot: u16, state: &str, other: usize) {

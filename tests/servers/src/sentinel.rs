@@ -90,6 +90,12 @@ impl Sentinel {
 
     /// Has the sentinel promote server `index`, and waits until the other one follows it.
     pub fn fail_over_to(&self, index: usize) {
+        self.promote(index);
+        self.servers[1 - index].wait_until_in_step_with(&self.servers[index]);
+    }
+
+    /// Has the sentinel promote server `index`. The other stays a primary for some seconds more.
+    pub fn promote(&self, index: usize) {
         // The sentinel declines until it has fresh news of the replica.
         wait_until("the sentinel begins the failover", || {
             let mut failover = redis::cmd("SENTINEL");
@@ -97,7 +103,6 @@ impl Sentinel {
             failover.exec(&mut self.sentinel.connection()).is_ok()
         });
         self.wait_until_primary_is(index);
-        self.servers[1 - index].wait_until_in_step_with(&self.servers[index]);
     }
 
     fn ask<T: redis::FromRedisValue>(&self, question: &str) -> T {
