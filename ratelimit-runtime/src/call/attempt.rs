@@ -101,7 +101,7 @@ impl<'a> Attempt<'a> {
             fingerprint,
             is_recheck,
         };
-        match fleet.driver.outage() {
+        match fleet.driver.outage(claims[0].lane) {
             None => Ok(Some(progress)),
             Some(fault) => {
                 let mut attempt = Attempt::new(runtime, claims, leased);

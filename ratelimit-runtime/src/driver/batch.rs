@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use redis::Pipeline;
 
 use super::job::{Job, Route};
+use crate::operation::Charge;
 use crate::script::{self, Request, Seat, Source};
 
 /// A script blocks Redis, so this bounds the delay that other clients see.
@@ -18,16 +19,33 @@ pub(super) struct Batch {
     pub jobs: Vec<(Job, Seat)>,
     pub request: Request,
     pub route: Route,
+    /// The ids of the budgets whose keys it may delete. While a slot migrates, a script that touches
+    /// a key after deleting it fails half-way, where a new script would be redirected.
+    emptied: Vec<u64>,
+}
+
+impl Batch {
+    fn has_emptied_a_key_of(&self, job: &Job) -> bool {
+        let is_emptied = |charge: &Charge| self.emptied.contains(&charge.budget.id);
+        !self.emptied.is_empty() && job.operation.charges.iter().any(is_emptied)
+    }
 }
 
 /// Takes jobs from the front of the queue: one batch for each slot among them.
-pub(super) fn gather(queue: &mut VecDeque<Job>) -> Vec<Batch> {
+/// `is_sent` may answer a job instead, and leave it out.
+pub(super) fn gather(
+    queue: &mut VecDeque<Job>,
+    is_cluster: bool,
+    mut is_sent: impl FnMut(&mut Job) -> bool,
+) -> Vec<Batch> {
     let mut batches: Vec<Batch> = Vec::new();
     let mut by_slot = HashMap::default();
     let (mut records, mut jobs) = (0, 0);
     while records < MAX_RECORDS && jobs < MAX_JOBS {
-        let Some(job) = queue.pop_front() else { break };
-        if job.is_abandoned() {
+        let Some(mut job) = queue.pop_front() else {
+            break;
+        };
+        if job.is_abandoned() || !is_sent(&mut job) {
             continue;
         }
         let route = job.route;
@@ -40,6 +58,7 @@ pub(super) fn gather(queue: &mut VecDeque<Job>) -> Vec<Batch> {
                 .copied()
                 .filter(|&i: &usize| batches[i].route == route),
         };
+        let shared = shared.filter(|&index| !batches[index].has_emptied_a_key_of(&job));
         let index = shared.unwrap_or_else(|| {
             // Without Cluster every slot is 0, and the map is never allocated.
             if route.slot != 0 || !by_slot.is_empty() {
@@ -49,6 +68,7 @@ pub(super) fn gather(queue: &mut VecDeque<Job>) -> Vec<Batch> {
                 jobs: Vec::new(),
                 request: Request::default(),
                 route,
+                emptied: Vec::new(),
             });
             batches.len() - 1
         });
@@ -57,6 +77,11 @@ pub(super) fn gather(queue: &mut VecDeque<Job>) -> Vec<Batch> {
         let seat = batch.request.add(&job.operation);
         records += batch.request.records();
         jobs += 1;
+        if is_cluster && job.may_empty_its_key() {
+            batch
+                .emptied
+                .extend(job.operation.charges.iter().map(|charge| charge.budget.id));
+        }
         batch.jobs.push((job, seat));
     }
     batches

@@ -13,6 +13,7 @@ pub(super) struct Breaker {
     /// In a row.
     failures: u32,
     fault: Option<Fault>,
+    failed_at: Micros,
     probe_at: Micros,
 }
 
@@ -29,6 +30,11 @@ impl Breaker {
         self.fault.as_ref()
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn has_failed_since(&self, moment: Micros) -> bool {
+        self.fault.is_some() && self.failed_at >= moment
+    }
+
     /// The reason why calls fail at once, if they do.
     pub fn open(&self) -> Option<&Fault> {
         self.failing().filter(|_| self.failures >= FAILURES_TO_OPEN)
@@ -40,6 +46,7 @@ impl Breaker {
 
     pub fn fail(&mut self, fault: Fault, now: Micros) -> Change {
         self.failures = self.failures.saturating_add(1);
+        self.failed_at = now;
         let doublings = self.failures.saturating_sub(FAILURES_TO_OPEN).min(4);
         let backoff = Micros(FIRST_BACKOFF.0 << doublings).min(MAX_BACKOFF);
         // Jitter keeps a fleet from probing a recovering server in step.

@@ -20,6 +20,8 @@ pub(super) fn slot_of(budget: &Budget, scratch: &mut String) -> u16 {
 
 pub(super) struct SlotMap {
     primaries: Vec<Address>,
+    /// They can tell of a failover when no primary that we know is left.
+    replicas: Vec<Address>,
     /// For each slot, an index into `primaries`.
     owners: Vec<Option<u16>>,
 }
@@ -28,12 +30,17 @@ impl SlotMap {
     pub fn empty() -> Self {
         Self {
             primaries: Vec::new(),
+            replicas: Vec::new(),
             owners: vec![None; SLOTS.into()],
         }
     }
 
     pub fn primaries(&self) -> &[Address] {
         &self.primaries
+    }
+
+    pub fn replicas(&self) -> &[Address] {
+        &self.replicas
     }
 
     pub fn owner(&self, slot: u16) -> Option<&Address> {
@@ -73,20 +80,25 @@ impl SlotMap {
 
     /// Reads `CLUSTER SLOTS`, as `asked` gave it.
     fn parse(reply: &Value, asked: &Address) -> Option<Self> {
+        let number = |value: &Value| u16::from_redis_value_ref(value).ok();
+        let node = |value: &Value| {
+            let [host, port, ..] = value.as_sequence()? else {
+                return None;
+            };
+            let host = String::from_redis_value_ref(host).unwrap_or_default();
+            Some(address(&host, number(port)?, asked))
+        };
         let mut map = Self::empty();
         for range in reply.as_sequence()? {
-            let [first, last, primary, ..] = range.as_sequence()? else {
+            let [first, last, primary, replicas @ ..] = range.as_sequence()? else {
                 return None;
             };
-            let [host, port, ..] = primary.as_sequence()? else {
-                return None;
-            };
-            let number = |value| u16::from_redis_value_ref(value).ok();
-            let host = String::from_redis_value_ref(host).unwrap_or_default();
-            map.assign(
-                number(first)?..=number(last)?,
-                address(&host, number(port)?, asked),
-            );
+            map.assign(number(first)?..=number(last)?, node(primary)?);
+            for replica in replicas.iter().filter_map(node) {
+                if !map.replicas.contains(&replica) {
+                    map.replicas.push(replica);
+                }
+            }
         }
         Some(map)
     }

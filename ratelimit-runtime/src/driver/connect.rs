@@ -28,10 +28,21 @@ pub(super) struct Connection {
     pub commands: MultiplexedConnection,
     /// Moves the bytes. It ends when the server hangs up, and dropping it closes the socket.
     pub io: BoxFuture<'static, ()>,
+    /// Ends when another server has taken this one's place, which this one may not know.
+    pub superseded: Option<BoxFuture<'static, ()>>,
 }
 
 impl Connection {
     pub async fn open(
+        settings: &Settings,
+        address: &Address,
+        login: &RedisConnectionInfo,
+    ) -> Result<Self, Fault> {
+        let opened = Self::dial(settings, address, login).await;
+        opened.map_err(|fault| fault::at(address, fault))
+    }
+
+    async fn dial(
         settings: &Settings,
         address: &Address,
         login: &RedisConnectionInfo,
@@ -79,6 +90,7 @@ impl Connection {
             Ok((commands, io)) => Ok(Self {
                 commands,
                 io: Box::pin(io),
+                superseded: None,
             }),
             Err(error) => Err(fault::describe(&error)),
         }
@@ -100,28 +112,30 @@ impl Connection {
     /// Writes and deletes two keys with the real script, which also loads it. `PING` would pass on
     /// a replica, on a server out of memory, and for a user who may not run scripts.
     pub async fn probe(mut self, settings: &Settings, subject: u32) -> Result<Self, Fault> {
+        // Without Cluster a batch mixes slots, so a server that minds has to be found out now.
+        let subjects = [subject, subject + u32::from(!settings.is_cluster())];
         let mut request = Request::default();
-        for algorithm in [Algorithm::Counter, Algorithm::SlidingLog] {
+        for (subject, algorithm) in subjects
+            .into_iter()
+            .zip([Algorithm::Counter, Algorithm::SlidingLog])
+        {
             let pause = |seconds: u64| Action::Pause(Micros::from_millis(seconds * 1_000));
             for action in [pause(1), pause(2), Action::Resume] {
                 request.add(&Operation::single(action, ping_charge(subject, algorithm)));
             }
         }
-        let command = request.command(Source::FULL, &settings.prefix, script::random_seed());
-        let Err(error) = self.query(&command).await else {
-            return Ok(self);
-        };
-        match Rejection::from(error) {
-            Rejection::ReadOnly(fault) | Rejection::Failed(fault) => Err(fault),
-            Rejection::Moved(_) if !settings.is_cluster() => Err(not_standalone()),
-            // The node is alive, and real calls will follow its directions.
-            _ => Ok(self),
+        // Calls need both forms. The short one goes first, since a server that wants a password
+        // hangs up on a long command.
+        for source in [Source::Cached, Source::FULL] {
+            let command = request.command(source, &settings.prefix, script::random_seed());
+            match self.query(&command).await.map_err(Rejection::from) {
+                Err(Rejection::ReadOnly(fault) | Rejection::Failed(fault)) => return Err(fault),
+                // After a redirection the node is alive, and real calls will follow its directions.
+                Ok(_) | Err(_) => {}
+            }
         }
+        Ok(self)
     }
-}
-
-pub(super) fn not_standalone() -> Fault {
-    Cause::Unexpected.because("the server is part of a Cluster: use a redis+cluster:// URL")
 }
 
 /// The first success among attempts that start 50 ms apart, so that a server which hangs costs

@@ -1,6 +1,7 @@
 //! What an error from Redis means for a batch.
 
 use std::error::Error;
+use std::fmt::Display;
 use std::io;
 
 use redis::{ErrorKind, RedisError};
@@ -53,6 +54,8 @@ pub(super) fn describe(error: &RedisError) -> Fault {
         Cause::Password
     } else if says(&["NOPERM", "ACL", "can't run this command", "can't access"]) {
         Cause::Permission
+    } else if says(&["CROSSSLOT"]) {
+        return not_standalone();
     } else if says(&["READONLY"]) {
         Cause::ReadOnly
     } else if says(&["OOM "]) {
@@ -78,6 +81,22 @@ pub(super) fn describe(error: &RedisError) -> Fault {
         .iter()
         .find_map(|start| text.find(start));
     cause.because(&text[..echo.unwrap_or(text.len())])
+}
+
+pub(super) fn not_standalone() -> Fault {
+    Cause::Unexpected.because("the server is part of a Cluster: use a redis+cluster:// URL")
+}
+
+/// Says which of several servers the fault lies with.
+pub(super) fn at(place: impl Display, fault: Fault) -> Fault {
+    let detail = match fault.detail {
+        Some(detail) => format!("{place}: {detail}"),
+        None => place.to_string(),
+    };
+    Fault {
+        detail: Some(detail.into()),
+        ..fault
+    }
 }
 
 pub(super) fn unreachable(error: &io::Error) -> Fault {

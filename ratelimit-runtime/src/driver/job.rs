@@ -69,6 +69,18 @@ impl Job {
         matches!(self.operation.action, Action::Refund { .. } | Action::Owe)
     }
 
+    pub fn may_empty_its_key(&self) -> bool {
+        matches!(
+            self.operation.action,
+            Action::Refund { .. } | Action::Reset | Action::Resume
+        )
+    }
+
+    /// How long its caller was willing to wait.
+    pub fn lifetime(&self) -> Micros {
+        self.deadline - self.queued
+    }
+
     pub fn fail(&mut self, failure: Failure) {
         self.deliver(Err(failure));
     }

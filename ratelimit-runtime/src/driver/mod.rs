@@ -74,8 +74,11 @@ impl Driver {
     }
 
     /// Why calls would fail at once, if the breaker of the only node is open.
-    pub fn outage(&self) -> Option<Fault> {
-        self.settings.outage.load().map(Fault::from)
+    pub fn outage(&self, preferred: Lane) -> Option<Fault> {
+        let of = |lane| self.settings.outage(lane).load();
+        // Finding the caller's lane costs more than seeing that both are well.
+        of(Lane::Own).or(of(Lane::Hosted))?;
+        of(self.lane_for_waiting(preferred)).map(Fault::from)
     }
 
     /// A subject of [`ping_charge`] for each primary known so far.
@@ -121,13 +124,13 @@ impl Driver {
 
     fn start_on(&self, host: &Handle) -> mpsc::Sender<Job> {
         let (sender, inbox) = self.inbox();
-        host.spawn(task::run(Arc::clone(&self.settings), inbox));
+        host.spawn(task::run(Arc::clone(&self.settings), Lane::Hosted, inbox));
         sender
     }
 
     fn start_thread(&self) -> std::io::Result<mpsc::Sender<Job>> {
         let (sender, inbox) = self.inbox();
-        let task = task::run(Arc::clone(&self.settings), inbox);
+        let task = task::run(Arc::clone(&self.settings), Lane::Own, inbox);
         // The runtime is built on its thread: dropping one inside a caller's async task panics.
         let (report, started) = std::sync::mpsc::sync_channel(1);
         thread::Builder::new()

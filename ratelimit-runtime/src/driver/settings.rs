@@ -3,6 +3,7 @@
 use crossbeam_utils::atomic::AtomicCell;
 use parking_lot::Mutex;
 
+use super::Lane;
 use crate::config::{Config, Servers};
 use crate::key::{Budget, Subject};
 use crate::operation::{Cause, Charge};
@@ -15,8 +16,7 @@ pub(super) struct Settings {
     pub timeout: Micros,
     pub queue_capacity: usize,
     pub clock: SteadyClock,
-    /// Set while the breaker of the only node is open, which spares callers the hop to the task.
-    pub outage: AtomicCell<Option<Cause>>,
+    outages: [AtomicCell<Option<Cause>>; 2],
     pub ping_subjects: Mutex<Vec<u32>>,
 }
 
@@ -28,9 +28,15 @@ impl Settings {
             timeout: config.timeout.into(),
             queue_capacity: config.queue_capacity,
             clock,
-            outage: AtomicCell::new(None),
+            outages: Default::default(),
             ping_subjects: Mutex::new(vec![0]),
         }
+    }
+
+    /// Set while the breaker of the only node is open, which spares callers the hop to the task.
+    /// Each lane has its own: one whose runtime stands idle could never take it back.
+    pub fn outage(&self, lane: Lane) -> &AtomicCell<Option<Cause>> {
+        &self.outages[lane as usize]
     }
 
     pub fn is_cluster(&self) -> bool {

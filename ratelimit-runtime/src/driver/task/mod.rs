@@ -1,11 +1,11 @@
 //! The driver's event loop. Nothing in it waits: all I/O is in futures that end in an [`Event`].
 
+mod alarm;
 mod replies;
 #[cfg(feature = "cluster")]
 mod routing;
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -14,8 +14,9 @@ use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use redis::{RedisResult, Value};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, Sleep};
 
+use self::alarm::Alarm;
+use super::Lane;
 use super::batch;
 use super::connect::Connection;
 use super::job::Job;
@@ -38,13 +39,15 @@ type NodeId = u64;
 enum Event {
     Connected(NodeId, Result<Connection, Fault>),
     Replied(NodeId, u64, RedisResult<Vec<Value>>),
-    HungUp(NodeId),
+    /// The connection has closed, or leads to a server that has been replaced.
+    Obsolete(NodeId),
     #[cfg(feature = "cluster")]
     Discovered(Result<super::cluster::SlotMap, Fault>),
 }
 
 struct Task {
     settings: Arc<Settings>,
+    lane: Lane,
     nodes: foldhash::HashMap<NodeId, Node>,
     #[cfg(feature = "cluster")]
     cluster: Option<routing::Routing>,
@@ -56,12 +59,9 @@ struct Task {
     published_outage: Option<Cause>,
 }
 
-pub(super) async fn run(settings: Arc<Settings>, mut inbox: mpsc::Receiver<Job>) {
-    let mut task = Task::new(settings);
-    let mut alarm = Alarm {
-        sleep: pin!(tokio::time::sleep_until(Instant::now())),
-        set_for: Micros::MAX,
-    };
+pub(super) async fn run(settings: Arc<Settings>, lane: Lane, mut inbox: mpsc::Receiver<Job>) {
+    let mut task = Task::new(settings, lane);
+    let mut alarm = Alarm::new();
     let mut arrivals = Vec::new();
     // Each turn may yield. `true` asks for a look at the deadlines, and `false` ends the task.
     while poll_fn(|cx| task.poll(cx, &mut inbox, &mut arrivals, &mut alarm)).await {
@@ -77,32 +77,8 @@ pub(super) async fn run(settings: Arc<Settings>, mut inbox: mpsc::Receiver<Job>)
     }
 }
 
-/// One timer for all deadlines, moved only when it has to ring sooner.
-struct Alarm<'a> {
-    sleep: Pin<&'a mut Sleep>,
-    set_for: Micros,
-}
-
-impl Alarm<'_> {
-    fn poll(&mut self, cx: &mut Context<'_>, moment: Micros, now: Micros) -> Poll<()> {
-        if moment < self.set_for {
-            self.set_for = moment;
-            self.sleep
-                .as_mut()
-                .reset(Instant::now() + (moment - now).duration());
-        }
-        if self.set_for == Micros::MAX {
-            return Poll::Pending;
-        }
-        self.sleep
-            .as_mut()
-            .poll(cx)
-            .map(|()| self.set_for = Micros::MAX)
-    }
-}
-
 impl Task {
-    fn new(settings: Arc<Settings>) -> Self {
+    fn new(settings: Arc<Settings>, lane: Lane) -> Self {
         let label = match &settings.servers.layout {
             Layout::Single(address) => address.to_string(),
             #[cfg(feature = "cluster")]
@@ -119,6 +95,7 @@ impl Task {
             last_id: ROOT,
             published_outage: None,
             settings,
+            lane,
         }
     }
 
@@ -127,7 +104,7 @@ impl Task {
         cx: &mut Context<'_>,
         inbox: &mut mpsc::Receiver<Job>,
         arrivals: &mut Vec<Job>,
-        alarm: &mut Alarm<'_>,
+        alarm: &mut Alarm,
     ) -> Poll<bool> {
         // Events come first, so that a job is not written to a socket already known to be closed.
         self.drain_events(cx);
@@ -162,7 +139,7 @@ impl Task {
             match event {
                 Some(Event::Connected(node, result)) => self.connected(node, result, now),
                 Some(Event::Replied(node, flight, reply)) => self.replied(node, flight, reply, now),
-                Some(Event::HungUp(node)) => self.hung_up(node),
+                Some(Event::Obsolete(node)) => self.retire(node),
                 #[cfg(feature = "cluster")]
                 Some(Event::Discovered(result)) => self.discovered(result, now),
                 None => continue,
@@ -185,7 +162,12 @@ impl Task {
 
     fn expire(&mut self, now: Micros) {
         if self.expire_at <= now {
-            let next = self.nodes.values_mut().map(|node| node.expire(now)).min();
+            let timeout = self.settings.timeout;
+            let next = self
+                .nodes
+                .values_mut()
+                .map(|node| node.expire(now, timeout))
+                .min();
             self.expire_at = next.unwrap_or(Micros::MAX).max(now + EXPIRY_INTERVAL);
         }
     }
@@ -263,7 +245,10 @@ impl Task {
             commands: connection.commands,
             has_script: true,
             retiring: false,
-            _io: self.watch(connection.io.map(move |()| Event::HungUp(id))),
+            _io: self.watch(connection.io.map(move |()| Event::Obsolete(id))),
+            _watch: connection
+                .superseded
+                .map(|moved| self.watch(moved.map(move |()| Event::Obsolete(id)))),
         });
         let Some(node) = self.nodes.get_mut(&id) else {
             return;
@@ -285,7 +270,7 @@ impl Task {
     }
 
     /// Servers close idle connections, which is no failure. Flights report their own errors.
-    fn hung_up(&mut self, id: NodeId) {
+    fn retire(&mut self, id: NodeId) {
         if let Some(node) = self.nodes.get_mut(&id) {
             node.retire();
         }
@@ -301,7 +286,7 @@ impl Task {
             .map(|fault| fault.cause);
         if outage != self.published_outage {
             self.published_outage = outage;
-            self.settings.outage.store(outage);
+            self.settings.outage(self.lane).store(outage);
         }
     }
 }
@@ -309,13 +294,11 @@ impl Task {
 impl Drop for Task {
     /// Nobody would be left to take it back.
     fn drop(&mut self) {
-        if self.published_outage.is_some() {
-            self.settings.outage.store(None);
-        }
+        self.settings.outage(self.lane).store(None);
     }
 }
 
-async fn open(settings: &Settings, node: Option<Address>) -> Result<Connection, Fault> {
+async fn open(settings: &Arc<Settings>, node: Option<Address>) -> Result<Connection, Fault> {
     let login = &settings.servers.login;
     match (node.as_ref(), &settings.servers.layout) {
         (Some(address), _) | (None, Layout::Single(address)) => {
@@ -329,7 +312,15 @@ async fn open(settings: &Settings, node: Option<Address>) -> Result<Connection, 
                 service,
                 login,
             },
-        ) => super::sentinel::connect(settings, sentinels, service, login).await,
+        ) => {
+            let sentinels = super::sentinel::Sentinels {
+                settings: Arc::clone(settings),
+                addresses: sentinels.clone(),
+                service: service.clone(),
+                login: login.clone(),
+            };
+            sentinels.connect().await
+        }
         #[cfg(feature = "cluster")]
         (None, Layout::Cluster { .. }) => Err(Cause::NoPrimary.into()),
     }
@@ -342,6 +333,7 @@ fn send(
     flight: u64,
     now: Micros,
 ) -> Option<BoxFuture<'static, Option<Event>>> {
+    let batches = node.gather(settings.is_cluster(), now);
     let Link::Up {
         commands,
         has_script,
@@ -350,7 +342,6 @@ fn send(
     else {
         return None;
     };
-    let batches = batch::gather(&mut node.queue);
     if batches.is_empty() {
         return None;
     }

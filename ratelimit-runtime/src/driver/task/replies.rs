@@ -37,6 +37,7 @@ impl Task {
                 return;
             }
         };
+        let is_trusted = !node.is_retiring();
         let Some(flight) = node.land(flight, now) else {
             return;
         };
@@ -61,14 +62,10 @@ impl Task {
         let Some(node) = self.nodes.get_mut(&id) else {
             return;
         };
-        // They go back in front, in their old order.
-        again
-            .into_iter()
-            .rev()
-            .for_each(|job| node.queue.push_front(job));
+        node.requeue(again);
         match failed {
             Some(fault) if !decided => node.record_failure(&fault, now),
-            None if decided => node.record_success(),
+            None if decided && is_trusted => node.record_success(),
             _ => {}
         }
     }
@@ -124,7 +121,7 @@ impl Task {
             redirection if self.cluster.is_some() => {
                 return self.redirected(id, jobs, &redirection);
             }
-            _ => crate::driver::connect::not_standalone(),
+            _ => fault::not_standalone(),
         };
         jobs.iter_mut()
             .for_each(|job| job.fail(Failure::Outage(fault.clone())));

@@ -22,7 +22,7 @@ pub(super) struct Routing {
     ids: foldhash::HashMap<Address, NodeId>,
     /// A node has said that the map is out of date.
     stale: bool,
-    refresh_at: Micros,
+    refreshed_at: Micros,
     scratch: String,
 }
 
@@ -32,7 +32,7 @@ impl Routing {
             slots: SlotMap::empty(),
             ids: foldhash::HashMap::default(),
             stale: false,
-            refresh_at: Micros::ZERO,
+            refreshed_at: Micros::ZERO,
             scratch: String::new(),
         }
     }
@@ -137,13 +137,16 @@ impl Task {
         let routing = self.cluster.as_ref()?;
         let root = self.nodes.get(&ROOT)?;
         // A dead primary sends no MOVED, so only the others can tell of its successor.
-        let is_failing = |node: &Node| node.address.is_some() && node.breaker.failing().is_some();
+        let is_failing = |node: &Node| {
+            node.address.is_some() && node.breaker.has_failed_since(routing.refreshed_at)
+        };
         let wanted = routing.stale || self.nodes.values().any(is_failing);
         if !wanted || !matches!(root.link, Link::Down) || root.breaker.open().is_some() {
             return None;
         }
-        if now < routing.refresh_at {
-            return Some(routing.refresh_at);
+        let refresh_at = routing.refreshed_at + REFRESH_INTERVAL;
+        if now < refresh_at {
+            return Some(refresh_at);
         }
         self.discover(now);
         None
@@ -155,15 +158,14 @@ impl Task {
         else {
             return;
         };
-        (routing.stale, routing.refresh_at) = (false, now + REFRESH_INTERVAL);
+        (routing.stale, routing.refreshed_at) = (false, now);
         let mut candidates = routing.slots.primaries().to_vec();
         fastrand::shuffle(&mut candidates);
-        candidates.extend(
-            seeds
-                .iter()
-                .filter(|seed| !routing.slots.primaries().contains(seed))
-                .cloned(),
-        );
+        for other in routing.slots.replicas().iter().chain(seeds) {
+            if !candidates.contains(other) {
+                candidates.push(other.clone());
+            }
+        }
         candidates.sort_by_key(|address| {
             let node = routing.ids.get(address).and_then(|id| self.nodes.get(id));
             node.is_some_and(|node| node.breaker.failing().is_some())
@@ -203,10 +205,14 @@ impl Task {
             let (kept, moved) = std::mem::take(&mut node.queue).into_iter().partition(owns);
             node.queue = kept;
             misplaced.extend(moved);
-            node.address
-                .as_ref()
-                .is_none_or(|address| slots.primaries().contains(address))
-                || !node.is_idle()
+            let is_primary = |address| slots.primaries().contains(address);
+            let is_kept = node.address.as_ref().is_none_or(is_primary) || !node.is_idle();
+            if let (false, Some(address), Some(_)) =
+                (is_kept, &node.address, node.breaker.failing())
+            {
+                tracing::info!(node = %address, "the failing Redis node owns no slot any more");
+            }
+            is_kept
         });
         routing.ids.retain(|_, id| self.nodes.contains_key(id));
         misplaced.into_iter().for_each(|job| self.route(job));

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use futures_util::future::AbortHandle;
 use redis::aio::MultiplexedConnection;
 
-use super::batch::Batch;
+use super::batch::{self, Batch};
 use super::breaker::Breaker;
 use super::job::Job;
 use crate::config::Address;
@@ -15,6 +15,9 @@ use crate::time::Micros;
 
 /// While Redis works on one round trip, the next is being written and the last being read.
 const MAX_FLIGHTS: usize = 2;
+
+/// Overload has ended, and its return is news, once no call has been refused for this long.
+const CALM: Micros = Micros::from_millis(10_000);
 
 /// Cancels a future of the task's when dropped.
 pub(super) struct Running(pub AbortHandle);
@@ -36,6 +39,7 @@ pub(super) enum Link {
         /// Takes no more work, and closes once the fate of what it has sent is known.
         retiring: bool,
         _io: Running,
+        _watch: Option<Running>,
     },
 }
 
@@ -57,6 +61,9 @@ pub(super) struct Node {
     pub breaker: Breaker,
     /// Since when it has owed us a connection or a reply.
     pub silent_since: Option<Micros>,
+    /// A moving average, so that one stall does not decide it.
+    round_trip: Micros,
+    overloaded_until: Micros,
 }
 
 impl Node {
@@ -70,6 +77,8 @@ impl Node {
             flights: VecDeque::new(),
             breaker: Breaker::default(),
             silent_since: None,
+            round_trip: Micros::ZERO,
+            overloaded_until: Micros::ZERO,
         }
     }
 
@@ -87,9 +96,45 @@ impl Node {
             job.fail(Failure::Outage(fault.clone()));
         } else if self.queue.len() >= capacity {
             job.fail(Failure::Overloaded);
+            self.record_overload(job.queued);
         } else {
             self.queue.push_back(job);
         }
+    }
+
+    /// Puts jobs that were turned away ahead of the newer ones, behind those turned away before.
+    pub fn requeue(&mut self, jobs: Vec<Job>) {
+        let older = self
+            .queue
+            .iter()
+            .take_while(|job| job.route.resends > 0)
+            .count();
+        for (offset, job) in jobs.into_iter().enumerate() {
+            self.queue.insert(older + offset, job);
+        }
+    }
+
+    /// The batches of the next round trip.
+    ///
+    /// Under a lasting flood every job reaches the front just before its deadline. If those were
+    /// sent, no reply would be in time, so they make way for jobs that can still be answered.
+    pub fn gather(&mut self, is_cluster: bool, now: Micros) -> Vec<Batch> {
+        let needed = self.round_trip + self.round_trip;
+        let is_healthy = self.breaker.failing().is_none();
+        let mut has_shed = false;
+        let batches = batch::gather(&mut self.queue, is_cluster, |job| {
+            let is_late = job.deadline - now < needed.min(job.lifetime() / 2);
+            let is_shed = is_late && is_healthy && !job.is_settlement();
+            if is_shed {
+                job.fail(Failure::Overloaded);
+                has_shed = true;
+            }
+            !is_shed
+        });
+        if has_shed {
+            self.record_overload(now);
+        }
+        batches
     }
 
     /// When to start connecting, if there is a reason to.
@@ -118,11 +163,16 @@ impl Node {
         let flight = self
             .flights
             .remove(self.flights.iter().position(|flight| flight.id == id)?)?;
+        self.round_trip = self.round_trip - self.round_trip / 8 + (now - flight.sent) / 8;
         self.silent_since = (!self.flights.is_empty()).then_some(now);
-        if matches!(self.link, Link::Up { retiring: true, .. }) {
+        if self.is_retiring() {
             self.retire();
         }
         Some(flight)
+    }
+
+    pub fn is_retiring(&self) -> bool {
+        matches!(self.link, Link::Up { retiring: true, .. })
     }
 
     pub fn retire(&mut self) {
@@ -160,8 +210,10 @@ impl Node {
         }
         if self.breaker.open().is_some() {
             self.fail_queue(fault);
-            self.retire();
         }
+        // A server that refuses writes still answers denials. Only a new connection's probe can
+        // tell that it has recovered.
+        self.retire();
     }
 
     pub fn record_success(&mut self) {
@@ -171,15 +223,26 @@ impl Node {
         }
     }
 
+    fn record_overload(&mut self, now: Micros) {
+        if std::mem::replace(&mut self.overloaded_until, now + CALM) <= now {
+            tracing::warn!(node = %self.label, "overloaded: refusing the calls that Redis cannot be asked about in time");
+        }
+    }
+
     /// Fails the jobs whose deadline has come, and returns the next deadline.
     ///
     /// A job is the server's victim if the server was failing already, or was silent for half of
     /// the job's time. Otherwise the time went in our own queue, and calling that an outage would
     /// hand a flood a fresh local quota.
-    pub fn expire(&mut self, now: Micros) -> Micros {
+    pub fn expire(&mut self, now: Micros, timeout: Micros) -> Micros {
         let silence = self.silent_since.map_or(Micros::ZERO, |since| now - since);
         let failing = self.breaker.failing().cloned();
-        let (mut next, mut timed_out) = (Micros::MAX, false);
+        // A round trip that hangs must be given up even when nobody waits for it any more.
+        let give_up_at = match self.silent_since {
+            Some(since) if !self.flights.is_empty() => since + timeout,
+            _ => Micros::MAX,
+        };
+        let (mut next, mut timed_out, mut overloaded) = (give_up_at, give_up_at <= now, false);
         let batches = self
             .flights
             .iter_mut()
@@ -190,15 +253,19 @@ impl Node {
         for job in sent.chain(&mut self.queue).filter(|job| !job.is_answered()) {
             if job.deadline > now {
                 next = next.min(job.deadline);
-            } else if silence > (job.deadline - job.queued) / 2 {
+            } else if silence > (job.lifetime() / 2).max(timeout / 4) {
                 timed_out = true;
                 job.fail(Failure::Outage(Cause::Timeout.into()));
             } else {
+                overloaded |= failing.is_none();
                 job.fail(failing.clone().map_or(Failure::Overloaded, Failure::Outage));
             }
         }
         self.queue.retain(|job| !job.is_answered());
 
+        if overloaded {
+            self.record_overload(now);
+        }
         if timed_out {
             let fault = Cause::Timeout.into();
             if matches!(self.link, Link::Up { .. }) {
@@ -217,3 +284,6 @@ impl Drop for Node {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
