@@ -1,0 +1,147 @@
+//! Noticing that Redis has gone, and that it is back.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use ratelimit_runtime::{DecidedBy, ErrorKind};
+use test_servers::{Proxy, Server, wait_until};
+
+use crate::caller::*;
+use crate::journal::Journal;
+
+#[test]
+fn after_a_few_failures_calls_stop_waiting_for_a_frozen_server() {
+    let server = Server::start();
+    let limiter = limiter(hasty(server.url()), 1_000);
+    left_once_reachable(&limiter, "ann");
+
+    server.freeze();
+    for _ in 0..4 {
+        take_in_outage(&limiter, "ann");
+    }
+    for _ in 0..100 {
+        let answer = limiter.acquire("ann").now_or_never();
+        let permit = answer.expect("the call does not wait").unwrap();
+        assert_eq!(permit.decided_by(), DecidedBy::Outage);
+    }
+
+    server.thaw();
+    assert_eq!(left_once_reachable(&limiter, "bob"), 1_000);
+}
+
+#[test]
+fn shared_limiting_is_back_within_two_seconds_with_no_call_to_prompt_it() {
+    let mut server = Server::start();
+    let limiter = limiter(patient(server.url()), 100);
+    take_shared(&limiter, "ann");
+
+    server.kill();
+    for _ in 0..10 {
+        take_in_outage(&limiter, "ann");
+    }
+    // Lets the pause between probes grow as long as it will.
+    thread::sleep(Duration::from_secs(4));
+
+    server.restart();
+    thread::sleep(Duration::from_secs(2));
+    assert_eq!(take_shared(&limiter, "ann"), 99);
+}
+
+#[test]
+fn a_flood_of_calls_is_no_flood_of_connections() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    proxy.partition();
+    let limiter = limiter(patient(proxy.url()), 1_000_000);
+
+    let began = Instant::now();
+    for _ in 0..2_000 {
+        take_in_outage(&limiter, "ann");
+    }
+    thread::sleep(Duration::from_secs(1));
+    let connections = proxy.connections_accepted() as u128;
+    let allowed = 10 + began.elapsed().as_millis() / 100;
+    assert!(connections <= allowed, "{connections} connections");
+}
+
+#[test]
+fn each_change_of_state_is_logged_once_with_its_cause() {
+    let mut server = Server::start();
+    let limiter = limiter(patient(server.url()), 1_000);
+    take_shared(&limiter, "ann");
+
+    for _ in 0..2 {
+        let journal = Journal::open();
+        server.kill();
+        thread::sleep(A_WHILE);
+        for _ in 0..50 {
+            take_in_outage(&limiter, "ann");
+            thread::sleep(Duration::from_millis(10));
+        }
+        journal.assert_one_outage(&server.url(), "cannot connect");
+
+        let journal = Journal::open();
+        server.restart();
+        left_once_reachable(&limiter, "ann");
+        for _ in 0..50 {
+            take_shared(&limiter, "ann");
+        }
+        // A probe that meets the server as it starts may report that it is loading.
+        let mut lines = journal.about(&server.url());
+        lines.retain(|line| !line.contains("loading"));
+        assert!(
+            matches!(&lines[..], [line] if line.contains("is back")),
+            "{lines:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_single_call_that_redis_did_not_decide_is_logged() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let limiter = limiter(patient(proxy.url()), 10);
+    take_shared(&limiter, "ann");
+
+    let journal = Journal::open();
+    proxy.lose_next_reply();
+    take_in_outage(&limiter, "ann");
+    wait_until("there is a warning", || {
+        let lines = journal.about(&proxy.url());
+        lines.iter().any(|line| line.starts_with("warn"))
+    });
+}
+
+#[test]
+fn ping_follows_the_server_and_leaves_no_key() {
+    let mut server = Server::start();
+    let runtime = runtime(patient(server.url()));
+    runtime.ping_blocking().unwrap();
+    assert_eq!(server.keys(), [""; 0]);
+
+    server.kill();
+    assert_eq!(refusal(runtime.ping_blocking()), ErrorKind::Unavailable);
+    assert_mentions(&complaint(patient(server.url())), "refused");
+
+    server.restart();
+    wait_until("the ping succeeds", || runtime.ping_blocking().is_ok());
+}
+
+#[test]
+fn an_outage_seen_on_a_runtime_that_now_stands_idle_ends_for_other_callers() {
+    let mut server = Server::start();
+    let host = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let limiter = limiter(patient(server.url()).spawn_on(host.handle().clone()), 100);
+
+    server.kill();
+    for _ in 0..10 {
+        let permit = host.block_on(limiter.acquire("ann")).unwrap();
+        assert_eq!(permit.decided_by(), DecidedBy::Outage);
+    }
+    server.restart();
+    assert_eq!(take_shared(&limiter, "ann"), 99);
+}

@@ -1,0 +1,20 @@
+//! What callers see when Redis, or the way to it, fails; and each way of reaching Redis.
+//!
+//! Every test starts its own servers. Each limiter has a runtime of its own, so two limiters behave
+//! as two processes would.
+
+mod caller;
+mod journal;
+
+mod access;
+mod breaker;
+mod cluster;
+mod cluster_stacks;
+mod delivery;
+mod outage;
+mod overload;
+mod random;
+mod refusals;
+mod sentinel;
+#[cfg(feature = "tls")]
+mod tls;

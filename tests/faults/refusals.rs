@@ -1,0 +1,92 @@
+//! A server that is up, and yet will not run the script.
+
+use std::thread;
+
+use test_servers::{Server, wait_until};
+
+use crate::caller::*;
+use crate::journal::Journal;
+
+/// The fault is an outage named by `cause`, is logged once, charges nothing, and ends by itself.
+#[track_caller]
+fn assert_outage(server: &Server, cause: &str, begin: impl FnOnce(), end: impl FnOnce()) {
+    let limiter = limiter(patient(server.url()), 100);
+    assert_eq!(take_shared(&limiter, "ann"), 99);
+
+    let journal = Journal::open();
+    begin();
+    for _ in 0..30 {
+        take_in_outage(&limiter, "ann");
+        // This writes nothing, so its success would not show that the server is well.
+        let _ = limiter.peek_blocking("ann");
+        // Probes run meanwhile, and must not take the server for healthy.
+        thread::sleep(DEADLINE / 50);
+    }
+    journal.assert_one_outage(&server.url(), cause);
+    assert_mentions(&complaint(patient(server.url())), cause);
+
+    end();
+    assert_eq!(left_once_reachable(&limiter, "ann"), 99);
+    assert_eq!(take_shared(&limiter, "ann"), 98);
+}
+
+#[test]
+fn out_of_memory() {
+    let server = Server::start();
+    let set = |bytes| server.run(&["CONFIG", "SET", "maxmemory", bytes]);
+    assert_outage(&server, "memory", || set("1"), || set("0"));
+}
+
+#[test]
+fn too_few_replicas() {
+    let server = Server::start();
+    let demand = |count| server.run(&["CONFIG", "SET", "min-replicas-to-write", count]);
+    assert_outage(&server, "replicas", || demand("1"), || demand("0"));
+}
+
+#[test]
+fn demoted_to_a_replica() {
+    let (server, mut primary) = (Server::start(), Server::start());
+    // With its primary gone, the replica keeps the data it has.
+    primary.kill();
+    assert_outage(
+        &server,
+        "replica",
+        || server.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]),
+        || server.run(&["REPLICAOF", "NO", "ONE"]),
+    );
+}
+
+#[test]
+fn busy_with_another_script() {
+    let server = Server::with_args(&["--lua-time-limit", "10"]);
+    let (mut hog, mut operator) = (server.connection(), server.connection());
+    let mut is_busy = {
+        let mut connection = server.connection();
+        move || redis::cmd("PING").exec(&mut connection).is_err()
+    };
+    assert_outage(
+        &server,
+        "busy",
+        || {
+            let mut forever = redis::cmd("EVAL");
+            forever.arg("while true do end").arg(0);
+            hog.send_packed_command(&forever.get_packed_command())
+                .unwrap();
+            wait_until("the script hogs the server", &mut is_busy);
+        },
+        || {
+            redis::cmd("SCRIPT")
+                .arg("KILL")
+                .exec(&mut operator)
+                .unwrap()
+        },
+    );
+}
+
+#[test]
+fn permission_withdrawn() {
+    let server = Server::start();
+    let grant = |rule| server.run(&["ACL", "SETUSER", "default", rule]);
+    assert_outage(&server, "permission", || grant("-time"), || grant("+time"));
+}
