@@ -128,10 +128,10 @@ impl Connection {
         // hangs up on a long command.
         for source in [Source::Cached, Source::FULL] {
             let command = request.command(source, &settings.prefix, script::random_seed());
-            match self.query(&command).await.map_err(Rejection::from) {
-                Err(Rejection::ReadOnly(fault) | Rejection::Failed(fault)) => return Err(fault),
-                // After a redirection the node is alive, and real calls will follow its directions.
-                Ok(_) | Err(_) => {}
+            let reply = self.query(&command).await.map_err(Rejection::from);
+            // After a redirection the node is alive, and real calls will follow its directions.
+            if let Err(Rejection::ReadOnly(fault) | Rejection::Failed(fault)) = reply {
+                return Err(fault);
             }
         }
         Ok(self)
