@@ -55,7 +55,8 @@ enum Report {
 fn supervise(seconds: u32) -> Result<()> {
     let redis = Server::start();
     let threads = PROCESSES * THREADS_EACH;
-    println!("{threads} threads in {PROCESSES} processes share {LIMIT} calls a second.\n");
+    println!("{threads} threads in {PROCESSES} processes share {LIMIT} calls a second.");
+    println!("Calls that Redis admits in the same millisecond share an entry of its sorted set.\n");
 
     let (sender, reports) = mpsc::channel();
     let mut workers = (0..PROCESSES)

@@ -102,6 +102,7 @@ pub(crate) enum Failure {
     /// The store works, but this process asks more of it than it can carry.
     Overloaded,
     /// The budgets are not on one Cluster node, so each must be asked alone. Nothing was charged.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     Scattered,
 }
 

@@ -3,7 +3,9 @@
 use std::thread;
 use std::time::Duration;
 
-use ratelimit_runtime::{Config, ErrorKind, Limiter, OnOutage, Permit, Quota};
+use ratelimit_runtime::{
+    Config, ErrorKind, Limiter, OnOutage, Permit, Quota, RateLimitError, rate_limit,
+};
 use test_servers::Server;
 
 use crate::caller::*;
@@ -84,6 +86,18 @@ fn a_limiter_overrides_the_global_policy() {
         refusal(strict.acquire_blocking("ann")),
         ErrorKind::Unavailable
     );
+}
+
+#[test]
+fn the_attribute_overrides_the_global_policy() {
+    #[rate_limit(limiter = limiter, on_outage = "deny")]
+    fn strict(limiter: &Limiter) -> Result<(), RateLimitError> {
+        Ok(())
+    }
+
+    let server = dead_server();
+    let lenient = limiter(patient(server.url()).on_outage(OnOutage::Allow), 5);
+    assert_eq!(refusal(strict(&lenient)), ErrorKind::Unavailable);
 }
 
 #[test]

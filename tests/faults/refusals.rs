@@ -1,6 +1,6 @@
 //! A server that is up, and yet will not run the script.
 
-use std::thread;
+use std::{fs, thread};
 
 use test_servers::{Server, wait_until};
 
@@ -38,10 +38,22 @@ fn out_of_memory() {
 }
 
 #[test]
-fn too_few_replicas() {
+fn unable_to_save() {
     let server = Server::start();
-    let demand = |count| server.run(&["CONFIG", "SET", "min-replicas-to-write", count]);
-    assert_outage(&server, "replicas", || demand("1"), || demand("0"));
+    // No snapshot can take the place of a directory.
+    fs::create_dir(server.socket().with_file_name("dump.rdb")).unwrap();
+    assert_outage(
+        &server,
+        "misconf",
+        || {
+            server.run(&["CONFIG", "SET", "save", "3600 1"]);
+            server.run(&["BGSAVE"]);
+            wait_until("the snapshot has failed", || {
+                server.info("rdb_last_bgsave_status").as_deref() == Some("err")
+            });
+        },
+        || server.run(&["CONFIG", "SET", "save", ""]),
+    );
 }
 
 #[test]

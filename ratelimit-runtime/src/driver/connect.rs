@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use super::fault::{self, Rejection};
 use super::settings::{Settings, ping_charge};
 use crate::config::Address;
-use crate::operation::{Action, Cause, Fault, Operation};
+use crate::operation::{Action, Fault, Operation};
 use crate::quota::Algorithm;
 use crate::script::{self, Request, Source};
 use crate::time::Micros;
@@ -63,7 +63,7 @@ impl Connection {
                     let name = host
                         .clone()
                         .try_into()
-                        .map_err(|e| Cause::Certificate.because(e))?;
+                        .map_err(|e| crate::operation::Cause::Certificate.because(e))?;
                     let stream = tls.0.connect(name, stream).await.map_err(unreachable)?;
                     return Self::log_in(stream, login).await;
                 }
@@ -145,6 +145,8 @@ pub(super) async fn first_success<T>(
     attempts: impl IntoIterator<Item = impl Future<Output = Result<T, Fault>>>,
 ) -> Result<T, Fault> {
     use futures_util::stream::{FuturesUnordered, StreamExt};
+
+    use crate::operation::Cause;
 
     let mut attempts = attempts.into_iter().collect::<Vec<_>>().into_iter();
     let mut running = FuturesUnordered::new();

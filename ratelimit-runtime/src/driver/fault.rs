@@ -15,8 +15,10 @@ pub(super) enum Rejection {
     /// The server has been demoted, and a new connection may find its successor.
     ReadOnly(Fault),
     /// The slot belongs to the node at this `host:port`.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     Moved(String),
     /// The slot is migrating, and these keys are at this `host:port`.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     Ask(String),
     /// The slot is migrating, and the keys are not all on one side.
     TryAgain,

@@ -107,12 +107,12 @@ impl Server {
 
     /// One field of `INFO everything`.
     pub fn info(&self, field: &str) -> Option<String> {
-        self.query::<InfoDict>(&["INFO", "everything"]).get(field)
+        self.read::<InfoDict>(&["INFO", "everything"]).get(field)
     }
 
     /// Every key in database 0.
     pub fn keys(&self) -> Vec<String> {
-        self.query(&["KEYS", "*"])
+        self.read(&["KEYS", "*"])
     }
 
     /// Waits until this replica holds everything that `primary` has written so far.
@@ -152,6 +152,16 @@ impl Server {
     /// Lets a frozen server carry on.
     pub fn thaw(&self) {
         self.running().signal(Signal::CONT);
+    }
+
+    /// Runs a command that is safe to repeat, since Sentinel closes every client in a failover.
+    fn read<T: FromRedisValue>(&self, command: &[&str]) -> T {
+        let attempt = || {
+            redis::Cmd::new()
+                .arg(command)
+                .query(&mut self.try_connection()?)
+        };
+        attempt().unwrap_or_else(|_| self.query(command))
     }
 
     /// Whether the server came up, rather than exited.
