@@ -19,3 +19,7 @@ mod recipes {}
 #[cfg(feature = "axum")]
 #[doc = include_str!("../README.md")]
 mod readme {}
+
+#[cfg(feature = "web")]
+#[doc = include_str!("web.md")]
+mod web {}
