@@ -1,12 +1,13 @@
 //! The main scenarios as an SVG: a panel of bars for each, on a linear scale of its own.
 
+use crate::figure::Figure;
 use crate::job::{Contestant, Guard};
 use crate::scenario::Results;
 
 const COLUMNS: usize = 2;
 const MARGIN: usize = 20;
 const PANEL_WIDTH: usize = 440;
-const LABEL_WIDTH: usize = 155;
+const LABEL_WIDTH: usize = 165;
 const LONGEST_BAR: f64 = 205.0;
 const HEADER_HEIGHT: usize = 42;
 const ROW_HEIGHT: usize = 22;
@@ -49,7 +50,7 @@ fn panel(results: &Results) -> String {
     let mut svg = format!(
         "<text class='title' y='12'>{}</text>\n<text class='unit' y='29'>{}</text>\n",
         scenario.title,
-        figure.heading()
+        caption(figure)
     );
     for (row, (entry, bar)) in bars.iter().enumerate() {
         let (top, label) = (HEADER_HEIGHT + row * ROW_HEIGHT, &entry.label);
@@ -64,6 +65,14 @@ fn panel(results: &Results) -> String {
         );
     }
     svg
+}
+
+/// In the other panels, a longer bar is a better one.
+fn caption(figure: Figure) -> &'static str {
+    match figure {
+        Figure::OfLimit => "share of the limit admitted; 100% is right",
+        _ => figure.heading(),
+    }
 }
 
 fn side(contestant: Contestant) -> &'static str {

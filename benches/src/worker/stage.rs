@@ -53,7 +53,8 @@ impl Stage {
                 let caller = Caller::new(self.load, index);
                 let task = call_from_task(limiter.clone(), caller, self.load.rest);
                 let finished = finished.clone();
-                self.tokio.spawn(async move { finished.send(task.await) });
+                self.tokio
+                    .spawn(async move { finished.send(task.await).ok() });
             }
             drop(finished);
         })
@@ -71,7 +72,7 @@ impl Stage {
             let finished = finished.clone();
             thread::spawn(move || {
                 start.wait();
-                finished.send(call_from_thread(limiter, caller))
+                finished.send(call_from_thread(limiter, caller)).ok()
             });
         }
         drop(finished);
