@@ -124,6 +124,18 @@ async fn windows_round_up_and_the_largest_quota_is_a_valid_integer() {
 }
 
 #[tokio::test]
+async fn a_one_second_log_resets_in_one_second() {
+    #[rate_limit(per = "second", limit = 5, http)]
+    async fn log() -> &'static str {
+        ""
+    }
+    for site in on_both!(defaults(); log) {
+        site.sandbox.advance(Duration::from_micros(300));
+        assert_eq!(site.get("/log").await.limits(), [item("log", 4, 1)]);
+    }
+}
+
+#[tokio::test]
 async fn limits_that_do_not_bind_the_client_are_not_announced() {
     #[rate_limit(name = "trial", per = "minute", limit = 1, shadow = true, http)]
     #[rate_limit(name = "skipped", per = "minute", limit = 1, skip_if = true)]

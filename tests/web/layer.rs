@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use axum::http::{Response, StatusCode};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
-use ratelimit_runtime::{HeaderStyle, Limiter, Quota, RateLimitLayer, rate_limit};
+use ratelimit_runtime::{HeaderStyle, Limiter, Quota, RateLimitLayer, Runtime, rate_limit};
 use reqwest::Method;
 
 use crate::reply::{Reply, item};
@@ -117,6 +117,19 @@ async fn several_claims_pass_or_fail_together() {
         site.get("/other").await.limits(),
         [item("site", 1, 60), item("path", 0, 60)]
     );
+}
+
+#[tokio::test]
+async fn a_limiter_with_a_runtime_of_its_own_brings_its_settings() {
+    let config = defaults()
+        .trusted_proxies("127.0.0.1")
+        .headers(HeaderStyle::Legacy);
+    let limiter = SITE.with_runtime(&Runtime::new(config).unwrap());
+    let site = Site::axum(defaults(), app(RateLimitLayer::per_client_ip(limiter)));
+    for address in ["192.0.2.1", "192.0.2.2"] {
+        let reply = site.get_with("/", &[("x-forwarded-for", address)]).await;
+        assert_eq!(reply.header("x-ratelimit-remaining"), Some("2"));
+    }
 }
 
 #[tokio::test]

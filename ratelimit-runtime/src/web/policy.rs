@@ -90,9 +90,17 @@ impl Policy {
             limit: status.limit(),
             window: whole_seconds(status.window()),
             remaining: status.remaining(),
-            reset: whole_seconds(status.reset_after()),
+            reset: reset(status),
         })
     }
+}
+
+/// A sliding log stamps a call at the end of its millisecond. The response takes longer than that
+/// to be acted on, and rounding it up would give a one-second window a reset of two.
+fn reset(status: Status) -> u64 {
+    let (reset, window) = (status.reset_after(), status.window());
+    let overhangs = reset > window && reset - window <= Duration::from_millis(1);
+    whole_seconds(if overhangs { window } else { reset })
 }
 
 /// Rounds up: a client that believes a header must never come back too early.
