@@ -129,7 +129,7 @@ fn describe_keys(redis: &Server) -> Result<String> {
             let entries: usize = redis.query(&["ZCARD", key]);
             // One entry is bookkeeping, and calls within one millisecond share another.
             ensure!(entries <= LIMIT + 1, "{key} has {entries} entries");
-            Ok(format!("one sorted set of {entries} entries"))
+            Ok(format!("one sorted set of size {entries}"))
         }
         keys => bail!("Redis holds more than one key: {keys:?}"),
     }
@@ -200,6 +200,9 @@ fn work() -> Result<()> {
                         Err(ErrorKind::Exceeded) => _ = EXCEEDED.fetch_add(1, Relaxed),
                         Err(_) => _ = UNDECIDED.fetch_add(1, Relaxed),
                     }
+                    // With far more threads than cores, one that is preempted in mid-call waits
+                    // a second for its turn, and would report its call on the wrong line.
+                    thread::yield_now();
                 }
             });
         }

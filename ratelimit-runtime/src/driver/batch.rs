@@ -10,7 +10,7 @@ use crate::operation::Charge;
 use crate::script::{self, Request, Seat, Source};
 
 /// A script blocks Redis, so this bounds the delay that other clients see.
-const MAX_RECORDS: usize = 128;
+pub(super) const MAX_RECORDS: usize = 128;
 /// Calls that merge cost Redis nothing, and are bounded only to keep the task responsive.
 const MAX_JOBS: usize = 4_096;
 

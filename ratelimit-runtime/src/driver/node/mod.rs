@@ -120,11 +120,11 @@ impl Node {
     /// sent, no reply would be in time, so they make way for jobs that can still be answered.
     pub fn gather(&mut self, is_cluster: bool, now: Micros) -> Vec<Batch> {
         let needed = self.round_trip + self.round_trip;
-        let is_healthy = self.breaker.failing().is_none();
+        let is_flooded = self.queue.len() > batch::MAX_RECORDS && self.breaker.failing().is_none();
         let mut has_shed = false;
         let batches = batch::gather(&mut self.queue, is_cluster, |job| {
             let is_late = job.deadline - now < needed.min(job.lifetime() / 2);
-            let is_shed = is_late && is_healthy && !job.is_settlement();
+            let is_shed = is_flooded && is_late && !job.is_settlement();
             if is_shed {
                 job.fail(Failure::Overloaded);
                 has_shed = true;

@@ -26,7 +26,7 @@ fn node() -> Node {
 
 fn enqueue(node: &mut Node, action: Action, queued: Micros) -> Receiver<Outcome> {
     let (job, outcome) = job(action, queued, queued + TIMEOUT);
-    node.enqueue(job, 100);
+    node.enqueue(job, 1_000);
     outcome
 }
 
@@ -52,32 +52,38 @@ fn is_overloaded(mut outcome: Receiver<Outcome>) -> bool {
     matches!(outcome.try_recv(), Ok(Some(Err(Failure::Overloaded))))
 }
 
+fn flood(node: &mut Node, queued: Micros) -> Vec<Receiver<Outcome>> {
+    (0..200)
+        .map(|_| enqueue(node, Action::Take, queued))
+        .collect()
+}
+
 #[test]
-fn a_call_too_late_for_its_reply_makes_way_but_a_debt_is_still_sent() {
+fn in_a_flood_a_call_too_late_for_its_reply_makes_way_but_a_debt_is_still_sent() {
     let mut node = node();
     (0..50).for_each(|_| fly(&mut node, ms(20)));
     let late = enqueue(&mut node, Action::Take, ms(0));
-    let debt = enqueue(&mut node, Action::Owe, ms(0));
-    let timely = enqueue(&mut node, Action::Take, ms(50));
+    let _debt = enqueue(&mut node, Action::Owe, ms(0));
+    let timely = flood(&mut node, ms(50));
 
-    assert_eq!(send(&mut node, ms(490)), 2);
-    assert_eq!(
-        [late, debt, timely].map(is_overloaded),
-        [true, false, false]
-    );
+    assert_eq!(send(&mut node, ms(490)), 1 + timely.len());
+    assert!(is_overloaded(late));
+}
+
+#[test]
+fn a_late_call_that_is_in_nobodys_way_is_sent() {
+    let mut node = node();
+    (0..50).for_each(|_| fly(&mut node, ms(20)));
+    let _late = enqueue(&mut node, Action::Take, ms(0));
+    assert_eq!(send(&mut node, ms(490)), 1);
 }
 
 #[test]
 fn one_stall_sheds_none_of_the_calls_that_waited_through_it() {
     let mut node = node();
-    let _outcome = enqueue(&mut node, Action::Take, ms(0));
-    node.flights.push_back(Flight {
-        id: 1,
-        batches: Vec::new(),
-        sent: ms(0),
-    });
-    node.land(1, ms(300));
-    assert_eq!(send(&mut node, ms(300)), 1);
+    fly(&mut node, ms(300));
+    let waiting = flood(&mut node, ms(0));
+    assert_eq!(send(&mut node, ms(300)), waiting.len());
 }
 
 #[test]
@@ -96,7 +102,7 @@ fn a_hung_round_trip_is_a_failure_even_after_its_callers_have_left() {
 fn the_last_moments_of_a_deadline_are_too_short_to_convict_a_server() {
     let mut node = node();
     let (job, outcome) = job(Action::Take, ms(498), ms(500));
-    node.enqueue(job, 100);
+    node.enqueue(job, 1_000);
     send(&mut node, ms(498));
     node.expire(ms(500), TIMEOUT);
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
