@@ -156,31 +156,29 @@ fn usage_follows_its_slot_through_each_step_of_a_migration() {
 }
 
 #[test]
-fn a_key_emptied_and_used_again_during_a_migration_is_no_outage() {
+fn a_call_that_follows_a_reset_during_a_migration_is_no_outage() {
     let cluster = Cluster::start();
     let [subject, ..] = &subjects(&cluster);
-    let limiter = limiter(patient(cluster.url()), 10);
-    take_shared(&limiter, subject);
+    let counter = limiter(patient(cluster.url()), 10);
+    let log = counter.with_quota(Quota::per_hour(10).algorithm(Algorithm::SlidingLog));
+    take_shared(&counter, subject);
+    take_shared(&log, subject);
     cluster.begin_migration(slot_of(&cluster, subject), 0, 1);
 
-    // A backlog makes the reset and the call leave together.
-    cluster.nodes()[0].freeze();
-    let backlog = join_all((0..300).map(|_| limiter.peek(subject)));
-    let thaw = async { cluster.nodes()[0].thaw() };
-    let (_, reset, permit, ()) = block_on(async {
-        join!(
-            backlog,
-            limiter.reset(subject),
-            limiter.acquire(subject),
-            thaw
-        )
-    });
-    reset.unwrap();
-    let permit = permit.unwrap();
-    assert_eq!(
-        (permit.decided_by(), permit.remaining()),
-        (DecidedBy::Redis, 9)
-    );
+    for (emptied, left) in [(&log, 8), (&counter, 9)] {
+        // A backlog makes the reset and the call leave together.
+        cluster.nodes()[0].freeze();
+        let backlog = join_all((0..300).map(|_| emptied.peek(subject)));
+        let thaw = async { cluster.nodes()[0].thaw() };
+        let (reset, call) = (emptied.reset(subject), counter.acquire(subject));
+        let (_, reset, permit, ()) = block_on(async { join!(backlog, reset, call, thaw) });
+        reset.unwrap();
+        let permit = permit.unwrap();
+        assert_eq!(
+            (permit.decided_by(), permit.remaining()),
+            (DecidedBy::Redis, left)
+        );
+    }
 }
 
 #[test]

@@ -6,7 +6,6 @@ use foldhash::HashMap;
 use redis::Pipeline;
 
 use super::job::{Job, Route};
-use crate::operation::Charge;
 use crate::script::{self, Request, Seat, Source};
 
 /// A script blocks Redis, so this bounds the delay that other clients see.
@@ -19,16 +18,9 @@ pub(super) struct Batch {
     pub jobs: Vec<(Job, Seat)>,
     pub request: Request,
     pub route: Route,
-    /// The ids of the budgets whose keys it may delete. While a slot migrates, a script that touches
-    /// a key after deleting it fails half-way, where a new script would be redirected.
-    emptied: Vec<u64>,
-}
-
-impl Batch {
-    fn has_emptied_a_key_of(&self, job: &Job) -> bool {
-        let is_emptied = |charge: &Charge| self.emptied.contains(&charge.budget.id);
-        !self.emptied.is_empty() && job.operation.charges.iter().any(is_emptied)
-    }
+    /// Its last job may delete a key. While a slot migrates, a script that goes on to read that
+    /// key, as any later job might, fails half-way, where a new script would be redirected.
+    is_closed: bool,
 }
 
 /// Takes jobs from the front of the queue: one batch for each slot among them.
@@ -58,7 +50,7 @@ pub(super) fn gather(
                 .copied()
                 .filter(|&i: &usize| batches[i].route == route),
         };
-        let shared = shared.filter(|&index| !batches[index].has_emptied_a_key_of(&job));
+        let shared = shared.filter(|&index| !batches[index].is_closed);
         let index = shared.unwrap_or_else(|| {
             // Without Cluster every slot is 0, and the map is never allocated.
             if route.slot != 0 || !by_slot.is_empty() {
@@ -68,7 +60,7 @@ pub(super) fn gather(
                 jobs: Vec::new(),
                 request: Request::default(),
                 route,
-                emptied: Vec::new(),
+                is_closed: false,
             });
             batches.len() - 1
         });
@@ -77,11 +69,7 @@ pub(super) fn gather(
         let seat = batch.request.add(&job.operation);
         records += batch.request.records();
         jobs += 1;
-        if is_cluster && job.may_empty_its_key() {
-            batch
-                .emptied
-                .extend(job.operation.charges.iter().map(|charge| charge.budget.id));
-        }
+        batch.is_closed = is_cluster && job.may_empty_its_key();
         batch.jobs.push((job, seat));
     }
     batches
