@@ -122,7 +122,6 @@ impl Task {
                 break wake_at;
             }
         };
-        self.publish_outage();
         if closed && self.nodes.values().all(Node::is_idle) {
             return Poll::Ready(false);
         }
@@ -145,6 +144,9 @@ impl Task {
                 None => continue,
             }
             any = true;
+        }
+        if any {
+            self.publish_outage();
         }
         any
     }
@@ -169,6 +171,7 @@ impl Task {
                 .map(|node| node.expire(now, timeout))
                 .min();
             self.expire_at = next.unwrap_or(Micros::MAX).max(now + EXPIRY_INTERVAL);
+            self.publish_outage();
         }
     }
 
