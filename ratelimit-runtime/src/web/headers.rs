@@ -6,7 +6,7 @@ use std::str;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
-use super::policy::{Policy, PolicyName, Text, whole_seconds};
+use super::policy::{Policy, PolicyName, whole_seconds};
 use super::settings::with_settings;
 use crate::{Claim, HeaderStyle, RateLimitError};
 
@@ -76,26 +76,23 @@ impl Headers {
         if self.policies.is_empty() {
             return;
         }
-        let (mut quotas, mut states) = (Text::new(), Text::new());
+        let mut list = Vec::with_capacity(128);
         for policy in &self.policies {
-            write_item(
-                &mut quotas,
-                policy.name,
-                [(b'q', policy.limit), (b'w', policy.window)],
-            );
+            begin_item(&mut list, policy.name);
+            write_parameter(&mut list, [b";q="], policy.limit);
+            write_parameter(&mut list, [b";w="], policy.window);
+        }
+        fields.append("ratelimit-policy", &list);
+
+        list.clear();
+        for policy in &self.policies {
             // Draft 12 spells these `a` and `w`, drafts 10 and 11 `r` and `t`. Each ignores the
             // parameters of the other.
-            let (remaining, reset) = (policy.remaining, policy.reset);
-            let state = [
-                (b'a', remaining),
-                (b'w', reset),
-                (b'r', remaining),
-                (b't', reset),
-            ];
-            write_item(&mut states, policy.name, state);
+            begin_item(&mut list, policy.name);
+            write_parameter(&mut list, [b";a=", b";r="], policy.remaining);
+            write_parameter(&mut list, [b";w=", b";t="], policy.reset);
         }
-        fields.append("ratelimit-policy", &quotas);
-        fields.append("ratelimit", &states);
+        fields.append("ratelimit", &list);
     }
 
     /// These hold a single limit: the one nearest to refusing, here or further in.
@@ -119,14 +116,20 @@ fn style(stack: &[Claim]) -> HeaderStyle {
     with_settings(bound, |settings| settings.header_style)
 }
 
-fn write_item<const N: usize>(list: &mut Text, name: PolicyName, parameters: [(u8, u64); N]) {
+fn begin_item(list: &mut Vec<u8>, name: PolicyName) {
     if !list.is_empty() {
         list.extend_from_slice(b", ");
     }
     name.write_quoted(list);
-    for (key, value) in parameters {
-        list.extend_from_slice(&[b';', key, b'=']);
-        list.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+}
+
+#[inline]
+fn write_parameter<const N: usize>(list: &mut Vec<u8>, spellings: [&[u8; 3]; N], value: u64) {
+    let mut digits = itoa::Buffer::new();
+    let digits = digits.format(value).as_bytes();
+    for key in spellings {
+        list.extend_from_slice(key);
+        list.extend_from_slice(digits);
     }
 }
 
@@ -147,6 +150,7 @@ impl Fields for HeaderMap {
         self.insert(HeaderName::from_static(name), number.into());
     }
 
+    #[inline]
     fn append(&mut self, name: &'static str, value: &[u8]) {
         if let Ok(value) = HeaderValue::from_bytes(value) {
             self.append(HeaderName::from_static(name), value);

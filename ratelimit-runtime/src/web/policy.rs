@@ -3,12 +3,8 @@
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use smallvec::SmallVec;
 
 use crate::{Claim, RateLimitError, Status};
-
-/// A header value or a part of one, on the stack at any ordinary length.
-pub(super) type Text = SmallVec<[u8; 128]>;
 
 /// Leaves printable ASCII that needs no escape in a structured field's string or in JSON. `%` and
 /// `~` are encoded so that two names can never be spelled alike.
@@ -46,7 +42,7 @@ impl PolicyName {
         Self::new(error.static_name(), &stack[..at.unwrap_or(0)])
     }
 
-    pub(super) fn write_quoted(self, out: &mut Text) {
+    pub(super) fn write_quoted(self, out: &mut Vec<u8>) {
         out.push(b'"');
         for piece in utf8_percent_encode(self.stem, ENCODED) {
             out.extend_from_slice(piece.as_bytes());

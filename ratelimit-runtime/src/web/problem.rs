@@ -3,7 +3,7 @@
 use http::StatusCode;
 
 use super::ClientIpError;
-use super::policy::{PolicyName, Text};
+use super::policy::PolicyName;
 use crate::{Claim, ErrorKind, RateLimitError};
 
 pub(super) const CONTENT_TYPE: &str = "application/problem+json";
@@ -34,7 +34,7 @@ impl Problem {
             }
             _ => return Self::internal(detail),
         };
-        let mut policy = Text::new();
+        let mut policy = Vec::new();
         PolicyName::of_refusal(error, stack).write_quoted(&mut policy);
         let body: &[&[u8]] = &[
             br#"{"type":"https://iana.org/assignments/http-problem-types#"#,
