@@ -2,7 +2,7 @@
 --
 -- KEYS     every budget that the batch touches, each once.
 -- ARGV[1]  a random number, then one RECORD for each budget of each operation:
---            action     one of the constants below
+--            action     one of the constants in operation.lua
 --            more       1 if the next record belongs to the same operation
 --            key        an index into KEYS
 --            algorithm  1 counter, 2 fixed window, 3 sliding, 4 token bucket
@@ -16,157 +16,66 @@
 --            granted, remaining, reset_after, retry_after (of one more call), generation, stamp
 --
 -- Times are microseconds. Every number is an integer below 2^53, so doubles hold it exactly.
---
--- An algorithm is a table of functions over a `state`:
---   load(state)               sets generation, clock, pause and used, as they stand now
---   free_at(state, target)    when `used`, now above `target`, will have fallen to it
---   charge(state, amount, spent_by, generation)   adds usage, and returns its stamp
---   owe                       the same for a debt, which may pass the capacity
---   refund(state, amount, stamp), clear(state)    take usage away
---   save(state, expiry), erase(state)   write the key, to expire at that millisecond, or delete it
--- `clock` is the latest time that the key has seen, so a step back grants nothing extra.
 
-local window, sliding, bucket = ...
+local operation, window, sliding, bucket = ...
 
-local TAKE = 1 -- admit up to `argument` calls, each of `cost`
-local CHECK = 2 -- answer as for one call, and charge nothing
-local LEASE = 3 -- hand over up to `cost` permits, to be spent within `argument`
-local REFUND = 4 -- give back `argument` permits of a grant of `cost`
-local OWE = 5 -- add `cost` permits, whatever the limit
-local RESET = 6
-local PAUSE = 7 -- refuse everything for `argument`
-local RESUME = 8
+local TAKE, FIXED_WINDOW = 1, 2
+local RECORD, ANSWER = '<BBHBBddddd', '<dddddd'
+local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42 -- as in window.lua
 
-local RECORD, RECEIPT, ANSWER = '<BBHBBddddd', '<dd', '<dddddd'
-local MAX_USED = 1e15
+local call, pack, read = redis.call, struct.pack, struct.unpack
 
-local pack, read, format = struct.pack, struct.unpack, string.format
-
-local time = redis.call('TIME')
+local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
 
-local request = ARGV[1]
+local request, answers = ARGV[1], {}
 local generation, offset = read('<d', request)
-local algorithms, states, answers, answered = {}, {}, {}, 0
+local values, decide
 
--- A lone call pays only for the algorithm that it uses.
-local function algorithm_for(code)
-  local chunk = code == 3 and sliding or code == 4 and bucket or window
-  algorithms[code] = chunk(now, code == 2)
-  return algorithms[code]
-end
-
--- Writes the state if it changed, and answers its record.
-local function finish(state, changed, granted, stamp, lease_life)
-  local algorithm, used, pause = state.algorithm, state.used, state.pause
-  local capacity, cost = state.capacity, state.cost
-
-  local idle_at = used > 0 and algorithm.free_at(state, 0) or 0
-  if pause > idle_at then idle_at = pause end
-
-  if changed then
-    local last = idle_at > 0 and idle_at or state.clock
-    if last > now then
-      algorithm.save(state, format('%d', (last + -last % 1000) / 1000))
-    else
-      algorithm.erase(state)
-    end
-  end
-
-  -- Waits run from the real time: after a step back, the clock has to catch up first.
-  local retry_after = lease_life or 0
-  if not lease_life and cost > 0 and cost <= capacity then
-    local fits_at = used + cost > capacity and algorithm.free_at(state, capacity - cost) or 0
-    if pause > fits_at then fits_at = pause end
-    if fits_at > 0 then retry_after = fits_at - now end
-  end
-
-  local remaining = (pause > 0 or used > capacity) and 0 or capacity - used
-  local reset_after = idle_at > 0 and idle_at - now or 0
-  answered = answered + 1
-  answers[answered] =
-    pack(ANSWER, granted, remaining, reset_after, retry_after, state.generation, stamp)
-end
-
--- How many of `calls` this budget alone has room for.
-local function fitting(state, calls)
-  local cost, room = state.cost, state.capacity - state.used
-  if cost == 0 then return calls end
-  if state.pause > 0 or room < cost then return 0 end
-  if calls * cost <= room then return calls end
-  return (room - room % cost) / cost
-end
-
--- A sixteenth of the room leaves plenty for other processes. Leased permits come back late, so
--- once half of the budget is gone they must be spent sooner.
-local function lease(state, life)
-  local room = state.pause > 0 and 0 or state.capacity - state.used
-  local granted = math.min(state.cost, math.floor(room / 16))
-  if granted < 2 then return finish(state, false, 0, 0, 0) end
-  if room < state.used then life = math.min(life, math.floor(state.per / 50)) end
-  local stamp = state.algorithm.charge(state, granted, state.clock + life, generation)
-  finish(state, true, granted, stamp, life)
-end
-
-local function amend(state, action, argument)
-  local algorithm, changed = state.algorithm, true
-  if action == REFUND then
-    local granted_in, stamp
-    granted_in, stamp, offset = read(RECEIPT, request, offset)
-    changed = state.used > 0 and granted_in == state.generation
-    if changed then algorithm.refund(state, argument, stamp) end
-  elseif action == OWE then
-    local amount = math.min(state.cost, MAX_USED - state.used)
-    changed = amount > 0
-    if changed then algorithm.owe(state, amount, state.clock, generation) end
-  elseif action == RESET then
-    algorithm.clear(state)
-  elseif action == PAUSE then
-    if argument > 0 then state.pause = math.max(state.pause, state.clock + argument) end
-  elseif action == RESUME then
-    state.pause = 0
-  end
-  finish(state, changed, 0, 0)
+-- The value of each key. MGET reads a key of another type as missing, and SET then replaces it.
+local function strings()
+  values = values or call('MGET', unpack(KEYS))
+  return values
 end
 
 while offset <= #request do
-  local count, action, more, argument, code = 0
-  repeat
-    count = count + 1
-    local state = states[count]
-    if not state then
-      state = {
-        algorithm = false, key = 0, shadow = 0, per = 0, pace = 0, capacity = 0, cost = 0,
-        generation = 0, clock = 0, pause = 0, used = 0,
-      }
-      states[count] = state
-    end
-    action, more, state.key, code, state.shadow, state.per, state.pace, state.capacity,
-      state.cost, argument, offset = read(RECORD, request, offset)
-    local algorithm = algorithms[code] or algorithm_for(code)
-    state.algorithm = algorithm
-    algorithm.load(state)
-    if state.pause <= state.clock then state.pause = 0 end
-  until more == 0
+  local action, more, key, code, shadow, per, _, capacity, cost, calls, following =
+    read(RECORD, request, offset)
   generation = generation + 1
 
-  if action == TAKE or action == CHECK then
-    -- All or nothing: the tightest enforcing budget says how many calls any of them is charged.
-    local calls = argument
-    for index = 1, count do
-      if states[index].shadow == 0 then calls = fitting(states[index], calls) end
+  -- The commonest operation is a few calls that fit one counter. Admitting them here, as
+  -- operation.lua would, costs Redis half as much.
+  local answer
+  if action == TAKE and code <= FIXED_WINDOW and more + shadow == 0 and cost > 0 then
+    local value, used = (values or strings())[key], calls * cost
+    local tag, born, clock, pause, before, ends
+    if not value then
+      born, ends = generation, (code == FIXED_WINDOW and now - now % per or now) + per
+    elseif #value == SIZE then
+      tag, born, clock, pause, before, ends = read(VALUE, value)
+      local is_running = tag == TAG and pause == 0 and before > 0 and clock <= now and now < ends
+      used = is_running and born + ends < 2 ^ 54 and used + before
+    else
+      used = false
     end
-    for index = 1, count do
-      local state = states[index]
-      local granted = state.shadow == 0 and calls or fitting(state, calls)
-      local amount = action == TAKE and granted * state.cost or 0
-      local stamp = amount > 0 and state.algorithm.charge(state, amount, state.clock, generation)
-      finish(state, stamp, granted, stamp or 0)
+    if used and used <= capacity then
+      values[key] = pack(VALUE, TAG, born, now, 0, used, ends)
+      if value then
+        -- A running window has its expiry, and setting one is the dearest part of SET.
+        call('SETRANGE', KEYS[key], '0', values[key])
+      else
+        call('SET', KEYS[key], values[key], 'PXAT', string.format('%d', (ends + -ends % 1000) / 1000))
+      end
+      local retry_after = used + cost > capacity and ends - now or 0
+      answer = pack(ANSWER, calls, capacity - used, ends - now, retry_after, born, ends)
     end
-  elseif action == LEASE then
-    lease(states[1], argument)
+  end
+
+  if answer then
+    answers[#answers + 1], offset = answer, following
   else
-    amend(states[1], action, argument)
+    decide = decide or operation(now, strings, answers, window, sliding, bucket)
+    offset = decide(offset, generation)
   end
 end
 

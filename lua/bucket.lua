@@ -4,15 +4,13 @@
 -- `used` counts whole tokens. `progress` is how far the next one has refilled, out of `per`, and
 -- grows by `rate` each microsecond. `rate` is the pace at the last grant.
 
-local now = ...
+local now, strings = ...
 
 local TAG, VALUE, SIZE = 0x0142, '>Hdddddd', 50
 local MAX_DEBT_SPAN = 2 * 366 * 86400 * 1000000
 
 local call, pack, read, floor = redis.call, struct.pack, struct.unpack, math.floor
-
--- MGET reads a key of another type as missing, and SET then replaces it.
-local values = call('MGET', unpack(KEYS))
+local values = strings()
 
 -- The quotient and remainder of a * b / divisor, for a product that a double cannot hold.
 -- It takes `a` seven bits at a time; with b and divisor below 2^45 no step passes 2^53.

@@ -13,6 +13,8 @@ pub const SCRIPT: &str = concat!(
     "return (",
     chunk!("batch.lua"),
     ")(",
+    chunk!("operation.lua"),
+    ",",
     chunk!("window.lua"),
     ",",
     chunk!("sliding.lua"),

@@ -2,14 +2,12 @@
 --
 -- The key is a string: TAG, generation, clock, pause, used, the window's end.
 
-local now, aligned = ...
+local now, strings, aligned = ...
 
 local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42
 
 local call, pack, read = redis.call, struct.pack, struct.unpack
-
--- MGET reads a key of another type as missing, and SET then replaces it.
-local values = call('MGET', unpack(KEYS))
+local values = strings()
 
 local function load(state)
   local value = values[state.key]

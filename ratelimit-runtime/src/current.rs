@@ -59,7 +59,7 @@ pub fn ping_blocking() -> Result<(), RateLimitError> {
     Runtime::current()?.ping_blocking()
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn global() -> Result<&'static Runtime, RateLimitError> {
     GLOBAL
         .get_or_try_init(|| Runtime::new(Config::from_env()))
@@ -82,7 +82,7 @@ fn misconfigured(error: ConfigError) -> RateLimitError {
     RateLimitError::misconfigured(error)
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn sandbox() -> Option<Runtime> {
     SANDBOXES
         .try_with(|entered| entered.borrow().last().cloned())

@@ -46,7 +46,7 @@ pub struct Limiter {
 
 impl Limiter {
     /// The name is part of the Redis key, and appears in errors, metrics and HTTP headers.
-    #[inline]
+    #[inline(always)]
     pub const fn new(name: &'static str, quota: Quota) -> Self {
         let (rule, terms) = match quota.rule() {
             _ if name.is_empty() => (Rule::NONE, Terms::Invalid(Flaw::EmptyName)),
@@ -92,7 +92,7 @@ impl Limiter {
 
     /// The same limiter under another quota, such as a customer's plan. If the algorithm and the
     /// window are the same, so is the usage.
-    #[inline]
+    #[inline(always)]
     pub fn with_quota(&self, quota: Quota) -> Self {
         Self {
             lease: self.lease,
@@ -124,26 +124,23 @@ impl Limiter {
     }
 
     /// Prepares a call that has a cost, waits, or goes together with other limits.
-    #[inline]
+    #[inline(always)]
     pub fn claim<S>(&self, key: impl Key<S>) -> Claim {
-        self.claim_subject(Subject::of(&key))
+        self.claim_borrowed(&key)
     }
 
-    #[inline]
-    pub(crate) fn claim_subject(&self, subject: Result<Subject, fmt::Error>) -> Claim {
+    #[inline(always)]
+    pub(crate) fn claim_borrowed<S>(&self, key: &(impl Key<S> + ?Sized)) -> Claim {
+        let mut subject = Subject::EVERYONE;
+        let printed = subject.write(key);
         let terms = match (self.terms, self.rule.algorithm) {
-            (Terms::Limited, _) if subject.is_err() => Terms::Invalid(Flaw::UnprintableKey),
+            (Terms::Limited, _) if printed.is_err() => Terms::Invalid(Flaw::UnprintableKey),
             (Terms::Limited, Algorithm::TokenBucket) if self.lease => {
                 Terms::Invalid(Flaw::LeasedBucket)
             }
             (terms, _) => terms,
         };
-        let budget = Budget::new(
-            self.name,
-            subject.unwrap_or(Subject::EVERYONE),
-            &self.rule,
-            self.shadow,
-        );
+        let budget = Budget::new(self.name, subject, &self.rule, self.shadow);
         let charge = Charge {
             budget,
             rule: self.rule,

@@ -3,7 +3,7 @@
 use std::sync::Once;
 
 use crossbeam_utils::CachePadded;
-use foldhash::HashMap;
+use hashbrown::HashTable;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
@@ -26,13 +26,15 @@ pub(crate) struct Memory {
 
 #[derive(Default)]
 struct Shard {
-    entries: HashMap<Budget, Box<Entry>>,
+    /// By [`Budget::id`]. Bare pointers keep the table itself in the CPU's cache.
+    entries: HashTable<Box<Entry>>,
     generation: u64,
     /// After a search for room has failed, another is pointless until then.
     full_until: Micros,
 }
 
 struct Entry {
+    budget: Budget,
     ledger: Ledger,
     /// The rule of the latest call, by which the entry is judged when room is short.
     rule: Rule,
@@ -49,7 +51,7 @@ impl Memory {
     }
 
     /// Runs an operation on one budget.
-    #[inline]
+    #[inline(always)]
     pub fn run(&self, action: Action, charge: &Charge, now: Micros) -> Result<Answer, Full> {
         let mut shard = self.shards[self.shard_of(charge)].lock();
         if let Some(answer) = shard.apply(action, charge, true, now) {
@@ -79,7 +81,7 @@ impl Memory {
         let held = |charge: &Charge| order.partition_point(|&index| index < self.shard_of(charge));
 
         let allowed = charges.iter().all(|charge| {
-            let entry = shards[held(charge)].entries.get(&charge.budget);
+            let entry = shards[held(charge)].find(&charge.budget);
             let room = entry.map_or(charge.rule.capacity, |e| e.ledger.room(&charge.rule, now));
             charge.budget.shadow || charge.cost <= room
         });
@@ -88,7 +90,7 @@ impl Memory {
             .filter(|charge| allowed && adds_usage(action, charge))
         {
             let shard = &mut shards[held(charge)];
-            if !shard.entries.contains_key(&charge.budget) {
+            if shard.find(&charge.budget).is_none() {
                 match self.insert(shard, charge, charges, now) {
                     Err(Full) if !charge.budget.shadow => return Err(Full),
                     _ => {}
@@ -102,7 +104,8 @@ impl Memory {
 
     #[inline]
     fn shard_of(&self, charge: &Charge) -> usize {
-        charge.budget.id as usize & (self.shards.len() - 1)
+        // The table goes by the id's lowest and highest bits.
+        (charge.budget.id >> 32) as usize & (self.shards.len() - 1)
     }
 
     fn insert(
@@ -122,7 +125,7 @@ impl Memory {
             let kept = |budget: &Budget| keep.iter().any(|charge| charge.budget == *budget);
             shard
                 .entries
-                .retain(|budget, e| !e.ledger.is_spent(&e.rule, now) || kept(budget));
+                .retain(|e| !e.ledger.is_spent(&e.rule, now) || kept(&e.budget));
             if shard.entries.len() >= self.keys_per_shard {
                 self.warned_full.call_once(|| {
                     tracing::warn!(
@@ -132,14 +135,19 @@ impl Memory {
                 });
                 shard.drop_least_used(kept, now)?;
             } else if !is_full {
-                shard.entries.reserve(shard.entries.len() / 2);
+                shard
+                    .entries
+                    .reserve(shard.entries.len() / 2, |e| e.budget.id);
             }
         }
         let entry = Entry {
+            budget: charge.budget,
             ledger: Ledger::new(charge.rule.algorithm),
             rule: charge.rule,
         };
-        shard.entries.insert(charge.budget, Box::new(entry));
+        shard
+            .entries
+            .insert_unique(charge.budget.id, Box::new(entry), |e| e.budget.id);
         Ok(())
     }
 }
@@ -153,7 +161,13 @@ fn adds_usage(action: Action, charge: &Charge) -> bool {
 }
 
 impl Shard {
-    #[inline]
+    fn find(&self, budget: &Budget) -> Option<&Entry> {
+        self.entries
+            .find(budget.id, |e| e.budget == *budget)
+            .map(Box::as_ref)
+    }
+
+    #[inline(always)]
     fn apply(
         &mut self,
         action: Action,
@@ -161,11 +175,12 @@ impl Shard {
         allowed: bool,
         now: Micros,
     ) -> Option<Answer> {
-        let entry = self.entries.get_mut(&charge.budget)?;
+        let budget = &charge.budget;
+        let entry = self.entries.find_mut(budget.id, |e| e.budget == *budget)?;
         self.generation += 1;
         match action {
-            Action::Take => entry.rule = charge.rule,
-            Action::Check => {}
+            Action::Take if entry.rule != charge.rule => entry.rule = charge.rule,
+            Action::Take | Action::Check => {}
             _ => self.full_until = Micros::ZERO,
         }
         Some(
@@ -192,11 +207,11 @@ impl Shard {
     /// paused key stays, or a flood of new keys would unlock it.
     fn drop_least_used(&mut self, kept: impl Fn(&Budget) -> bool, now: Micros) -> Result<(), Full> {
         let mut candidates: Vec<(f64, Budget)> = (self.entries.iter())
-            .filter(|(budget, e)| e.ledger.room(&e.rule, now) > 0 && !kept(budget))
-            .map(|(budget, e)| {
+            .filter(|e| e.ledger.room(&e.rule, now) > 0 && !kept(&e.budget))
+            .map(|e| {
                 (
                     e.ledger.used(&e.rule, now) as f64 / e.rule.capacity as f64,
-                    *budget,
+                    e.budget,
                 )
             })
             .collect();
@@ -207,7 +222,9 @@ impl Shard {
         let last = (self.entries.len() / 8).min(candidates.len() - 1);
         candidates.select_nth_unstable_by(last, |a, b| a.0.total_cmp(&b.0));
         for (_, budget) in &candidates[..=last] {
-            self.entries.remove(budget);
+            if let Ok(entry) = self.entries.find_entry(budget.id, |e| e.budget == *budget) {
+                entry.remove();
+            }
         }
         Ok(())
     }

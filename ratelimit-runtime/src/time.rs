@@ -81,8 +81,9 @@ impl SteadyClock {
         }
     }
 
+    #[inline]
     pub fn now(&self) -> Micros {
-        self.started_at + self.started.elapsed().into()
+        Micros(self.started_at.0 + self.started.elapsed().as_micros() as u64)
     }
 }
 
@@ -118,6 +119,7 @@ pub(crate) enum Clock {
 }
 
 impl Clock {
+    #[inline]
     pub fn now(&self) -> Micros {
         match self {
             Self::Steady(clock) => clock.now(),

@@ -28,12 +28,13 @@ impl Context<'_> {
                 quote!(let __claim = #runtime::__private::cost(__claim, #cost);)
             }
         });
-        let claim = quote!({
-            #quota
-            let __claim = #runtime::__private::claim(#limiter, #key);
-            #cost
-            __claim
-        });
+        let claim = quote!(#runtime::__private::claim(#limiter, #key));
+        let claim = if cost.is_none() && self.stack.limits.len() == 1 {
+            // Nothing runs after it, and a binding would cost a copy of the claim.
+            quote!({ #quota #claim })
+        } else {
+            quote!({ #quota let __claim = #claim; #cost __claim })
+        };
 
         let Some(condition) = &limit.skip_if else {
             return claim;

@@ -51,19 +51,23 @@ impl Bucket {
 }
 
 impl Usage for Bucket {
+    #[inline]
     fn used(&self, rule: &Rule, now: Micros) -> u64 {
         divide_up(self.missing_at(now), rule.per.0)
     }
 
+    #[inline]
     fn free_at(&self, rule: &Rule, now: Micros, target: u64) -> Micros {
         let excess = self.missing_at(now).saturating_sub(parts(target, rule));
         now + Micros(divide_up(excess, self.rate))
     }
 
+    #[inline]
     fn advance(&mut self, _: &Rule, now: Micros) {
         (self.missing, self.as_of) = (self.missing_at(now), now);
     }
 
+    #[inline]
     fn charge(&mut self, rule: &Rule, amount: u64, _: Micros) -> Micros {
         self.missing += parts(amount, rule);
         self.rate = rule.limit;

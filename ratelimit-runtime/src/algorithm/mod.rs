@@ -1,6 +1,6 @@
 //! The in-process twins of the Lua modules. They give identical answers, and do no I/O.
 //!
-//! This file mirrors `batch.lua`, and the others the scripts of the same names.
+//! This file mirrors `operation.lua`, and the others the scripts of the same names.
 
 mod bucket;
 mod sliding;
@@ -68,7 +68,7 @@ impl Ledger {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn used(&self, rule: &Rule, now: Micros) -> u64 {
         with_usage!(&self.usage, usage => usage.used(rule, now.max(self.clock)))
     }
@@ -79,7 +79,7 @@ impl Ledger {
     }
 
     /// The permits that a call could take at `now`.
-    #[inline]
+    #[inline(always)]
     pub fn room(&self, rule: &Rule, now: Micros) -> u64 {
         if self.is_paused(now) {
             0
@@ -95,7 +95,7 @@ impl Ledger {
 
     /// Applies one charge of an operation. For `Take` and `Check`, `allowed` is whether the
     /// call's other budgets let it through. `generation` has not been used on this budget before.
-    #[inline]
+    #[inline(always)]
     pub fn apply(
         &mut self,
         action: Action,
@@ -176,13 +176,13 @@ impl Ledger {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, rule: &Rule, now: Micros) {
         self.clock = self.clock.max(now);
         with_usage!(&mut self.usage, usage => usage.advance(rule, self.clock));
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(&mut self, rule: &Rule, amount: u64, spent_by: Micros, generation: u64) -> Micros {
         let new_rate = matches!(&self.usage, AnyUsage::Bucket(bucket) if bucket.changes_rate(rule));
         if new_rate || self.used(rule, self.clock) == 0 {
@@ -191,25 +191,27 @@ impl Ledger {
         with_usage!(&mut self.usage, usage => usage.charge(rule, amount, spent_by))
     }
 
-    #[inline]
+    /// When no pause stands and the usage, now `used`, is at most `target`; zero if that is so.
+    #[inline(always)]
+    fn free_at(&self, rule: &Rule, now: Micros, used: u64, target: u64) -> Micros {
+        let mut moment = Micros::ZERO;
+        if used > target {
+            let clock = now.max(self.clock);
+            moment = with_usage!(&self.usage, usage => usage.free_at(rule, clock, target));
+        }
+        if self.is_paused(now) {
+            moment = moment.max(self.paused_until);
+        }
+        moment
+    }
+
+    #[inline(always)]
     fn answer(&self, charge: &Charge, now: Micros, granted: u64, stamp: Micros) -> Answer {
         let Charge { rule, cost, .. } = charge;
         let used = self.used(rule, now);
         let paused = self.is_paused(now);
         // Waits run from the real time: after a step back, the clock has to catch up first.
-        let wait_for = |target: u64| {
-            let mut moment = if paused {
-                self.paused_until
-            } else {
-                Micros::ZERO
-            };
-            if used > target {
-                let clock = now.max(self.clock);
-                moment = moment
-                    .max(with_usage!(&self.usage, usage => usage.free_at(rule, clock, target)));
-            }
-            moment - now
-        };
+        let wait_for = |target| self.free_at(rule, now, used, target) - now;
         Answer {
             granted,
             remaining: if paused {

@@ -26,6 +26,7 @@ impl Slice {
 }
 
 impl Usage for Log {
+    #[inline]
     fn used(&self, rule: &Rule, now: Micros) -> u64 {
         let ended = self
             .slices
@@ -34,6 +35,7 @@ impl Usage for Log {
         self.total - ended.map(|slice| slice.count).sum::<u64>()
     }
 
+    #[inline]
     fn free_at(&self, rule: &Rule, now: Micros, target: u64) -> Micros {
         let mut left = self.total;
         let last_to_go = match self.slices.back() {
@@ -46,6 +48,7 @@ impl Usage for Log {
         last_to_go.map_or(now, |slice| slice.ends(rule))
     }
 
+    #[inline]
     fn advance(&mut self, rule: &Rule, now: Micros) {
         while let Some(oldest) = self.slices.front().filter(|slice| slice.ends(rule) <= now) {
             self.total -= oldest.count;
@@ -53,6 +56,7 @@ impl Usage for Log {
         }
     }
 
+    #[inline]
     fn charge(&mut self, rule: &Rule, count: u64, spent_by: Micros) -> Micros {
         let stamp = Micros(spent_by.0.next_multiple_of(rule.slice.0));
         self.total += count;

@@ -11,14 +11,17 @@ pub(super) struct Window {
 }
 
 impl Usage for Window {
+    #[inline]
     fn used(&self, _: &Rule, now: Micros) -> u64 {
         if now < self.ends { self.used } else { 0 }
     }
 
+    #[inline]
     fn free_at(&self, _: &Rule, _: Micros, _: u64) -> Micros {
         self.ends
     }
 
+    #[inline]
     fn advance(&mut self, rule: &Rule, now: Micros) {
         if self.used(rule, now) == 0 {
             let elapsed = match rule.algorithm {
@@ -32,6 +35,7 @@ impl Usage for Window {
         }
     }
 
+    #[inline]
     fn charge(&mut self, _: &Rule, amount: u64, _: Micros) -> Micros {
         self.used += amount;
         self.ends

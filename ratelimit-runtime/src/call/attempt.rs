@@ -48,7 +48,7 @@ impl<'a> Attempt<'a> {
 
     /// Admits the call (`None`), refuses it, or says what is left for [`Attempt::remotely`], which
     /// must then follow.
-    #[inline]
+    #[inline(always)]
     pub fn locally(
         runtime: &Shared,
         claims: &mut [Claim],
@@ -70,8 +70,7 @@ impl<'a> Attempt<'a> {
 
         let (mut fingerprint, mut is_recheck) = (None, false);
         if let Some(denials) = &fleet.denials {
-            let enforcing = open.of(claims).filter(|(_, claim)| !claim.is_shadow());
-            let call = denials.fingerprint(enforcing.map(|(index, claim)| (index, &claim.charge)));
+            let call = denials.fingerprint(open.of(claims).map(|(at, claim)| (at, &claim.charge)));
             match denials.recall(call, now) {
                 Recall::Denied(denial) => return Err(refusal(claims, &denial, Origin::Remembered)),
                 recall => {
@@ -181,7 +180,7 @@ impl Drop for Attempt<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn take_from(memory: &Memory, claims: &mut [Claim], open: Picks, now: Micros) -> Verdict {
     let decide =
         |claims: &mut [Claim], answers: &[Answer]| match longest_denial(claims, open, answers) {
@@ -220,14 +219,14 @@ pub(super) fn overloaded(claims: &mut [Claim], picks: Picks) -> Verdict {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn grant(claims: &mut [Claim], picks: Picks, answers: &[Answer], decided_by: DecidedBy) {
     for (index, answer) in picks.indexes().zip(answers) {
         claims[index].grant = Grant::counted(decided_by, *answer);
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn longest_denial(claims: &[Claim], picks: Picks, answers: &[Answer]) -> Option<Denial> {
     (picks.indexes().zip(answers))
         .filter(|&(index, answer)| answer.granted == 0 && !claims[index].is_shadow())
@@ -244,7 +243,7 @@ pub(super) fn longer(first: Denial, second: Denial) -> Denial {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn refusal(claims: &[Claim], denial: &Denial, origin: Origin) -> Refusal {
     // A remembered index belongs to this call unless two 64-bit fingerprints have collided.
     let claim = claims.get(denial.limit).unwrap_or(&claims[0]);

@@ -12,6 +12,8 @@ mod screen;
 mod stack;
 mod wait;
 
+use std::slice;
+
 use attempt::{Attempt, Progress};
 pub(crate) use stack::MAX_CLAIMS;
 use stack::Picks;
@@ -52,27 +54,41 @@ type Verdict = Result<(), Refusal>;
 /// Admits all of the claims, and records its grant in each, or charges none of them.
 #[inline]
 pub async fn check(claims: &mut [Claim]) -> Result<(), RateLimitError> {
-    let verdict = match begin(claims, Lane::Hosted) {
-        Begun::Decided(verdict) => verdict,
+    match begin(claims, Lane::Hosted) {
+        Begun::Admitted => Ok(()),
+        Begun::Refused(error) => Err(error),
         // Boxed, so that the futures of limited functions stay small.
         Begun::Unfinished(rest) => Box::pin(finish(claims, rest)).await,
-    };
-    report::verdict(claims, verdict)
+    }
 }
 
 /// [`check`], on a thread that may block.
 #[inline]
 pub fn check_blocking(claims: &mut [Claim]) -> Result<(), RateLimitError> {
-    let verdict = match begin(claims, Lane::Own) {
-        Begun::Decided(verdict) => verdict,
-        Begun::Unfinished(rest) => pollster::block_on(finish(claims, rest)),
-    };
-    report::verdict(claims, verdict)
+    match begin(claims, Lane::Own) {
+        Begun::Admitted => Ok(()),
+        Begun::Refused(error) => Err(error),
+        Begun::Unfinished(rest) => finish_blocking(claims, rest),
+    }
 }
 
 enum Begun {
-    Decided(Verdict),
+    Admitted,
+    Refused(RateLimitError),
     Unfinished(Unfinished),
+}
+
+impl Begun {
+    #[inline(always)]
+    fn admitted(claims: &mut [Claim]) -> Self {
+        report::admitted(claims);
+        Self::Admitted
+    }
+
+    #[inline(always)]
+    fn refused(refusal: Refusal) -> Self {
+        Self::Refused(report::refused(refusal))
+    }
 }
 
 struct Unfinished {
@@ -83,16 +99,20 @@ struct Unfinished {
     progress: Option<Progress>,
 }
 
-#[inline]
+/// Compiled twice, with all that it calls inlined: for a lone claim, every loop folds away.
 fn begin(claims: &mut [Claim], lane: Lane) -> Begun {
-    try_begin(claims, lane).unwrap_or_else(|error| Begun::Decided(Err(error.into())))
+    match claims {
+        [claim] => try_begin(slice::from_mut(claim), lane),
+        _ => try_begin(claims, lane),
+    }
+    .unwrap_or_else(|error| Begun::refused(error.into()))
 }
 
-#[inline]
+#[inline(always)]
 fn try_begin(claims: &mut [Claim], lane: Lane) -> Result<Begun, RateLimitError> {
     let open = screen::screen(claims, lane)?;
     if open.is_empty() {
-        return Ok(Begun::Decided(Ok(())));
+        return Ok(Begun::admitted(claims));
     }
     let bound = bind(claims, open)?;
     let runtime = &*bound.as_ref().map_or_else(|| current::global(), Ok)?.0;
@@ -102,10 +122,10 @@ fn try_begin(claims: &mut [Claim], lane: Lane) -> Result<Begun, RateLimitError> 
         None
     } else {
         match Attempt::locally(runtime, claims, open) {
-            Ok(None) => return Ok(Begun::Decided(Ok(()))),
+            Ok(None) => return Ok(Begun::admitted(claims)),
             Ok(progress) => progress,
             Err(refusal) if waits && refusal.error.retry_after().is_some() => None,
-            Err(refusal) => return Ok(Begun::Decided(Err(refusal))),
+            Err(refusal) => return Ok(Begun::refused(refusal)),
         }
     };
     Ok(Begun::Unfinished(Unfinished {
@@ -115,7 +135,17 @@ fn try_begin(claims: &mut [Claim], lane: Lane) -> Result<Begun, RateLimitError> 
     }))
 }
 
-async fn finish(claims: &mut [Claim], rest: Unfinished) -> Verdict {
+fn finish_blocking(claims: &mut [Claim], rest: Unfinished) -> Result<(), RateLimitError> {
+    pollster::block_on(finish(claims, rest))
+}
+
+async fn finish(claims: &mut [Claim], rest: Unfinished) -> Result<(), RateLimitError> {
+    decide(claims, rest).await.map_err(report::refused)?;
+    report::admitted(claims);
+    Ok(())
+}
+
+async fn decide(claims: &mut [Claim], rest: Unfinished) -> Verdict {
     let runtime = &*rest
         .runtime
         .as_ref()
@@ -130,7 +160,7 @@ async fn finish(claims: &mut [Claim], rest: Unfinished) -> Verdict {
 }
 
 /// Finds the one runtime of the claims, and leaves it in each for its permit to settle with.
-#[inline]
+#[inline(always)]
 fn bind(claims: &mut [Claim], open: Picks) -> Result<Option<Runtime>, RateLimitError> {
     if let Some(sandbox) = current::sandbox() {
         for claim in &mut *claims {

@@ -1,27 +1,26 @@
 //! Tells metrics and the log how a call ended.
 
-use super::{Origin, Verdict, screen};
+use super::{Origin, Refusal, screen};
 use crate::claim::Claim;
 use crate::error::{ErrorKind, RateLimitError};
 use crate::metrics;
 use crate::status::DecidedBy;
 
-/// An admitted call counts for each of its limits, and a refused one for the limit that refused.
-#[inline]
-pub(super) fn verdict(claims: &mut [Claim], verdict: Verdict) -> Result<(), RateLimitError> {
-    if let Err(refusal) = verdict {
-        let origin = match refusal.origin {
-            Origin::Store(decided_by) => place(decided_by),
-            Origin::Remembered => "remembered",
-            Origin::Process => "process",
-        };
-        metrics::decision(
-            refusal.error.static_name(),
-            outcome(refusal.error.kind()),
-            origin,
-        );
-        return Err(refusal.error);
-    }
+/// A refused call counts for the limit that refused.
+#[inline(always)]
+pub(super) fn refused(Refusal { error, origin }: Refusal) -> RateLimitError {
+    let origin = match origin {
+        Origin::Store(decided_by) => place(decided_by),
+        Origin::Remembered => "remembered",
+        Origin::Process => "process",
+    };
+    metrics::decision(error.static_name(), outcome(error.kind()), origin);
+    error
+}
+
+/// An admitted call counts for each of its limits.
+#[inline(always)]
+pub(super) fn admitted(claims: &mut [Claim]) {
     screen::share_grants(claims);
     for claim in claims {
         let would_refuse = claim.grant.answer.granted == 0;
@@ -39,7 +38,6 @@ pub(super) fn verdict(claims: &mut [Claim], verdict: Verdict) -> Result<(), Rate
             place(claim.grant.decided_by),
         );
     }
-    Ok(())
 }
 
 #[cold]

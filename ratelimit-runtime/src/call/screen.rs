@@ -8,7 +8,7 @@ use crate::operation::Answer;
 use crate::status::{DecidedBy, Status};
 
 /// Returns the claims that a store has to decide, no two of them on one budget.
-#[inline]
+#[inline(always)]
 pub(super) fn screen(claims: &mut [Claim], lane: Lane) -> Result<Picks, RateLimitError> {
     if let Some(extra) = claims.get(MAX_CLAIMS) {
         return Err(RateLimitError::invalid(
@@ -46,7 +46,7 @@ pub(super) fn screen(claims: &mut [Claim], lane: Lane) -> Result<Picks, RateLimi
 }
 
 /// Gives each claim that was folded into an earlier one that claim's grant.
-#[inline]
+#[inline(always)]
 pub(super) fn share_grants(claims: &mut [Claim]) {
     for index in 1..claims.len() {
         let (earlier, [claim, ..]) = claims.split_at_mut(index) else {
@@ -61,7 +61,7 @@ pub(super) fn share_grants(claims: &mut [Claim]) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn earlier_twin(claims: &[Claim], open: Picks, index: usize) -> Option<usize> {
     open.indexes()
         .find(|&earlier| claims[earlier].charge.budget == claims[index].charge.budget)

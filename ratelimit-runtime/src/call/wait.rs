@@ -24,7 +24,7 @@ fn binding(claims: &[Claim], open: Picks) -> impl Iterator<Item = &Claim> {
         .filter(|claim| !claim.is_shadow() && claim.charge.cost > 0)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn is_patient(claims: &[Claim], open: Picks) -> bool {
     claims.iter().any(|claim| !claim.patience.is_zero()) && binding(claims, open).next().is_some()
 }

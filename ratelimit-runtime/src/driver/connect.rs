@@ -19,7 +19,6 @@ use crate::config::Address;
 use crate::operation::{Action, Fault, Operation};
 use crate::quota::Algorithm;
 use crate::script::{self, Request, Source};
-use crate::time::Micros;
 
 /// Shorter than the idle timeouts of common load balancers and NATs.
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -119,9 +118,10 @@ impl Connection {
             .into_iter()
             .zip([Algorithm::Counter, Algorithm::SlidingLog])
         {
-            let pause = |seconds: u64| Action::Pause(Micros::from_millis(seconds * 1_000));
-            for action in [pause(1), pause(2), Action::Resume] {
-                request.add(&Operation::single(action, ping_charge(subject, algorithm)));
+            // Creating, changing and deleting a key takes every command that the script has.
+            for (action, cost) in [(Action::Take, 1), (Action::Take, 2), (Action::Reset, 0)] {
+                let charge = ping_charge(subject, algorithm).costing(cost);
+                request.add(&Operation::single(action, charge));
             }
         }
         // Calls need both forms. The short one goes first, since a server that wants a password

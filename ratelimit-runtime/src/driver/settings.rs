@@ -59,11 +59,11 @@ pub(crate) fn ping_charge(subject: u32, algorithm: Algorithm) -> Charge {
     let rule = Rule {
         algorithm,
         per: Micros::SECOND,
-        limit: 1,
-        capacity: 1,
+        limit: 3,
+        capacity: 3,
         slice: Micros::MILLISECOND,
     };
-    let subject = Subject::of(&subject).unwrap_or(Subject::EVERYONE);
+    let subject = Subject::of(subject);
     Charge {
         budget: Budget::new("ratelimit-ping", subject, &rule, false),
         rule,

@@ -3,14 +3,14 @@
 pub use crate::call::{check, check_blocking};
 use crate::claim::{Claim, Terms};
 use crate::error::Flaw;
-use crate::key::{Key, Subject};
+use crate::key::Key;
 use crate::limiter::Limiter;
 use crate::permit::Permit;
 
 /// [`Limiter::claim`], for a key that is only borrowed.
-#[inline]
+#[inline(always)]
 pub fn claim<S, K: Key<S> + ?Sized>(limiter: &Limiter, key: &K) -> Claim {
-    limiter.claim_subject(Subject::of(key))
+    limiter.claim_borrowed(key)
 }
 
 /// [`Claim::cost`], for an integer of any type.

@@ -4,7 +4,7 @@
 //! costs one trip to Redis. Reading it writes nothing, so a flood shares no cache line.
 
 use std::hash::{BuildHasher, Hasher};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
 use crossbeam_utils::atomic::AtomicCell;
 use foldhash::quality::FixedState;
@@ -20,6 +20,9 @@ const RECHECK: Micros = Micros::from_millis(100);
 
 pub(crate) struct Denials {
     places: Box<[AtomicCell<Entry>]>,
+    /// A byte of the fingerprint in each place. These fit the CPU's cache and the places do not, so
+    /// most calls that were never denied find that out here.
+    marks: Box<[AtomicU8]>,
     /// Each counts the changes that this process has made to a share of the budgets.
     epochs: Box<[AtomicU32]>,
 }
@@ -64,11 +67,12 @@ impl Denials {
     pub fn new() -> Self {
         Self {
             places: (0..PLACES).map(|_| AtomicCell::default()).collect(),
+            marks: (0..PLACES).map(|_| AtomicU8::default()).collect(),
             epochs: (0..EPOCHS).map(|_| AtomicU32::default()).collect(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fingerprint<'a>(
         &self,
         charges: impl Iterator<Item = (usize, &'a Charge)>,
@@ -77,6 +81,9 @@ impl Denials {
         let mut call = FixedState::default().build_hasher();
         let mut epoch = 0_u32;
         for (index, Charge { budget, rule, cost }) in charges {
+            if budget.shadow {
+                continue;
+            }
             call.write_u64(budget.id.wrapping_add(index as u64));
             [*cost, rule.limit, rule.capacity]
                 .into_iter()
@@ -89,7 +96,7 @@ impl Denials {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn recall(&self, fingerprint: Fingerprint, now: Micros) -> Recall {
         let Some(entry) = self.live_entry(fingerprint, now) else {
             return Recall::Unknown;
@@ -131,6 +138,7 @@ impl Denials {
             reset_at: received + denial.answer.reset_after,
             recheck_at: sent + RECHECK,
         });
+        self.marks[fingerprint.place()].store(fingerprint.mark(), Ordering::Relaxed);
     }
 
     /// Forgets every denial in which this budget had a part, and a few others with it.
@@ -138,20 +146,35 @@ impl Denials {
         self.epoch_of(budget).fetch_add(1, Ordering::Release);
     }
 
-    #[inline]
+    #[inline(always)]
     fn live_entry(&self, fingerprint: Fingerprint, now: Micros) -> Option<Entry> {
+        if self.marks[fingerprint.place()].load(Ordering::Relaxed) != fingerprint.mark() {
+            return None;
+        }
         let entry = self.place_of(fingerprint).load();
         (entry.fingerprint == fingerprint && now < entry.until).then_some(entry)
     }
 
     #[inline]
     fn place_of(&self, fingerprint: Fingerprint) -> &AtomicCell<Entry> {
-        &self.places[fingerprint.call as usize % PLACES]
+        &self.places[fingerprint.place()]
     }
 
     #[inline]
     fn epoch_of(&self, budget: &Budget) -> &AtomicU32 {
         &self.epochs[budget.id as usize % EPOCHS]
+    }
+}
+
+impl Fingerprint {
+    #[inline]
+    fn place(self) -> usize {
+        self.call as usize % PLACES
+    }
+
+    #[inline]
+    fn mark(self) -> u8 {
+        (self.call >> 56) as u8
     }
 }
 

@@ -14,7 +14,11 @@ use crate::time::Micros;
 /// that a short burst does not lock up a second's worth of its rate.
 const MAX_GROWTH: u64 = 8;
 
+/// Drawing a lease and returning its rest cost Redis as much as two calls, so it has to save more.
+const MIN_CALLS: u64 = 4;
+
 pub(super) struct Lease {
+    budget: Budget,
     rule: Rule,
     /// Oldest first.
     blocks: SmallVec<[Block; 2]>,
@@ -51,9 +55,10 @@ pub(crate) struct Request {
 }
 
 impl Lease {
-    pub fn new(rule: Rule, now: Micros) -> Self {
+    pub fn new(charge: &Charge, now: Micros) -> Self {
         Self {
-            rule,
+            budget: charge.budget,
+            rule: charge.rule,
             blocks: SmallVec::new(),
             demand: 0,
             demand_since: now,
@@ -66,14 +71,19 @@ impl Lease {
         }
     }
 
+    #[inline]
+    pub fn is_for(&self, budget: &Budget) -> bool {
+        self.budget == *budget
+    }
+
     fn life(&self) -> Micros {
         (self.rule.per / 10).min(Micros::SECOND)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn spend(&mut self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Errands>) {
         // Permits drawn under one limit say nothing about another.
-        if charge.rule != self.rule {
+        if charge.rule != self.rule || !self.is_for(&charge.budget) {
             return (None, None);
         }
         self.demand = self.demand.saturating_add(charge.cost);
@@ -99,15 +109,15 @@ impl Lease {
 
     #[cold]
     fn errands(&mut self, charge: &Charge, now: Micros) -> Errands {
-        let unspent = self.take_unspent(&charge.budget, now);
-        let (life, two_calls) = (self.life(), 2 * charge.cost.max(1));
+        let unspent = self.take_unspent(now);
+        let (life, worthwhile) = (self.life(), MIN_CALLS * charge.cost.max(1));
         let mut request = None;
-        if self.demand >= two_calls {
+        if self.demand >= worthwhile {
             let elapsed = (now - self.demand_since).max(life / MAX_GROWTH).0.max(1);
             let in_one_life = u128::from(self.demand) * u128::from(life.0) / u128::from(elapsed);
             let permits = in_one_life.min(self.rule.capacity.into()) as u64;
             (self.demand, self.demand_since) = (0, now);
-            if permits >= two_calls {
+            if permits >= worthwhile {
                 request = Some(Request { permits, life });
                 // A reply later than this would bring nothing alive.
                 (self.awaited, self.quiet_until) = (Some(now), now + life);
@@ -149,12 +159,12 @@ impl Lease {
     }
 
     /// Removes the blocks that are dead or empty, and returns the refunds for what they held.
-    pub fn take_unspent(&mut self, budget: &Budget, now: Micros) -> Vec<Operation> {
+    pub fn take_unspent(&mut self, now: Micros) -> Vec<Operation> {
         let mut refunds = Vec::new();
         self.blocks.retain(|block| {
             if now >= block.dies && block.left > 0 {
                 let unspent = Charge {
-                    budget: *budget,
+                    budget: self.budget,
                     rule: self.rule,
                     cost: block.left,
                 };

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use dashmap::DashMap;
+use dashmap::mapref::one::RefMut;
 
 use super::lease::{Errands, Lease};
 use crate::key::Budget;
@@ -13,7 +14,9 @@ use crate::time::Micros;
 const MAX_LEASES: usize = 32_768;
 
 pub(crate) struct Leases {
-    table: DashMap<Budget, Box<Lease>, foldhash::fast::RandomState>,
+    /// By [`Budget::id`], which keeps the table in the CPU's cache. Should two ids collide, the
+    /// second budget goes without a lease.
+    table: DashMap<u64, Box<Lease>, foldhash::fast::RandomState>,
     /// The table's own `len` locks every shard.
     len: AtomicUsize,
 }
@@ -33,49 +36,55 @@ impl Leases {
         self.len.load(Ordering::Relaxed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn spend(&self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Errands>) {
-        if let Some(mut lease) = self.table.get_mut(&charge.budget) {
+        if let Some(mut lease) = self.table.get_mut(&charge.budget.id) {
             return lease.spend(charge, now);
         }
+        self.spend_from_new(charge, now)
+    }
+
+    #[cold]
+    fn spend_from_new(&self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Errands>) {
         if self.len() >= MAX_LEASES {
             return (None, None);
         }
-        let mut lease = self.table.entry(charge.budget).or_insert_with(|| {
+        let mut lease = self.table.entry(charge.budget.id).or_insert_with(|| {
             self.len.fetch_add(1, Ordering::Relaxed);
-            Box::new(Lease::new(charge.rule, now))
+            Box::new(Lease::new(charge, now))
         });
         lease.spend(charge, now)
     }
 
     /// Returns whether the permits have found a home.
     pub fn receive(&self, budget: &Budget, answer: &Answer, sent: Micros) -> bool {
-        self.table
-            .get_mut(budget)
+        self.of(budget)
             .is_some_and(|mut lease| lease.receive(answer, sent))
     }
 
     /// Returns whether the permits have found a home.
     pub fn put_back(&self, charge: &Charge, receipt: Receipt) -> bool {
-        self.table
-            .get_mut(&charge.budget)
+        self.of(&charge.budget)
             .is_some_and(|mut lease| lease.put_back(charge.cost, receipt))
     }
 
     /// Ends a lease at once, and returns the refunds for what it held.
     pub fn revoke(&self, budget: &Budget) -> Vec<Operation> {
-        let Some((_, mut lease)) = self.table.remove(budget) else {
+        let Some((_, mut lease)) = self
+            .table
+            .remove_if(&budget.id, |_, lease| lease.is_for(budget))
+        else {
             return Vec::new();
         };
         self.len.fetch_sub(1, Ordering::Relaxed);
-        lease.take_unspent(budget, Micros::MAX)
+        lease.take_unspent(Micros::MAX)
     }
 
     /// Drops the idle leases, and returns the refunds for all permits that have died.
     pub fn sweep(&self, now: Micros) -> Vec<Operation> {
         let mut refunds = Vec::new();
-        self.table.retain(|budget, lease| {
-            refunds.append(&mut lease.take_unspent(budget, now));
+        self.table.retain(|_, lease| {
+            refunds.append(&mut lease.take_unspent(now));
             let is_idle = lease.is_idle(now);
             if is_idle {
                 self.len.fetch_sub(1, Ordering::Relaxed);
@@ -83,5 +92,11 @@ impl Leases {
             !is_idle
         });
         refunds
+    }
+
+    fn of(&self, budget: &Budget) -> Option<RefMut<'_, u64, Box<Lease>>> {
+        self.table
+            .get_mut(&budget.id)
+            .filter(|lease| lease.is_for(budget))
     }
 }

@@ -125,7 +125,7 @@ impl Fleet {
     }
 
     /// Spends leased permits if there are enough, and draws more ahead of need.
-    #[inline]
+    #[inline(always)]
     pub fn spend_lease(
         self: &Arc<Self>,
         lane: Lane,

@@ -31,17 +31,12 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    #[inline]
+    #[inline(always)]
     pub fn new(name: &'static str, subject: Subject, rule: &Rule, shadow: bool) -> Self {
-        let mut hasher = HASHER.build_hasher();
-        hasher.write(name.as_bytes());
-        hasher.write(subject.as_bytes());
-        hasher.write_u64(rule.per.0);
-        hasher.write_u8(rule.algorithm as u8);
-        hasher.write_u8(shadow.into());
-        hasher.write_usize(name.len());
+        // A window is below 2^48 microseconds, which leaves room beside it.
+        let kind = rule.per.0 << 16 | (rule.algorithm as u64) << 8 | u64::from(shadow);
         Self {
-            id: hasher.finish(),
+            id: id_of(name, &subject, kind),
             name,
             shadow,
             subject,
@@ -89,6 +84,15 @@ impl Budget {
             }
         }
     }
+}
+
+fn id_of(name: &str, subject: &Subject, kind: u64) -> u64 {
+    let mut hasher = HASHER.build_hasher();
+    hasher.write(name.as_bytes());
+    hasher.write(subject.as_bytes());
+    hasher.write_u64(kind);
+    hasher.write_usize(name.len());
+    hasher.finish()
 }
 
 impl PartialEq for Budget {

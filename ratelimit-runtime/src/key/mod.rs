@@ -100,11 +100,19 @@ tuple_keys! {
 }
 
 impl Subject {
-    /// Fails only if a `Display` implementation does.
-    #[inline]
-    pub(crate) fn of<S>(key: &(impl Key<S> + ?Sized)) -> Result<Self, fmt::Error> {
-        let mut writer = SubjectWriter::new();
+    /// Appends the key's parts. It fails only if a `Display` implementation does.
+    #[inline(always)]
+    pub(crate) fn write<S>(&mut self, key: &(impl Key<S> + ?Sized)) -> fmt::Result {
+        let mut writer = SubjectWriter::new(self);
         key.write_to(&mut writer)?;
-        Ok(writer.finish())
+        writer.finish();
+        Ok(())
+    }
+
+    /// For a key of our own, which cannot fail to print.
+    pub(crate) fn of(key: impl Display) -> Self {
+        let mut subject = Self::EVERYONE;
+        let _ = subject.write(&key);
+        subject
     }
 }

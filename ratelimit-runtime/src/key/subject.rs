@@ -17,7 +17,7 @@ const DIGEST_LEN: usize = 20;
 #[derive(Clone, Copy)]
 pub(crate) struct Subject {
     bytes: [u8; CAPACITY],
-    len: u8,
+    len: usize,
 }
 
 pub(super) enum Part<'a> {
@@ -34,7 +34,7 @@ impl Subject {
 
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes[..self.len.into()]
+        &self.bytes[..self.len]
     }
 
     pub fn is_everyone(&self) -> bool {
@@ -75,16 +75,16 @@ impl PartialEq for Subject {
 impl Eq for Subject {}
 
 /// Gathers a key's parts. Once they outgrow a [`Subject`], it keeps only their digest.
-pub struct SubjectWriter {
-    subject: Subject,
+pub struct SubjectWriter<'a> {
+    subject: &'a mut Subject,
     overflow: Option<Sha256>,
 }
 
-impl SubjectWriter {
+impl<'a> SubjectWriter<'a> {
     #[inline]
-    pub(super) fn new() -> Self {
+    pub(super) fn new(subject: &'a mut Subject) -> Self {
         Self {
-            subject: Subject::EVERYONE,
+            subject,
             overflow: None,
         }
     }
@@ -92,35 +92,53 @@ impl SubjectWriter {
     #[inline]
     pub(super) fn text(&mut self, text: &(impl Display + ?Sized)) -> fmt::Result {
         self.push(&[TEXT]);
-        write!(self, "{text}")
+        // Most keys are ids, and `fmt` would take a tenth of a local call to print one.
+        castaway::match_type!(text, {
+            &u64 as id => self.integer(*id),
+            &i64 as id => self.integer(*id),
+            &u32 as id => self.integer(*id),
+            &i32 as id => self.integer(*id),
+            text => write!(self, "{text}"),
+        })
+    }
+
+    #[inline]
+    fn integer(&mut self, integer: impl itoa::Integer) -> fmt::Result {
+        self.write_str(itoa::Buffer::new().format(integer))
     }
 
     pub(super) fn digest_of(
         &mut self,
-        write: impl FnOnce(&mut Self) -> fmt::Result,
+        write: impl FnOnce(&mut SubjectWriter) -> fmt::Result,
     ) -> fmt::Result {
-        let mut secret = Self::new();
+        let mut space = Subject::EVERYONE;
+        let mut secret = SubjectWriter::new(&mut space);
         write(&mut secret)?;
         self.push_digest(secret.hasher());
         Ok(())
     }
 
     #[inline]
-    pub(super) fn finish(&mut self) -> Subject {
-        if let Some(mut hasher) = self.overflow.take() {
-            self.subject = Subject::EVERYONE;
-            self.push_digest(&mut hasher);
+    pub(super) fn finish(&mut self) {
+        if self.overflow.is_some() {
+            self.keep_only_digest();
         }
-        self.subject
+    }
+
+    #[cold]
+    fn keep_only_digest(&mut self) {
+        let mut hasher = self.overflow.take().unwrap_or_default();
+        *self.subject = Subject::EVERYONE;
+        self.push_digest(&mut hasher);
     }
 
     #[inline]
     fn push(&mut self, bytes: &[u8]) {
-        let free = &mut self.subject.bytes[self.subject.len.into()..];
+        let free = &mut self.subject.bytes[self.subject.len..];
         match free.get_mut(..bytes.len()) {
             Some(space) if self.overflow.is_none() => {
                 space.copy_from_slice(bytes);
-                self.subject.len += bytes.len() as u8;
+                self.subject.len += bytes.len();
             }
             _ => self.hasher().update(bytes),
         }
@@ -138,7 +156,7 @@ impl SubjectWriter {
     }
 }
 
-impl Write for SubjectWriter {
+impl Write for SubjectWriter<'_> {
     #[inline]
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.push(text.as_bytes());

@@ -17,7 +17,7 @@ const START: Micros = Micros::from_millis(4_102_444_800_000);
 
 fn charge(subject: impl std::fmt::Display, quota: Quota, cost: u64, shadow: bool) -> Charge {
     let rule = quota.rule().unwrap().unwrap();
-    let budget = Budget::new("test", Subject::of(&subject).unwrap(), &rule, shadow);
+    let budget = Budget::new("test", Subject::of(subject), &rule, shadow);
     Charge { budget, rule, cost }
 }
 

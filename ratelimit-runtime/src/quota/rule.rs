@@ -57,7 +57,7 @@ const fn slice_of(per: Micros, slices: u64) -> Micros {
 
 impl Quota {
     /// `None` if the quota is unlimited.
-    #[inline]
+    #[inline(always)]
     pub(crate) const fn rule(&self) -> Result<Option<Rule>, QuotaFlaw> {
         let Some(limit) = self.limit else {
             return Ok(None);
