@@ -10,12 +10,25 @@ use crate::model::{Key, Template};
 use crate::parse::{Function, without_parentheses};
 
 pub fn key(expr: &Expr, function: &Function) -> Result<Key> {
-    // Only a whole key: in `("user", user.id)` the literal is plainly a label.
-    let whole = hashed(expr).map_or(expr, |(_, secret)| secret);
-    if let Some(literal) = value::string(whole) {
+    // Only a key that is all fixed text: in `("user", user.id)` the literal is plainly a label.
+    for literal in only_literals(expr).into_iter().flatten() {
         check_is_meant_as_text(literal, function)?;
     }
     part(expr)
+}
+
+/// The literals of a key that is one literal, or a tuple in which nothing varies.
+fn only_literals(expr: &Expr) -> Option<Vec<&LitStr>> {
+    let expr = hashed(expr).map_or(expr, |(_, secret)| secret);
+    let Expr::Tuple(tuple) = without_parentheses(expr) else {
+        return value::string(expr).map(|literal| vec![literal]);
+    };
+    let parts: Vec<_> = tuple
+        .elems
+        .iter()
+        .map(only_literals)
+        .collect::<Option<_>>()?;
+    Some(parts.concat()).filter(|all| all.iter().all(|literal| !literal.value().contains('{')))
 }
 
 /// Takes `Hashed(secret)` apart, so that the secret is borrowed like any other key.

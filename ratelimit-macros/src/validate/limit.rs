@@ -4,7 +4,7 @@ use syn::{Error, Expr, Result};
 
 use super::quota::{MOST_PERMITS, quota};
 use super::{key, names, value};
-use crate::model::{Algorithm, Key, Limit, OnOutage, PermitUse, Source};
+use crate::model::{Algorithm, Integer, Key, Limit, OnOutage, PermitUse, Rate, Source};
 use crate::parse::{Argument, Arguments, Function, without_parentheses};
 
 const OUTAGE_POLICIES: &[(&str, OnOutage)] = &[
@@ -28,7 +28,7 @@ pub fn limit(arguments: &Arguments, function: &Function) -> Result<Limit> {
     let cost = arguments
         .cost
         .as_ref()
-        .map(|cost| value::integer(cost, 0..=MOST_PERMITS));
+        .map(|argument| cost(argument, &source));
     let on_outage = arguments
         .on_outage
         .as_ref()
@@ -87,6 +87,27 @@ fn shared(limiter: &Argument, arguments: &Arguments) -> Result<Source> {
             .map(|_| quota(arguments))
             .transpose()?,
     })
+}
+
+fn cost(argument: &Argument, source: &Source) -> Result<Integer> {
+    let cost = value::integer(argument, 0..=MOST_PERMITS)?;
+    let capacity = match source {
+        Source::Own { quota, .. } => match (&quota.burst, &quota.rate) {
+            (Some(burst), _) => Some(("burst", burst)),
+            (None, Rate::Spelt { limit, .. }) => Some(("limit", limit)),
+            (None, Rate::Computed(_)) => None,
+        },
+        Source::Shared { .. } => None,
+    };
+    if let (Integer::Literal(cost), Some((name, Integer::Literal(capacity)))) = (&cost, capacity)
+        && cost > capacity
+    {
+        let message = format!(
+            "no call could ever pass, since `{name}` is {capacity}; lower `cost`, or raise `{name}`"
+        );
+        return Err(Error::new_spanned(&argument.value, message));
+    }
+    Ok(cost)
 }
 
 fn lease(argument: &Argument, source: &Source) -> Result<bool> {
