@@ -8,13 +8,31 @@ use crate::time::Micros;
 #[inline]
 pub(crate) fn decision(limit: &'static str, outcome: &'static str, decided_by: &'static str) {
     #[cfg(feature = "metrics")]
-    metrics::counter!(
-        "ratelimit_decisions_total",
-        "limit" => limit,
-        "outcome" => outcome,
-        "decided_by" => decided_by,
-    )
-    .increment(1);
+    {
+        use std::{cell::Cell, sync::Arc};
+
+        use metrics::Label;
+
+        thread_local! {
+            /// Reused, because `counter!` would allocate its labels on every call.
+            static SPARE: Cell<Option<Arc<[Label; 3]>>> = const { Cell::new(None) };
+        }
+        let new = [
+            Label::from_static_parts("limit", limit),
+            Label::from_static_parts("outcome", outcome),
+            Label::from_static_parts("decided_by", decided_by),
+        ];
+        let labels = match SPARE.try_with(Cell::take) {
+            Ok(Some(mut spare)) => {
+                *Arc::make_mut(&mut spare) = new;
+                spare
+            }
+            _ => Arc::new(new),
+        };
+        let shared: Arc<[Label]> = labels.clone();
+        metrics::counter!("ratelimit_decisions_total", shared).increment(1);
+        let _ = SPARE.try_with(|spare| spare.set(Some(labels)));
+    }
 }
 
 pub(crate) fn round_trip(latency: Micros) {

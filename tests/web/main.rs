@@ -11,5 +11,6 @@ mod client_ip;
 mod grpc;
 mod headers;
 mod layer;
+mod metrics;
 mod on_redis;
 mod refusals;
