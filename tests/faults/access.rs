@@ -94,6 +94,9 @@ fn ping_names_any_documented_permission_that_is_missing() {
         server.run(&lacking);
         println!("without {needed}");
         assert_mentions(&complaint(patient(&url)), "permission");
+        let keyspace = server.info("db2").unwrap_or("keys=0,expires=0".into());
+        let counts: Vec<_> = keyspace.split([',', '=']).collect();
+        assert_eq!(counts[1], counts[3], "a key has no expiry: {keyspace}");
     }
 }
 
