@@ -131,6 +131,11 @@ fn a_malformed_url_is_an_error_that_hides_the_password() {
         ("redis://:hunter2@127.0.0.1/first", "database"),
         ("redis://:hunter2@127.0.0.1/-1", "database"),
         ("redis://user:12/hunter2@127.0.0.1", "percent-encoded"),
+        (
+            "redis+sentinel://:a@b/hunter2@127.0.0.1/main",
+            "percent-encoded",
+        ),
+        ("redis://:a@b#hunter2@127.0.0.1", "percent-encoded"),
         ("redis://:hunter2@127.0.0.1:1,127.0.0.1:2", "redis+cluster"),
         ("redis://:hunter2@127.0.0.1?tls_ca=ca.pem", "rediss"),
         ("redis+cluster://:hunter2@127.0.0.1/3", "database 0"),

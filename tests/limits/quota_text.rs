@@ -48,6 +48,7 @@ fn other_text_is_refused_with_its_cause() {
         ("5/", "not a span"),
         ("5/fortnight", "not a span"),
         ("5/é", "not a span"),
+        ("5/1 30s", "no unit"),
         ("5/month", "no fixed length"),
         ("5/1 Year", "no fixed length"),
         ("5/1M", "minutes or months"),

@@ -134,11 +134,10 @@ impl FromStr for Endpoint {
 fn url_for_each_host(rest: &str) -> Result<Vec<Url>, ConfigError> {
     let rest = rest.strip_prefix("//").ok_or_else(|| invalid(SCHEMES))?;
     let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    if !authority.contains('@')
-        && tail
-            .split('=')
-            .next()
-            .is_some_and(|tail| tail.contains('@'))
+    if tail
+        .split('=')
+        .next()
+        .is_some_and(|tail| tail.contains('@'))
     {
         return Err(invalid(
             "a password must have its /, ? and # percent-encoded",

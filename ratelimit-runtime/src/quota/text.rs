@@ -63,6 +63,13 @@ fn span(text: &str) -> Result<Duration, String> {
             return Err("months and years have no fixed length: write days, as in \"30d\"".into());
         }
     }
+    // `humantime` would read "1 30s" as 130 seconds.
+    let is_digit = |c: char| c.is_ascii_digit();
+    let words = || text.split_whitespace();
+    if (words().zip(words().skip(1))).any(|(a, b)| a.ends_with(is_digit) && b.starts_with(is_digit))
+    {
+        return Err(format!("a number in {text:?} has no unit"));
+    }
     let count = if text.starts_with(char::is_alphabetic) {
         "1"
     } else {
