@@ -59,6 +59,32 @@ pub fn ping_blocking() -> Result<(), RateLimitError> {
     Runtime::current()?.ping_blocking()
 }
 
+/// Gives back leased permits, and waits until Redis has every refund and debt made so far.
+///
+/// Those are sent in the background, so a program that exits straight after its last call would
+/// lose them. Call this last in a job or a command, and when a service shuts down. Limits go on
+/// working afterwards.
+///
+/// # Errors
+///
+/// If Redis does not answer, in which case what was queued is lost.
+pub async fn flush() -> Result<(), RateLimitError> {
+    match started() {
+        Some(runtime) => runtime.flush().await,
+        None => Ok(()),
+    }
+}
+
+/// [`flush`], for a caller that is not async. It does not wait for the task that
+/// [`Config::spawn_on`] starts, which it might be blocking.
+///
+/// # Errors
+///
+/// As `flush`.
+pub fn flush_blocking() -> Result<(), RateLimitError> {
+    started().map_or(Ok(()), Runtime::flush_blocking)
+}
+
 #[inline(always)]
 pub(crate) fn global() -> Result<&'static Runtime, RateLimitError> {
     GLOBAL
@@ -67,7 +93,6 @@ pub(crate) fn global() -> Result<&'static Runtime, RateLimitError> {
 }
 
 /// The global runtime, without starting it.
-#[cfg(feature = "_web")]
 #[inline]
 pub(crate) fn started() -> Option<&'static Runtime> {
     GLOBAL.get()

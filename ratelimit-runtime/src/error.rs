@@ -125,8 +125,8 @@ impl RateLimitError {
     /// The latter asks no store, and reports nothing remaining.
     #[must_use]
     pub fn status(&self) -> Option<Status> {
-        match self.0 {
-            Reason::Exceeded(status) | Reason::Never(status) => Some(status),
+        match &self.0 {
+            Reason::Exceeded(status) | Reason::Never(status) => Some(status.clone()),
             _ => None,
         }
     }
@@ -140,12 +140,13 @@ impl fmt::Display for RateLimitError {
         }
         match &self.0 {
             Reason::Exceeded(status) => {
-                let millis = status
-                    .retry_after()
-                    .unwrap_or_default()
-                    .as_micros()
-                    .div_ceil(1_000);
-                let wait = Duration::from_millis(millis as u64);
+                let micros = status.retry_after().unwrap_or_default().as_micros() as u64;
+                let step = if micros < 10_000_000 {
+                    1_000
+                } else {
+                    1_000_000
+                };
+                let wait = Duration::from_micros(micros.next_multiple_of(step));
                 write!(
                     f,
                     " exceeded; retry after {}",

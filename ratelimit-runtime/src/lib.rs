@@ -70,6 +70,7 @@ mod operation;
 mod quota;
 mod status;
 mod time;
+mod warning;
 
 #[cfg(test)]
 mod properties;
@@ -77,7 +78,7 @@ mod properties;
 pub use acquire::{acquire_all, acquire_all_blocking};
 pub use claim::Claim;
 pub use config::{Config, ConfigError, OnOutage};
-pub use current::{configure, ping, ping_blocking};
+pub use current::{configure, flush, flush_blocking, ping, ping_blocking};
 pub use error::{ErrorKind, RateLimitError};
 pub use key::{Hashed, Key};
 pub use limiter::{Limiter, acquire, acquire_blocking};

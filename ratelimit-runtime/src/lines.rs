@@ -149,7 +149,7 @@ impl Place<'_> {
             let is_first = line.waiters.keys().next() == Some(&self.ticket);
             let opens_at = line.opens_at();
             let waiter = line.waiters.get_mut(&self.ticket)?;
-            let turn = match line.refusal {
+            let turn = match &line.refusal {
                 _ if std::mem::take(&mut waiter.cleared) => Turn::Try,
                 Some(_) if is_first && now < waiter.due => Turn::Sleep(waiter.due),
                 Some(refusal) if !is_first && (out_of_time || opens_at > waiter.deadline) => {
@@ -179,7 +179,7 @@ impl Place<'_> {
     /// call of the same cost would have to `wait`.
     pub fn served(self, mut room: u64, wait: Micros, now: Micros) {
         self.with_line(|line| {
-            line.refusal?;
+            line.refusal.as_ref()?;
             let mut waiters = line.waiters.iter_mut();
             let (_, first) = waiters
                 .next()

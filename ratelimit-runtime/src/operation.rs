@@ -133,9 +133,10 @@ pub(crate) enum Cause {
 
 impl Cause {
     pub fn because(self, detail: impl fmt::Display) -> Fault {
+        let one_line = detail.to_string().replace(char::is_control, " ");
         Fault {
             cause: self,
-            detail: Some(detail.to_string().escape_debug().to_string().into()),
+            detail: Some(one_line.into()),
         }
     }
 }

@@ -55,7 +55,8 @@ impl Permit {
     /// excess is recorded as debt, even beyond the limit, and later calls wait it out.
     ///
     /// It never waits: the change is queued ahead of this process's next call. If Redis does not
-    /// answer, the change is lost.
+    /// answer, the change is lost; so it is if the process exits first, which
+    /// [`flush`](crate::flush) prevents.
     pub fn settle(self, actual: u64) {
         let Claim {
             charge,

@@ -1,7 +1,6 @@
 //! Where limits are counted: a store, its fallback, and the clock that they go by.
 
 use std::fmt;
-use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -13,6 +12,7 @@ use crate::lines::Lines;
 use crate::memory::{Full, Memory};
 use crate::operation::{Action, Answer, Cause, Charge, Failure, Fault, Operation};
 use crate::time::{Clock, ManualClock, SteadyClock};
+use crate::warning;
 
 /// A store of limits with its own settings and connections, for a program that needs more than the
 /// global one that [`configure`](crate::configure) sets up.
@@ -122,6 +122,32 @@ impl Runtime {
         .map_err(|failure| RateLimitError::failed("", failure))
     }
 
+    /// [`flush`](crate::flush), for this runtime.
+    ///
+    /// # Errors
+    ///
+    /// If Redis does not answer, in which case what was queued is lost.
+    pub async fn flush(&self) -> Result<(), RateLimitError> {
+        self.flush_on(Lane::Hosted).await
+    }
+
+    /// [`flush_blocking`](crate::flush_blocking), for this runtime.
+    ///
+    /// # Errors
+    ///
+    /// As `flush`.
+    pub fn flush_blocking(&self) -> Result<(), RateLimitError> {
+        pollster::block_on(self.flush_on(Lane::Own))
+    }
+
+    async fn flush_on(&self, lane: Lane) -> Result<(), RateLimitError> {
+        match &self.0.store {
+            Store::Memory(_) => Ok(()),
+            Store::Redis(fleet) => fleet.flush(lane).await,
+        }
+        .map_err(|failure| RateLimitError::failed("", failure))
+    }
+
     pub(crate) fn config(&self) -> &Config {
         &self.0.config
     }
@@ -148,9 +174,12 @@ impl Shared {
             }
             Store::Redis(fleet) => fleet.run(lane, action, charge).await?,
         };
-        if action != Action::Check {
-            // What this process has paused or reset should stay so through an outage.
-            self.settle_fallback(action, charge);
+        // What this process has paused or reset stays so through an outage.
+        match (action, &self.store) {
+            (Action::Check, _) => {}
+            // A fleet keeps its own note of a pause, which a resume in another process can end.
+            (Action::Pause(_), Store::Redis(_)) => {}
+            _ => self.settle_fallback(action, charge),
         }
         Ok(answer)
     }
@@ -203,10 +232,6 @@ impl fmt::Debug for Runtime {
 fn warn_of_no_url() {
     const WARNING: &str = "no Redis URL is set, so rate limits hold in this process only; set \
                            RATELIMIT_REDIS_URL, or set it to memory:// if that is what you want";
-    if tracing::event_enabled!(tracing::Level::WARN) {
-        tracing::warn!("{WARNING}");
-    } else {
-        // Unlike `eprintln!`, this does not panic when the stream is closed.
-        let _ = writeln!(std::io::stderr(), "warning: {WARNING}");
-    }
+    tracing::warn!("{WARNING}");
+    warning::print_if_unheard(WARNING);
 }

@@ -6,7 +6,7 @@ use crate::operation::{Answer, Charge};
 use crate::time::Micros;
 
 /// How one limit stood for one key, at the time of a call or a [`peek`](crate::Limiter::peek).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
     pub(crate) name: &'static str,
     limit: u64,
@@ -30,11 +30,11 @@ impl Status {
     }
 
     /// The same refusal, seen later.
-    pub(crate) fn retrying_after(self, retry_after: Micros) -> Self {
+    pub(crate) fn retrying_after(&self, retry_after: Micros) -> Self {
         Self {
             retry_after,
             reset_after: self.reset_after - (self.retry_after - retry_after),
-            ..self
+            ..*self
         }
     }
 

@@ -16,5 +16,6 @@ mod overload;
 mod random;
 mod refusals;
 mod sentinel;
+mod standing;
 #[cfg(feature = "tls")]
 mod tls;

@@ -1,6 +1,5 @@
 //! Who decides while Redis cannot.
 
-use std::thread;
 use std::time::Duration;
 
 use ratelimit_runtime::{
@@ -112,29 +111,6 @@ fn a_stack_refused_by_deny_costs_its_local_limit_nothing() {
     let result = ratelimit_runtime::acquire_all_blocking(stack);
     assert_eq!(refusal(result), ErrorKind::Unavailable);
     take_in_outage(&local, "ann");
-}
-
-#[test]
-fn a_remembered_denial_stays_a_denial() {
-    for policy in [OnOutage::Local, OnOutage::Allow, OnOutage::Deny] {
-        let mut server = Server::start();
-        let limiter = limiter(patient(server.url()).on_outage(policy), 1);
-        take_shared(&limiter, "ann");
-        assert_eq!(
-            refusal(limiter.acquire_blocking("ann")),
-            ErrorKind::Exceeded
-        );
-
-        server.kill();
-        for _ in 0..5 {
-            // Long enough for the process to ask Redis again.
-            thread::sleep(Duration::from_millis(110));
-            assert_eq!(
-                refusal(limiter.acquire_blocking("ann")),
-                ErrorKind::Exceeded
-            );
-        }
-    }
 }
 
 #[test]

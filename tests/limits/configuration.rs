@@ -91,3 +91,20 @@ fn configuring_after_the_first_call_is_an_error() {
         "{error}"
     );
 }
+
+#[test]
+fn an_outage_is_reported_once_without_a_subscriber() {
+    if let Some(url) = role() {
+        configure(url.as_str()).unwrap();
+        for key in 0..10 {
+            ratelimit_runtime::acquire_blocking(ratelimit_runtime::Quota::per_day(1), key).unwrap();
+        }
+        // This returns only after the driver has dealt with the first failure.
+        ratelimit_runtime::ping_blocking().unwrap_err();
+        return;
+    }
+    let mut server = Server::start();
+    server.kill();
+    let text = output(spawn(&server.url(), &[]));
+    assert_eq!(text.matches("Redis is failing").count(), 1, "{text}");
+}

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use ratelimit_runtime::{ErrorKind, RateLimitError, configure, rate_limit};
+use ratelimit_runtime::{DecidedBy, ErrorKind, RateLimitError, configure, rate_limit};
 use test_servers::Server;
 
 use crate::children::{output, role, spawn};
@@ -15,8 +15,11 @@ fn plain(algorithm: usize) -> Result<(), RateLimitError> {
     Ok(())
 }
 
-#[rate_limit(quota = lasting(LIMIT).algorithm(ALGORITHMS[algorithm]), key = "tenant", lease = true)]
+#[rate_limit(quota = lasting(LIMIT).algorithm(ALGORITHMS[algorithm]), key = "tenant", lease = true, permit = permit)]
 fn leased(algorithm: usize) -> Result<(), RateLimitError> {
+    if permit.decided_by() == DecidedBy::Lease {
+        println!("\nfrom a lease");
+    }
     Ok(())
 }
 
@@ -41,9 +44,14 @@ fn flood(url: &str, algorithms: usize, call: fn(usize) -> Result<(), RateLimitEr
     }
 }
 
-fn totals_of_four_children(server: &Server, algorithms: usize) -> Vec<u64> {
+fn output_of_four_children() -> [String; 4] {
+    let server = Server::start();
+    [(); 4].map(|()| spawn(&server.url(), &[])).map(output)
+}
+
+fn totals(outputs: &[String], algorithms: usize) -> Vec<u64> {
     let mut totals = vec![0; algorithms];
-    for text in [(); 4].map(|()| spawn(&server.url(), &[])).map(output) {
+    for text in outputs {
         let counts = text
             .lines()
             .filter_map(|line| line.strip_prefix("admitted "));
@@ -59,7 +67,7 @@ fn totals_of_four_children(server: &Server, algorithms: usize) -> Vec<u64> {
 fn several_processes_admit_exactly_the_limit() {
     match role() {
         Some(url) => flood(&url, 5, plain),
-        None => assert_eq!(totals_of_four_children(&Server::start(), 5), [LIMIT; 5]),
+        None => assert_eq!(totals(&output_of_four_children(), 5), [LIMIT; 5]),
     }
 }
 
@@ -68,7 +76,9 @@ fn several_processes_with_leases_never_admit_more() {
     if let Some(url) = role() {
         return flood(&url, 4, leased);
     }
-    let totals = totals_of_four_children(&Server::start(), 4);
+    let outputs = output_of_four_children();
+    assert!(outputs.concat().contains("from a lease"));
+    let totals = totals(&outputs, 4);
     assert!(
         totals
             .iter()

@@ -105,3 +105,21 @@ fn a_denial_by_another_limit_puts_leased_permits_back() {
         });
     });
 }
+
+#[test]
+fn a_debt_that_uses_the_budget_up_ends_the_lease() {
+    on_each_algorithm_with_leases(|_, here, _| {
+        warm_up(&here).0.settle(2 * LIMIT);
+        assert_eq!(admitted(&here, "a", 10), 0);
+    });
+}
+
+#[test]
+fn a_flush_returns_the_lease() {
+    on_each_algorithm_with_leases(|server, _, there| {
+        let runtime = process_on(server);
+        let (_, calls) = warm_up(&there.with_runtime(&runtime).lease(true));
+        runtime.flush_blocking().unwrap();
+        assert_eq!(remaining(&there, "a"), LIMIT - calls);
+    });
+}

@@ -8,6 +8,7 @@ mod deciding;
 mod denials;
 mod executors;
 mod fleet;
+mod flushing;
 mod leases;
 mod memory;
 mod pauses;

@@ -19,7 +19,11 @@ fn parts(tokens: u64, rule: &Rule) -> u128 {
 }
 
 fn divide_up(parts: u128, divisor: u64) -> u64 {
-    u64::try_from(parts.div_ceil(divisor.into())).unwrap_or(u64::MAX)
+    match u64::try_from(parts) {
+        // The usual case, and several times as fast.
+        Ok(parts) => parts.div_ceil(divisor),
+        Err(_) => u64::try_from(parts.div_ceil(divisor.into())).unwrap_or(u64::MAX),
+    }
 }
 
 impl Bucket {

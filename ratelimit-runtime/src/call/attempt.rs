@@ -103,8 +103,8 @@ impl<'a> Attempt<'a> {
         match fleet.driver.outage(claims[0].lane) {
             None => Ok(Some(progress)),
             Some(fault) => {
-                let mut attempt = Attempt::new(runtime, claims, leased);
-                attempt.uphold_denial(&progress)?;
+                let attempt = Attempt::new(runtime, claims, leased);
+                attempt.uphold_denials(progress.undecided)?;
                 attempt
                     .without_redis(progress.undecided, fault)
                     .map(|()| None)
@@ -133,14 +133,20 @@ impl<'a> Attempt<'a> {
         denial
     }
 
-    /// A denial that is remembered stays one when Redis cannot be asked about it.
-    pub fn uphold_denial(&mut self, progress: &Progress) -> Verdict {
+    /// A budget that was known to refuse goes on refusing when Redis cannot be asked about it.
+    pub fn uphold_denials(&self, unasked: Picks) -> Verdict {
         let Store::Redis(fleet) = &self.runtime.store else {
             return Ok(());
         };
-        let standing = (fleet.denials.as_ref().zip(progress.fingerprint))
-            .and_then(|(denials, call)| denials.standing(call, self.runtime.clock.now()));
-        standing.map_or(Ok(()), |denial| {
+        let now = self.runtime.clock.now();
+        let longest = (unasked.of(self.claims))
+            .filter(|(_, claim)| !claim.is_shadow())
+            .filter_map(|(limit, claim)| {
+                let answer = fleet.standing.refusal(&claim.charge, now)?;
+                Some(Denial { limit, answer })
+            })
+            .reduce(longer);
+        longest.map_or(Ok(()), |denial| {
             Err(refusal(self.claims, &denial, Origin::Remembered))
         })
     }

@@ -44,6 +44,13 @@ impl Attempt<'_> {
             progress,
         };
         remote.decide().await?;
+        for (_, claim) in remote.progress.undecided.of(remote.attempt.claims) {
+            if claim.grant.decided_by == DecidedBy::Redis {
+                fleet
+                    .standing
+                    .admitted(&claim.charge, remote.progress.started);
+            }
+        }
         if remote.progress.is_recheck
             && let Some(denials) = &fleet.denials
         {
@@ -157,8 +164,9 @@ impl Remote<'_> {
         if let Some(denial) = heard.denial {
             return Err(self.remember(denial));
         }
-        if heard.fault.is_some() || !heard.overloaded.is_empty() {
-            self.attempt.uphold_denial(&self.progress)?;
+        let unasked = heard.unanswered | heard.overloaded;
+        if !unasked.is_empty() {
+            self.attempt.uphold_denials(unasked)?;
         }
         overloaded(self.attempt.claims, heard.overloaded)?;
         heard.fault.map_or(Ok(()), |fault| {
@@ -168,7 +176,10 @@ impl Remote<'_> {
 
     fn remember(&self, denial: Denial) -> Refusal {
         if let Some((denials, call)) = self.fleet.denials.as_ref().zip(self.progress.fingerprint) {
-            denials.remember(call, denial, self.progress.started, self.now());
+            let (sent, received) = (self.progress.started, self.now());
+            denials.remember(call, denial, sent, received);
+            let charge = &self.attempt.claims[denial.limit].charge;
+            (self.fleet.standing).denied(charge, &denial.answer, sent, received);
         }
         refusal(
             self.attempt.claims,

@@ -117,11 +117,6 @@ impl Denials {
         Recall::Denied(entry.denial(now))
     }
 
-    /// The denial that stands when Redis cannot be asked again.
-    pub fn standing(&self, fingerprint: Fingerprint, now: Micros) -> Option<Denial> {
-        Some(self.live_entry(fingerprint, now)?.denial(now))
-    }
-
     pub fn remember(
         &self,
         fingerprint: Fingerprint,

@@ -158,6 +158,12 @@ impl Lease {
         matching.next().map(|block| block.left += cost).is_some()
     }
 
+    pub fn is_overdrawn_by(&mut self, debt: u64) -> bool {
+        let room = self.remaining;
+        self.remaining = room.saturating_sub(debt);
+        debt > room && !self.blocks.is_empty()
+    }
+
     /// Removes the blocks that are dead or empty, and returns the refunds for what they held.
     pub fn take_unspent(&mut self, now: Micros) -> Vec<Operation> {
         let mut refunds = Vec::new();

@@ -68,6 +68,12 @@ impl Leases {
             .is_some_and(|mut lease| lease.put_back(charge.cost, receipt))
     }
 
+    /// Notes a debt, and returns whether it leaves no room for the permits that are leased.
+    pub fn is_overdrawn_by(&self, debt: &Charge) -> bool {
+        self.of(&debt.budget)
+            .is_some_and(|mut lease| lease.is_overdrawn_by(debt.cost))
+    }
+
     /// Ends a lease at once, and returns the refunds for what it held.
     pub fn revoke(&self, budget: &Budget) -> Vec<Operation> {
         let Some((_, mut lease)) = self

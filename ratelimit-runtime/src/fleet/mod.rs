@@ -3,6 +3,7 @@
 mod denials;
 mod lease;
 mod leases;
+mod standing;
 
 use std::sync::{Arc, Once, Weak};
 use std::thread;
@@ -13,6 +14,7 @@ use futures_util::future::try_join_all;
 pub(crate) use denials::{Denial, Denials, Fingerprint, Recall};
 use lease::Errands;
 pub(crate) use leases::Leases;
+use standing::{Ground, Standing};
 
 use crate::config::{Config, Servers};
 use crate::driver::{self, Driver, Lane, Outcome, Recipient};
@@ -23,6 +25,7 @@ use crate::time::{Micros, SteadyClock};
 pub(crate) struct Fleet {
     pub driver: Driver,
     pub denials: Option<Denials>,
+    pub standing: Standing,
     pub timeout: Micros,
     leases: Leases,
     sweeper: Once,
@@ -34,6 +37,7 @@ impl Fleet {
         Self {
             driver: Driver::new(servers, config, clock),
             denials: config.remember_denials.then(Denials::new),
+            standing: Standing::default(),
             timeout: config.timeout.into(),
             leases: Leases::default(),
             sweeper: Once::new(),
@@ -76,6 +80,17 @@ impl Fleet {
             self.give_back(lane, self.leases.revoke(&charge.budget));
         }
         let answers = outcome.unwrap_or_else(|_| Err(driver::stopped()))?;
+        let budget = &charge.budget;
+        match action {
+            Action::Pause(span) => self.standing.paused(budget, span, now, self.clock.now()),
+            Action::Reset => self.standing.lift(budget, Ground::Denial),
+            Action::Resume => {
+                self.standing.lift(budget, Ground::Pause);
+                // The pause may have been all that was behind it.
+                self.standing.lift(budget, Ground::Denial);
+            }
+            _ => {}
+        }
         Ok(answers.first().copied().unwrap_or_default())
     }
 
@@ -84,11 +99,27 @@ impl Fleet {
         let Some(&charge) = operation.charges.first() else {
             return;
         };
-        let now = self.clock.now();
+        let (now, is_debt) = (self.clock.now(), operation.action == Action::Owe);
         self.driver
             .submit(lane, operation, now, now + self.timeout, Recipient::Nobody);
         // In this order, a denial that counts as remembered afterwards was decided after the refund.
         self.forget_denials(&charge);
+        if is_debt && self.leases.is_overdrawn_by(&charge) {
+            self.give_back(lane, self.leases.revoke(&charge.budget));
+        }
+    }
+
+    /// Gives back every lease, and waits until Redis has run all that was queued.
+    pub async fn flush(&self, preferred: Lane) -> Result<(), Failure> {
+        let lane = self.driver.lane_for_waiting(preferred);
+        self.give_back(lane, self.leases.sweep(Micros::MAX));
+        // A lane keeps its order, so a ping is a barrier. The second is for the refunds that the
+        // replies before the first gave rise to.
+        for _ in 0..2 {
+            let started = self.driver.started_lanes(lane);
+            try_join_all(started.map(|lane| self.ping(lane))).await?;
+        }
+        Ok(())
     }
 
     /// Writes to every primary.
@@ -165,6 +196,9 @@ impl Fleet {
                 .ok()
                 .and_then(|answers| answers.first().copied())
                 .unwrap_or_default();
+            if answer.granted > 0 {
+                fleet.standing.admitted(&charge, now);
+            }
             if !fleet.leases.receive(&budget, &answer, now) && answer.granted > 0 {
                 fleet.settle(
                     lane,

@@ -16,6 +16,8 @@ mod tower;
 mod grpc;
 #[cfg(any(feature = "axum", feature = "actix"))]
 mod limited;
+#[cfg(feature = "tower")]
+mod opaque;
 #[cfg(any(feature = "axum", feature = "actix", feature = "tower"))]
 mod problem;
 

@@ -5,17 +5,17 @@ use std::task::{Context, Poll};
 use std::{fmt, mem};
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, Request, Response};
-use http_body_util::{Either, Full};
+use http_body_util::Full;
 use smallvec::SmallVec;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::grpc::GrpcStatus;
 use super::headers::Headers;
+use super::opaque::{ResponseBody, ResponseFuture};
 use super::problem::Problem;
 use super::{ClientIp, ClientIpError};
 use crate::{Claim, Limiter, RateLimitError};
@@ -107,9 +107,9 @@ where
     S::Future: Send,
     In: Send + 'static,
 {
-    type Response = Response<Either<Out, Full<Bytes>>>;
+    type Response = Response<ResponseBody<Out>>;
     type Error = S::Error;
-    type Future = BoxFuture<'static, Result<Self::Response, S::Error>>;
+    type Future = ResponseFuture<Result<Self::Response, S::Error>>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(cx)
@@ -119,20 +119,20 @@ where
         // Readiness belongs to the instance that was polled, so that one takes the request.
         let unpolled = self.clone();
         let Self { mut inner, layer } = mem::replace(self, unpolled);
-        Box::pin(async move {
+        ResponseFuture::new(async move {
             let (head, body) = request.into_parts();
             let mut stack = match (layer.claims)(&head) {
                 Ok(stack) => stack,
-                Err(error) => return Ok(unknown_client(&head, &error).map(Either::Right)),
+                Err(error) => return Ok(unknown_client(&head, &error).map(ResponseBody::refusal)),
             };
             if let Err(error) = crate::call::check(&mut stack).await {
-                return Ok(refusal(&layer, &head, error, &stack).map(Either::Right));
+                return Ok(refusal(&layer, &head, error, &stack).map(ResponseBody::refusal));
             }
             let headers = Headers::admitted(&stack);
             drop(stack);
             let mut response = inner.call(Request::from_parts(head, body)).await?;
             headers.write_to(response.headers_mut());
-            Ok(response.map(Either::Left))
+            Ok(response.map(ResponseBody::admitted))
         })
     }
 }

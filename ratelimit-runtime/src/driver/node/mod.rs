@@ -1,6 +1,7 @@
 //! One Redis server as the driver sees it: a queue, the round trips under way, and its health.
 
 use std::collections::VecDeque;
+use std::sync::Once;
 
 use futures_util::future::AbortHandle;
 use redis::aio::MultiplexedConnection;
@@ -9,9 +10,9 @@ use super::batch::{self, Batch};
 use super::breaker::Breaker;
 use super::job::Job;
 use crate::config::Address;
-use crate::metrics;
 use crate::operation::{Cause, Failure, Fault};
 use crate::time::Micros;
+use crate::{metrics, warning};
 
 /// While Redis works on one round trip, the next is being written and the last being read.
 const MAX_FLIGHTS: usize = 2;
@@ -202,7 +203,10 @@ impl Node {
     pub fn record_failure(&mut self, fault: &Fault, now: Micros) {
         let change = self.breaker.fail(fault.clone(), now);
         if change.new_cause {
-            tracing::warn!(node = %self.label, cause = %fault, "Redis is failing; rate limits follow their outage policy");
+            const WARNING: &str = "Redis is failing; rate limits follow their outage policy";
+            static PRINTED: Once = Once::new();
+            tracing::warn!(node = %self.label, cause = %fault, "{WARNING}");
+            PRINTED.call_once(|| warning::print_if_unheard(format_args!("{WARNING}: {fault}")));
         }
         if change.opened {
             tracing::info!(node = %self.label, cause = %fault, "circuit breaker opened; calls no longer wait for Redis");

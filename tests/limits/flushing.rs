@@ -1,0 +1,63 @@
+//! Refunds and debts are sent in the background, and `flush` waits for them.
+
+use std::process;
+use std::time::Duration;
+
+use ratelimit_runtime::{ErrorKind, Limiter, Quota, Runtime, configure, flush_blocking};
+use test_servers::{Proxy, Server};
+use tokio::runtime::Handle;
+
+use crate::children::{role, spawn};
+use crate::stores::{patient, process_on, remaining};
+
+const TOKENS: Limiter = Limiter::new("tokens", Quota::per_day(10_000));
+const CALLS: u64 = 500;
+
+#[test]
+fn a_process_that_flushes_and_exits_loses_no_debt() {
+    if let Some(url) = role() {
+        configure(patient(&url)).unwrap();
+        let permits: Vec<_> = (0..CALLS)
+            .flat_map(|_| TOKENS.acquire_blocking("a"))
+            .collect();
+        permits.into_iter().for_each(|permit| permit.settle(3));
+        flush_blocking().unwrap();
+        process::exit(0);
+    }
+    let server = Server::start();
+    assert!(spawn(&server.url(), &[]).wait().unwrap().success());
+    let observer = TOKENS.with_runtime(&process_on(&server));
+    assert_eq!(remaining(&observer, "a"), 10_000 - 3 * CALLS);
+}
+
+#[tokio::test]
+async fn it_waits_for_the_calls_of_tasks_and_of_threads() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let runtime = Runtime::new(patient(&proxy.url()).spawn_on(Handle::current())).unwrap();
+    let limiter = TOKENS.with_runtime(&runtime);
+    let mut permits = Vec::new();
+    for _ in 0..CALLS {
+        permits.push(limiter.acquire("a").await.unwrap());
+        permits.push(limiter.acquire_blocking("a").unwrap());
+    }
+    proxy.delay_replies(Duration::from_millis(20));
+    permits.into_iter().for_each(|permit| permit.refund());
+    runtime.flush().await.unwrap();
+    let observer = TOKENS.with_runtime(&process_on(&server));
+    assert_eq!(remaining(&observer, "a"), 10_000);
+}
+
+#[test]
+fn it_fails_when_redis_is_gone_unless_nothing_was_ever_sent() {
+    let mut server = Server::start();
+    let [used, unused] = [(); 2].map(|()| process_on(&server));
+    let permit = TOKENS.with_runtime(&used).acquire_blocking("a").unwrap();
+    server.kill();
+    permit.refund();
+    assert_eq!(
+        used.flush_blocking().unwrap_err().kind(),
+        ErrorKind::Unavailable
+    );
+    unused.flush_blocking().unwrap();
+}
