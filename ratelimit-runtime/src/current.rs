@@ -67,7 +67,8 @@ pub fn ping_blocking() -> Result<(), RateLimitError> {
 ///
 /// # Errors
 ///
-/// If Redis does not answer, in which case what was queued is lost.
+/// If one has been lost since the last flush, with the cause; or if the runtime of
+/// [`Config::spawn_on`] holds some and is not running.
 pub async fn flush() -> Result<(), RateLimitError> {
     match started() {
         Some(runtime) => runtime.flush().await,
@@ -75,8 +76,7 @@ pub async fn flush() -> Result<(), RateLimitError> {
     }
 }
 
-/// [`flush`], for a caller that is not async. It does not wait for the task that
-/// [`Config::spawn_on`] starts, which it might be blocking.
+/// [`flush`], for a caller that is not async.
 ///
 /// # Errors
 ///

@@ -46,6 +46,11 @@ pub(crate) fn batch(calls: usize) {
     metrics::histogram!("ratelimit_batch_size").record(calls as f64);
 }
 
+pub(crate) fn lost_settlement() {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("ratelimit_settlements_lost_total").increment(1);
+}
+
 pub(crate) fn breaker(node: &str, open: bool) {
     #[cfg(feature = "metrics")]
     metrics::gauge!("ratelimit_breaker_open", "node" => node.to_owned()).set(u8::from(open));

@@ -126,7 +126,7 @@ impl Runtime {
     ///
     /// # Errors
     ///
-    /// If Redis does not answer, in which case what was queued is lost.
+    /// If a refund or a debt has been lost since the last flush.
     pub async fn flush(&self) -> Result<(), RateLimitError> {
         self.flush_on(Lane::Hosted).await
     }

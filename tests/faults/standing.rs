@@ -54,12 +54,12 @@ fn nothing_that_fails_to_reach_redis_ends_a_denial() {
 }
 
 #[test]
-fn a_denial_covers_every_call_that_asks_as_much_or_more() {
+fn a_denial_covers_every_call_that_does_not_fit_what_was_left() {
     let mut server = Server::start();
     let limiter = lenient(&server, 10);
     let costing = |cost| limiter.claim("ann").cost(cost);
     costing(8).acquire_blocking().unwrap();
-    costing(3).acquire_blocking().unwrap_err();
+    costing(5).acquire_blocking().unwrap_err();
 
     server.kill();
     assert_eq!(refusal(costing(4).acquire_blocking()), ErrorKind::Exceeded);
@@ -120,4 +120,33 @@ fn what_was_lifted_before_the_outage_stays_lifted() {
 
     server.kill();
     keys.into_iter().for_each(|key| take_in_outage(&here, key));
+}
+
+#[test]
+fn each_refusing_limit_of_a_stack_stands_even_with_remembered_denials_off() {
+    let mut server = Server::start();
+    let runtime = runtime(patient(server.url()).remember_denials(false));
+    let address = Limiter::new("address", Quota::per_day(1)).with_runtime(&runtime);
+    let user = Limiter::new("user", Quota::per_hour(1)).with_runtime(&runtime);
+    let log_in = |from| acquire_all_blocking([address.claim(from), user.claim("ann")]);
+    log_in("home").unwrap();
+    log_in("home").unwrap_err();
+
+    server.kill();
+    assert_eq!(log_in("office").unwrap_err().name(), "user");
+}
+
+#[test]
+fn a_refund_that_reached_redis_ends_a_denial() {
+    let mut server = Server::start();
+    let runtime = runtime(patient(server.url()));
+    let limiter = Limiter::new("tokens", Quota::per_day(1_000)).with_runtime(&runtime);
+    let costing = |cost| limiter.claim("ann").cost(cost).acquire_blocking();
+    let reservation = costing(1_000).unwrap();
+    costing(100).unwrap_err();
+    reservation.settle(10);
+    runtime.flush_blocking().unwrap();
+
+    server.kill();
+    costing(100).unwrap();
 }

@@ -4,7 +4,7 @@ use std::process;
 use std::time::Duration;
 
 use ratelimit_runtime::{ErrorKind, Limiter, Quota, Runtime, configure, flush_blocking};
-use test_servers::{Proxy, Server};
+use test_servers::{Proxy, Server, wait_until};
 use tokio::runtime::Handle;
 
 use crate::children::{role, spawn};
@@ -60,4 +60,34 @@ fn it_fails_when_redis_is_gone_unless_nothing_was_ever_sent() {
         ErrorKind::Unavailable
     );
     unused.flush_blocking().unwrap();
+}
+
+#[test]
+fn it_reports_a_loss_once_though_redis_is_back() {
+    let mut server = Server::start();
+    let runtime = process_on(&server);
+    let limiter = TOKENS.with_runtime(&runtime);
+    let permit = limiter.acquire_blocking("a").unwrap();
+    server.kill();
+    permit.settle(2);
+    limiter.peek_blocking("a").unwrap_err();
+    server.restart();
+    wait_until("Redis is back", || runtime.ping_blocking().is_ok());
+    runtime.flush_blocking().unwrap_err();
+    runtime.flush_blocking().unwrap();
+}
+
+#[test]
+fn it_does_not_pass_over_the_debts_of_a_runtime_that_stands_idle() {
+    let server = Server::start();
+    let host = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let config = patient(&server.url()).timeout(Duration::from_secs(1));
+    let runtime = Runtime::new(config.spawn_on(host.handle().clone())).unwrap();
+    let permit = host.block_on(TOKENS.with_runtime(&runtime).acquire("a"));
+    permit.unwrap().settle(2);
+    let error = runtime.flush_blocking().unwrap_err().to_string();
+    assert!(error.contains("spawn_on"), "{error}");
 }

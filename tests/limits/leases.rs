@@ -123,3 +123,22 @@ fn a_flush_returns_the_lease() {
         assert_eq!(remaining(&there, "a"), LIMIT - calls);
     });
 }
+
+#[test]
+fn debts_made_while_a_lease_is_renewed_still_count() {
+    on_each_algorithm_with_leases(|_, here, _| {
+        let permits = (0..2_000).flat_map(|_| here.acquire_blocking("a"));
+        assert_eq!(permits.map(|permit| permit.settle(1_000)).count(), 1_000);
+    });
+}
+
+#[test]
+fn a_lease_too_small_for_a_call_does_not_get_it_refused() {
+    on_each_algorithm_with_leases(|_, here, _| {
+        for calls in [10, 20, 33] {
+            let claim = || here.claim(calls).cost(LIMIT / calls);
+            let permits = (0..=calls).map_while(|_| claim().acquire_blocking().ok());
+            assert_eq!(permits.count() as u64, calls);
+        }
+    });
+}

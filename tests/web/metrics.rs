@@ -47,7 +47,11 @@ fn decisions_round_trips_and_the_breaker_are_recorded() {
 
     let breaker = format!(r#"ratelimit_breaker_open{{node="{}"}}"#, server.address());
     assert_eq!(value(&breaker), Some(0.0));
+    let unsettled = limiter.acquire_blocking("b").unwrap();
     server.kill();
+    unsettled.refund();
+    runtime.flush_blocking().unwrap_err();
+    assert!(value("ratelimit_settlements_lost_total") >= Some(1.0));
     for _ in 0..5 {
         limiter.acquire_blocking("a").unwrap_err();
     }

@@ -6,7 +6,7 @@ use super::{Origin, Refusal, Verdict};
 use crate::claim::Claim;
 use crate::driver::{self, Lane};
 use crate::fleet::{Denial, Fleet};
-use crate::operation::{Action, Failure, Fault, Operation};
+use crate::operation::{Action, Answer, Failure, Fault, Operation};
 use crate::runtime::{Shared, Store};
 use crate::status::DecidedBy;
 use crate::time::Micros;
@@ -44,13 +44,6 @@ impl Attempt<'_> {
             progress,
         };
         remote.decide().await?;
-        for (_, claim) in remote.progress.undecided.of(remote.attempt.claims) {
-            if claim.grant.decided_by == DecidedBy::Redis {
-                fleet
-                    .standing
-                    .admitted(&claim.charge, remote.progress.started);
-            }
-        }
         if remote.progress.is_recheck
             && let Some(denials) = &fleet.denials
         {
@@ -73,7 +66,11 @@ impl Remote<'_> {
         }
         if self.share_a_slot(picks) {
             self.take(picks, started, started + self.fleet.timeout);
-            let heard = self.hear().await;
+            let mut heard = self.hear().await;
+            if self.was_own_lease_in_the_way(&heard) {
+                self.take(picks, self.now(), started + self.fleet.timeout);
+                heard = self.hear().await;
+            }
             if !heard.scattered {
                 return self.conclude(Action::Take, heard);
             }
@@ -99,7 +96,10 @@ impl Remote<'_> {
         let mut heard = Heard::default();
         for (one, outcome) in checks {
             match outcome.await.unwrap_or_else(|_| Err(driver::stopped())) {
-                Ok(answers) => heard.deny(longest_denial(self.attempt.claims, one, &answers)),
+                Ok(answers) => {
+                    self.note(one, &answers);
+                    heard.deny(longest_denial(self.attempt.claims, one, &answers));
+                }
                 Err(failure) => heard.fail(one, failure),
             }
         }
@@ -116,6 +116,25 @@ impl Remote<'_> {
             heard.fail(unanswered, Failure::Outage(fault));
         }
         self.conclude(Action::Take, heard)
+    }
+
+    /// Leased permits that are too few for a call may be just what Redis lacked. This returns them.
+    fn was_own_lease_in_the_way(&self, heard: &Heard) -> bool {
+        heard.denial.is_some_and(|denial| {
+            let claim = &self.attempt.claims[denial.limit];
+            claim.lease && self.fleet.reclaim_lease(self.lane, &claim.charge)
+        })
+    }
+
+    /// Keeps what Redis said of each budget, for a time when it cannot be asked.
+    fn note(&self, picks: Picks, answers: &[Answer]) {
+        let (standing, sent) = (&self.fleet.standing, self.progress.started);
+        for ((_, claim), answer) in picks.of(self.attempt.claims).zip(answers) {
+            standing.revise(&claim.charge, answer, sent);
+            if answer.granted == 0 && !answer.retry_after.is_zero() && !claim.is_shadow() {
+                standing.denied(&claim.charge, answer, sent, self.now());
+            }
+        }
     }
 
     fn share_a_slot(&self, picks: Picks) -> bool {
@@ -153,7 +172,10 @@ impl Remote<'_> {
             let (picks, outcome) = (*picks, outcome.await);
             self.attempt.asked.pop();
             match outcome.unwrap_or_else(|_| Err(driver::stopped())) {
-                Ok(answers) => heard.deny(self.attempt.record(picks, &answers, DecidedBy::Redis)),
+                Ok(answers) => {
+                    self.note(picks, &answers);
+                    heard.deny(self.attempt.record(picks, &answers, DecidedBy::Redis));
+                }
                 Err(failure) => heard.fail(picks, failure),
             }
         }
@@ -176,10 +198,7 @@ impl Remote<'_> {
 
     fn remember(&self, denial: Denial) -> Refusal {
         if let Some((denials, call)) = self.fleet.denials.as_ref().zip(self.progress.fingerprint) {
-            let (sent, received) = (self.progress.started, self.now());
-            denials.remember(call, denial, sent, received);
-            let charge = &self.attempt.claims[denial.limit].charge;
-            (self.fleet.standing).denied(charge, &denial.answer, sent, received);
+            denials.remember(call, denial, self.progress.started, self.now());
         }
         refusal(
             self.attempt.claims,

@@ -68,13 +68,6 @@ impl Driver {
         }
     }
 
-    /// The lanes that may have work in hand, of those that a caller on `lane` can wait for.
-    pub fn started_lanes(&self, lane: Lane) -> impl Iterator<Item = Lane> {
-        let hosted = self.hosted.get().filter(|_| lane == Lane::Hosted);
-        let own = self.own.get().map(|_| Lane::Own);
-        hosted.map(|_| Lane::Hosted).into_iter().chain(own)
-    }
-
     /// Whether an operation's budgets have to share a hash tag.
     pub fn is_cluster(&self) -> bool {
         self.settings.is_cluster()

@@ -32,6 +32,8 @@ pub(super) struct Lease {
     quiet_until: Micros,
     /// When the request under way was sent.
     awaited: Option<Micros>,
+    /// The debts queued behind that request, of which its answer knows nothing.
+    owed: u64,
     /// What Redis last said of the budget.
     remaining: u64,
     reset_at: Micros,
@@ -66,6 +68,7 @@ impl Lease {
             renew_at: now,
             quiet_until: now,
             awaited: None,
+            owed: 0,
             remaining: 0,
             reset_at: now,
         }
@@ -120,20 +123,20 @@ impl Lease {
             if permits >= worthwhile {
                 request = Some(Request { permits, life });
                 // A reply later than this would bring nothing alive.
-                (self.awaited, self.quiet_until) = (Some(now), now + life);
+                (self.awaited, self.owed, self.quiet_until) = (Some(now), 0, now + life);
             }
         }
         Errands { unspent, request }
     }
 
-    /// Takes Redis's answer to the request sent at `sent`, unless it is no longer awaited.
+    /// Takes Redis's answer to the request sent at `sent`, and returns whether it kept a block.
     pub fn receive(&mut self, answer: &Answer, sent: Micros) -> bool {
         if self.awaited.take_if(|awaited| *awaited == sent).is_none() {
             return false;
         }
-        if answer.granted == 0 {
+        if answer.granted == 0 || self.owed > answer.remaining {
             self.quiet_until = sent + self.life() / 4;
-            return true;
+            return false;
         }
         // Redis decided after `sent`, so by its clock too the block dies within its life and
         // before its window ends.
@@ -144,7 +147,7 @@ impl Lease {
             receipt: answer.receipt,
         });
         (self.low_water, self.renew_at) = (answer.granted / 2, sent + life - life / 4);
-        (self.remaining, self.reset_at) = (answer.remaining, sent + answer.reset_after);
+        (self.remaining, self.reset_at) = (answer.remaining - self.owed, sent + answer.reset_after);
         self.quiet_until = sent;
         true
     }
@@ -160,6 +163,7 @@ impl Lease {
 
     pub fn is_overdrawn_by(&mut self, debt: u64) -> bool {
         let room = self.remaining;
+        self.owed = self.owed.saturating_add(debt);
         self.remaining = room.saturating_sub(debt);
         debt > room && !self.blocks.is_empty()
     }

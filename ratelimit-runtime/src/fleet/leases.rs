@@ -74,6 +74,12 @@ impl Leases {
             .is_some_and(|mut lease| lease.is_overdrawn_by(debt.cost))
     }
 
+    /// Takes all permits out of a lease, and returns their refunds.
+    pub fn empty(&self, budget: &Budget) -> Vec<Operation> {
+        self.of(budget)
+            .map_or_else(Vec::new, |mut lease| lease.take_unspent(Micros::MAX))
+    }
+
     /// Ends a lease at once, and returns the refunds for what it held.
     pub fn revoke(&self, budget: &Budget) -> Vec<Operation> {
         let Some((_, mut lease)) = self

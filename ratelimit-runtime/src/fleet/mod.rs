@@ -3,31 +3,35 @@
 mod denials;
 mod lease;
 mod leases;
+mod outbox;
 mod standing;
 
+use std::pin::pin;
 use std::sync::{Arc, Once, Weak};
 use std::thread;
 
 use futures_channel::oneshot;
-use futures_util::future::try_join_all;
+use futures_util::future::{Either, select, try_join_all};
 
 pub(crate) use denials::{Denial, Denials, Fingerprint, Recall};
 use lease::Errands;
 pub(crate) use leases::Leases;
-use standing::{Ground, Standing};
+use outbox::Outbox;
+use standing::Standing;
 
 use crate::config::{Config, Servers};
 use crate::driver::{self, Driver, Lane, Outcome, Recipient};
-use crate::operation::{Action, Answer, Charge, Failure, Operation, Receipt};
+use crate::operation::{Action, Answer, Cause, Charge, Failure, Operation, Receipt};
 use crate::quota::Algorithm;
 use crate::time::{Micros, SteadyClock};
 
 pub(crate) struct Fleet {
     pub driver: Driver,
     pub denials: Option<Denials>,
-    pub standing: Standing,
+    pub standing: Arc<Standing>,
     pub timeout: Micros,
     leases: Leases,
+    outbox: Outbox,
     sweeper: Once,
     clock: SteadyClock,
 }
@@ -37,9 +41,10 @@ impl Fleet {
         Self {
             driver: Driver::new(servers, config, clock),
             denials: config.remember_denials.then(Denials::new),
-            standing: Standing::default(),
+            standing: Arc::default(),
             timeout: config.timeout.into(),
             leases: Leases::default(),
+            outbox: Outbox::new(),
             sweeper: Once::new(),
             clock,
         }
@@ -80,18 +85,15 @@ impl Fleet {
             self.give_back(lane, self.leases.revoke(&charge.budget));
         }
         let answers = outcome.unwrap_or_else(|_| Err(driver::stopped()))?;
+        let answer = answers.first().copied().unwrap_or_default();
         let budget = &charge.budget;
         match action {
             Action::Pause(span) => self.standing.paused(budget, span, now, self.clock.now()),
-            Action::Reset => self.standing.lift(budget, Ground::Denial),
-            Action::Resume => {
-                self.standing.lift(budget, Ground::Pause);
-                // The pause may have been all that was behind it.
-                self.standing.lift(budget, Ground::Denial);
-            }
-            _ => {}
+            Action::Reset => self.standing.was_reset(budget),
+            Action::Resume => self.standing.resumed(budget),
+            _ => self.standing.revise(&charge.costing(0), &answer, now),
         }
-        Ok(answers.first().copied().unwrap_or_default())
+        Ok(answer)
     }
 
     /// Queues a refund or a debt, ahead of this process's next call. It is never sent twice.
@@ -100,8 +102,15 @@ impl Fleet {
             return;
         };
         let (now, is_debt) = (self.clock.now(), operation.action == Action::Owe);
+        let (standing, settlement) = (Arc::clone(&self.standing), self.outbox.settlement());
+        let recipient = Recipient::Callback(Box::new(move |outcome: Outcome| {
+            if let Ok([answer]) = outcome.as_deref() {
+                standing.revise(&charge, answer, now);
+            }
+            settlement.conclude(outcome);
+        }));
         self.driver
-            .submit(lane, operation, now, now + self.timeout, Recipient::Nobody);
+            .submit(lane, operation, now, now + self.timeout, recipient);
         // In this order, a denial that counts as remembered afterwards was decided after the refund.
         self.forget_denials(&charge);
         if is_debt && self.leases.is_overdrawn_by(&charge) {
@@ -109,17 +118,22 @@ impl Fleet {
         }
     }
 
-    /// Gives back every lease, and waits until Redis has run all that was queued.
-    pub async fn flush(&self, preferred: Lane) -> Result<(), Failure> {
-        let lane = self.driver.lane_for_waiting(preferred);
+    /// Gives back every lease, and waits for the fate of every refund and debt.
+    pub async fn flush(&self, lane: Lane) -> Result<(), Failure> {
+        let lane = self.driver.lane_for_waiting(lane);
         self.give_back(lane, self.leases.sweep(Micros::MAX));
-        // A lane keeps its order, so a ping is a barrier. The second is for the refunds that the
-        // replies before the first gave rise to.
-        for _ in 0..2 {
-            let started = self.driver.started_lanes(lane);
-            try_join_all(started.map(|lane| self.ping(lane))).await?;
+        let drained = async {
+            self.outbox.drain().await;
+            // A lease that was on its way has only now been sent back.
+            self.outbox.drain().await;
+        };
+        // The driver keeps the deadlines of both rounds, unless its host is not running.
+        let patience = futures_timer::Delay::new(3 * self.timeout.duration());
+        if let Either::Right(_) = select(pin!(drained), patience).await {
+            let detail = "if `Config::spawn_on` was given a runtime, it has to be running";
+            return Err(Failure::Outage(Cause::Timeout.because(detail)));
         }
-        Ok(())
+        self.outbox.take_loss().map_or(Ok(()), Err)
     }
 
     /// Writes to every primary.
@@ -177,6 +191,14 @@ impl Fleet {
         }
     }
 
+    /// Gives back the permits that this process holds of a budget, and returns whether it had any.
+    pub fn reclaim_lease(&self, lane: Lane, charge: &Charge) -> bool {
+        let unspent = self.leases.empty(&charge.budget);
+        let had_any = !unspent.is_empty();
+        self.give_back(lane, unspent);
+        had_any
+    }
+
     #[cold]
     fn run_errands(self: &Arc<Self>, lane: Lane, charge: &Charge, errands: Errands, now: Micros) {
         self.sweeper.call_once(|| self.start_sweeper());
@@ -189,16 +211,15 @@ impl Fleet {
             Action::Lease { life: request.life },
             charge.costing(request.permits),
         );
-        let charge = *charge;
+        let (charge, period) = (*charge, self.outbox.hold());
         let receive = move |outcome: Outcome| {
+            let _period = period;
             let Some(fleet) = fleet.upgrade() else { return };
             let answer = outcome
                 .ok()
                 .and_then(|answers| answers.first().copied())
                 .unwrap_or_default();
-            if answer.granted > 0 {
-                fleet.standing.admitted(&charge, now);
-            }
+            fleet.standing.revise(&charge.costing(0), &answer, now);
             if !fleet.leases.receive(&budget, &answer, now) && answer.granted > 0 {
                 fleet.settle(
                     lane,

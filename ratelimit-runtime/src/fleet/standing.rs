@@ -6,60 +6,48 @@
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
 
 use crate::key::Budget;
 use crate::operation::{Answer, Charge};
+use crate::quota::Algorithm;
 use crate::time::Micros;
 
 const SHARDS: usize = 64;
 const PER_SHARD: usize = 512;
+/// Where usage falls bit by bit, a dear call is refused for longer than a cheap one.
+const PER_BUDGET: usize = 4;
+/// A pause is as good as endless usage.
+const PAUSED: u64 = u64::MAX;
 
 pub(crate) struct Standing {
     shards: [Mutex<Shard>; SHARDS],
 }
 
 /// By [`Budget::id`].
-type Shard = HashMap<(u64, Ground), Entry>;
+type Shard = HashMap<u64, SmallVec<[Entry; 1]>>;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Ground {
-    /// Redis refused a call.
-    Denial,
-    /// This process paused the budget.
-    Pause,
-}
-
+/// More than `usage_above` is in use until `until`.
 struct Entry {
-    /// More than this is in use, so any call that can bear no more is refused.
     usage_above: u64,
-    remaining: u64,
-    received: Micros,
     /// Timed from when the operation was sent, so never later than Redis would admit a call.
     until: Micros,
-    retry_at: Micros,
-    reset_at: Micros,
+    received: Micros,
+    answer: Answer,
 }
 
 impl Entry {
-    fn new(usage_above: u64, answer: &Answer, sent: Micros, received: Micros) -> Self {
-        Self {
-            usage_above,
-            remaining: answer.remaining,
-            received,
-            until: sent + answer.retry_after,
-            retry_at: received + answer.retry_after,
-            reset_at: received + answer.reset_after,
+    fn implies(&self, other: &Self) -> bool {
+        self.usage_above >= other.usage_above && self.until >= other.until
+    }
+
+    fn answer_at(&self, now: Micros) -> Answer {
+        Answer {
+            reset_after: self.received + self.answer.reset_after - now,
+            retry_after: self.received + self.answer.retry_after - now,
+            ..self.answer
         }
     }
-
-    fn covers(&self, charge: &Charge) -> bool {
-        charge.cost > 0 && bearable_usage(charge) <= self.usage_above
-    }
-}
-
-/// The most that may be in use for this call to fit.
-fn bearable_usage(charge: &Charge) -> u64 {
-    charge.rule.capacity.saturating_sub(charge.cost)
 }
 
 impl Default for Standing {
@@ -72,10 +60,13 @@ impl Default for Standing {
 
 impl Standing {
     pub fn denied(&self, charge: &Charge, answer: &Answer, sent: Micros, received: Micros) {
-        let new = Entry::new(bearable_usage(charge), answer, sent, received);
-        self.insert(&charge.budget, Ground::Denial, new, |old, new| {
-            received < old.until && old.usage_above > new.usage_above
-        });
+        let least_refused = match charge.rule.algorithm {
+            // Nothing comes back before everything does.
+            Algorithm::Counter | Algorithm::FixedWindow => answer.remaining.saturating_add(1),
+            _ => charge.cost,
+        };
+        let usage_above = charge.rule.capacity.saturating_sub(least_refused);
+        self.insert(&charge.budget, usage_above, *answer, sent, received);
     }
 
     pub fn paused(&self, budget: &Budget, span: Micros, sent: Micros, received: Micros) {
@@ -84,54 +75,77 @@ impl Standing {
             reset_after: span,
             ..Answer::default()
         };
-        let new = Entry::new(u64::MAX, &answer, sent, received);
-        self.insert(budget, Ground::Pause, new, |old, new| old.until > new.until);
+        self.insert(budget, PAUSED, answer, sent, received);
     }
 
-    /// Redis admitted a call that was sent at `sent`, which disproves what was heard before then.
-    pub fn admitted(&self, charge: &Charge, sent: Micros) {
-        let mut shard = self.shard_of(&charge.budget);
-        for key in keys(&charge.budget) {
-            let is_disproved = |entry: &Entry| entry.received <= sent && entry.covers(charge);
-            if shard.get(&key).is_some_and(is_disproved) {
-                shard.remove(&key);
-            }
+    /// Drops what was heard before `sent`, if the room that Redis then found disproves it.
+    pub fn revise(&self, charge: &Charge, answer: &Answer, sent: Micros) {
+        let charged = answer.granted.min(1) * charge.cost;
+        let room = answer.remaining.saturating_add(charged);
+        if room > 0 {
+            let usage = charge.rule.capacity.saturating_sub(room);
+            self.retain(&charge.budget, |entry| {
+                sent < entry.received || usage > entry.usage_above
+            });
         }
     }
 
-    pub fn lift(&self, budget: &Budget, ground: Ground) {
-        self.shard_of(budget).remove(&(budget.id, ground));
+    /// Denials go too, since the pause may have been all that was behind them.
+    pub fn resumed(&self, budget: &Budget) {
+        self.retain(budget, |_| false);
+    }
+
+    pub fn was_reset(&self, budget: &Budget) {
+        self.retain(budget, |entry| entry.usage_above == PAUSED);
     }
 
     pub fn refusal(&self, charge: &Charge, now: Micros) -> Option<Answer> {
+        let bearable = charge.rule.capacity.saturating_sub(charge.cost);
         let shard = self.shard_of(&charge.budget);
-        let entry = keys(&charge.budget)
-            .iter()
-            .filter_map(|key| shard.get(key))
-            .filter(|entry| now < entry.until && entry.covers(charge))
-            .max_by_key(|entry| entry.retry_at)?;
-        Some(Answer {
-            remaining: entry.remaining,
-            reset_after: entry.reset_at - now,
-            retry_after: entry.retry_at - now,
-            ..Answer::default()
-        })
+        (shard.get(&charge.budget.id)?.iter())
+            .filter(|entry| charge.cost > 0 && now < entry.until && entry.usage_above >= bearable)
+            .max_by_key(|entry| entry.until)
+            .map(|entry| entry.answer_at(now))
     }
 
     fn insert(
         &self,
         budget: &Budget,
-        ground: Ground,
-        new: Entry,
-        outranks: impl FnOnce(&Entry, &Entry) -> bool,
+        usage_above: u64,
+        answer: Answer,
+        sent: Micros,
+        received: Micros,
     ) {
-        let (mut shard, key) = (self.shard_of(budget), (budget.id, ground));
-        match shard.get(&key) {
-            Some(old) if outranks(old, &new) => return,
-            None if shard.len() >= PER_SHARD => make_room(&mut shard, new.received),
-            _ => {}
+        let new = Entry {
+            usage_above,
+            until: sent + answer.retry_after,
+            received,
+            answer,
+        };
+        let mut shard = self.shard_of(budget);
+        if shard.len() >= PER_SHARD {
+            make_room(&mut shard, received);
         }
-        shard.insert(key, new);
+        let entries = shard.entry(budget.id).or_default();
+        entries.retain(|old| received < old.until && !new.implies(old));
+        if !entries.iter().any(|old| old.implies(&new)) {
+            entries.push(new);
+            entries.sort_unstable_by_key(|entry| entry.until);
+        }
+        if entries.len() > PER_BUDGET {
+            // The first is the broadest, and the last the longest.
+            entries.remove(1);
+        }
+    }
+
+    fn retain(&self, budget: &Budget, keep: impl Fn(&Entry) -> bool) {
+        let mut shard = self.shard_of(budget);
+        if let Some(entries) = shard.get_mut(&budget.id) {
+            entries.retain(|entry| keep(entry));
+            if entries.is_empty() {
+                shard.remove(&budget.id);
+            }
+        }
     }
 
     fn shard_of(&self, budget: &Budget) -> MutexGuard<'_, Shard> {
@@ -139,17 +153,14 @@ impl Standing {
     }
 }
 
-fn keys(budget: &Budget) -> [(u64, Ground); 2] {
-    [Ground::Denial, Ground::Pause].map(|ground| (budget.id, ground))
-}
-
 /// Frees a quarter of the shard: what has run out, then denials, and pauses last.
 fn make_room(shard: &mut Shard, now: Micros) {
-    shard.retain(|_, entry| now < entry.until);
-    for victim in [Ground::Denial, Ground::Pause] {
+    shard.retain(|_, entries| entries.iter().any(|entry| now < entry.until));
+    for spare_pauses in [true, false] {
+        let is_spared = |entry: &Entry| spare_pauses && entry.usage_above == PAUSED;
         let excess = shard.len().saturating_sub(PER_SHARD / 4 * 3);
         shard
-            .extract_if(|&(_, ground), _| ground == victim)
+            .extract_if(|_, entries| !entries.iter().any(is_spared))
             .take(excess)
             .for_each(drop);
     }
@@ -188,10 +199,31 @@ mod tests {
     fn only_a_later_admission_ends_a_denial() {
         let standing = Standing::default();
         standing.denied(&call(0), &DENIED, Micros(10), Micros(30));
-        standing.admitted(&call(0), Micros(29));
+        let admitted = Answer {
+            granted: 1,
+            ..DENIED
+        };
+        standing.revise(&call(0), &admitted, Micros(29));
         assert!(standing.refusal(&call(0), Micros(40)).is_some());
-        standing.admitted(&call(0), Micros(30));
+        standing.revise(&call(0), &admitted, Micros(30));
         assert!(standing.refusal(&call(0), Micros(40)).is_none());
+    }
+
+    #[test]
+    fn a_cheap_denial_and_a_dear_one_each_run_their_time() {
+        let costing = |cost| ping_charge(0, Algorithm::TokenBucket).costing(cost);
+        for order in [[1, 3], [3, 1]] {
+            let standing = Standing::default();
+            for cost in order {
+                let answer = Answer {
+                    retry_after: Micros(100 * cost),
+                    ..DENIED
+                };
+                standing.denied(&costing(cost), &answer, Micros::ZERO, Micros::ZERO);
+            }
+            let wait = |cost| Some(standing.refusal(&costing(cost), Micros(50))?.retry_after.0);
+            assert_eq!([1, 3].map(wait), [Some(50), Some(250)]);
+        }
     }
 
     #[test]
