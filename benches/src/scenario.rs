@@ -18,6 +18,7 @@ pub struct Scenario {
     pub(crate) entries: Vec<Entry>,
     pub(crate) targets: Vec<Target>,
     pub(crate) charted: bool,
+    pub(crate) for_operators: bool,
     topology: Topology,
     load: Load,
 }
@@ -46,6 +47,7 @@ impl Scenario {
             entries: Vec::new(),
             targets: Vec::new(),
             charted: false,
+            for_operators: false,
             topology: Topology::Single,
             load,
         }
@@ -66,6 +68,12 @@ impl Scenario {
 
     pub(crate) fn charted(mut self) -> Self {
         self.charted = true;
+        self
+    }
+
+    /// Its table belongs on the operations page.
+    pub(crate) fn for_operators(mut self) -> Self {
+        self.for_operators = true;
         self
     }
 

@@ -27,7 +27,7 @@ struct Options {
     /// How long to measure each turn, in the scenarios that run for a time
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: Option<u64>,
-    /// Write the results into docs/performance.md, and draw docs/performance.svg
+    /// Write the results into the pages in docs/, and draw docs/performance.svg
     #[arg(long, conflicts_with_all = ["scenarios", "only"])]
     docs: bool,
     /// Be a worker

@@ -63,20 +63,27 @@ pub fn targets(all: &[Results]) -> String {
     format!("### Targets\n\n{table}")
 }
 
-/// Draws the chart, and replaces the results in the manual's page.
+/// Draws the chart, and replaces the results in the manual.
 pub fn write_docs(setting: &str, all: &[Results]) -> Result<()> {
-    let path = Path::new(DOCS).join("performance.md");
+    let (sizing, speed): (Vec<_>, Vec<_>) = all.iter().partition(|run| run.scenario.for_operators);
+    let picture =
+        "![The main results as bar charts; the tables below hold the same](performance.svg)\n";
+    let summary = [setting.to_owned(), picture.to_owned(), targets(all)];
+
+    fs::write(Path::new(DOCS).join("performance.svg"), chart::draw(all))?;
+    let tables = speed.into_iter().map(figures);
+    replace_results("performance.md", summary.into_iter().chain(tables))?;
+    replace_results("operations.md", sizing.into_iter().map(figures))
+}
+
+fn replace_results(page: &str, parts: impl Iterator<Item = String>) -> Result<()> {
+    let path = Path::new(DOCS).join(page);
     let page = fs::read_to_string(&path).with_context(|| format!("cannot read {path:?}"))?;
     let lost = |marker: &str| format!("{path:?} has lost its line {marker:?}");
     let (above, rest) = page.split_once(BEGIN).with_context(|| lost(BEGIN))?;
     let (_, below) = rest.split_once(END).with_context(|| lost(END))?;
 
-    let picture =
-        "![The main results as bar charts; the tables below hold the same](performance.svg)\n";
-    let mut parts = vec![setting.to_owned(), picture.to_owned(), targets(all)];
-    parts.extend(all.iter().map(figures));
-    let results = parts.join("\n");
-    fs::write(path.with_extension("svg"), chart::draw(all))?;
+    let results = parts.collect::<Vec<_>>().join("\n");
     fs::write(path, format!("{above}{BEGIN}\n{results}\n{END}{below}"))?;
     Ok(())
 }

@@ -50,6 +50,7 @@ pub fn refused_keys(keys: u64) -> Scenario {
 pub fn redis_memory(keys: u64) -> Scenario {
     let title = format!("Redis memory, {} used once", in_words(keys));
     Scenario::new("redis-memory", title, each_key(keys, 1))
+        .for_operators()
         .rounds(1)
         .figures(&[BytesPerKey, KeyBytes, Admitted])
         .entry("counter", Ours(DailyCounter))
