@@ -17,13 +17,12 @@
 --
 -- Times are microseconds. Every number is an integer below 2^53, so doubles hold it exactly.
 
-local operation, window, sliding, bucket = ...
+local shortcut, operation, window, sliding, bucket = ...
 
-local TAKE, FIXED_WINDOW = 1, 2
-local RECORD, ANSWER = '<BBHBBddddd', '<dddddd'
-local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42 -- as in window.lua
+local TAKE, FIXED_WINDOW, SLIDING = 1, 2, 3
+local RECORD = '<BBHBBddddd'
 
-local call, pack, read = redis.call, struct.pack, struct.unpack
+local call, read = redis.call, struct.unpack
 
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -38,36 +37,19 @@ local function strings()
   return values
 end
 
+local admit_to_window, admit_to_log = shortcut(now, strings)
+
 while offset <= #request do
-  local action, more, key, code, shadow, per, _, capacity, cost, calls, following =
+  local action, more, key, code, shadow, per, pace, capacity, cost, calls, following =
     read(RECORD, request, offset)
   generation = generation + 1
 
-  -- The commonest operation is a few calls that fit one counter. Admitting them here, as
-  -- operation.lua would, costs Redis half as much.
   local answer
-  if action == TAKE and code <= FIXED_WINDOW and more + shadow == 0 and cost > 0 then
-    local value, used = (values or strings())[key], calls * cost
-    local tag, born, clock, pause, before, ends
-    if not value then
-      born, ends = generation, (code == FIXED_WINDOW and now - now % per or now) + per
-    elseif #value == SIZE then
-      tag, born, clock, pause, before, ends = read(VALUE, value)
-      local is_running = tag == TAG and pause == 0 and before > 0 and clock <= now and now < ends
-      used = is_running and born + ends < 2 ^ 54 and used + before
-    else
-      used = false
-    end
-    if used and used <= capacity then
-      values[key] = pack(VALUE, TAG, born, now, 0, used, ends)
-      if value then
-        -- A running window has its expiry, and setting one is the dearest part of SET.
-        call('SETRANGE', KEYS[key], '0', values[key])
-      else
-        call('SET', KEYS[key], values[key], 'PXAT', string.format('%d', (ends + -ends % 1000) / 1000))
-      end
-      local retry_after = used + cost > capacity and ends - now or 0
-      answer = pack(ANSWER, calls, capacity - used, ends - now, retry_after, born, ends)
+  if action == TAKE and more + shadow == 0 and cost > 0 then
+    if code <= FIXED_WINDOW then
+      answer = admit_to_window(key, per, code == FIXED_WINDOW, capacity, cost, calls, generation)
+    elseif code == SLIDING then
+      answer = admit_to_log(key, per, pace, capacity, cost, calls, generation)
     end
   end
 

@@ -13,6 +13,8 @@ pub const SCRIPT: &str = concat!(
     "return (",
     chunk!("batch.lua"),
     ")(",
+    chunk!("shortcut.lua"),
+    ",",
     chunk!("operation.lua"),
     ",",
     chunk!("window.lua"),

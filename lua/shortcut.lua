@@ -1,0 +1,87 @@
+-- The commonest operation is a few calls that all fit one budget. These functions admit them as
+-- operation.lua would, without its bookkeeping. Each returns its ANSWER, or writes nothing and
+-- returns nil. The formats are those of window.lua and sliding.lua.
+
+local now, strings = ...
+
+local ANSWER = '<dddddd'
+
+local call, pack, read, format = redis.call, struct.pack, struct.unpack, string.format
+local values, may_expire
+
+local function window(key, per, aligned, capacity, cost, calls, generation)
+  local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42
+
+  values = values or strings()
+  local value, used, ends = values[key], calls * cost
+  if not value then
+    ends = (aligned and now - now % per or now) + per
+  else
+    if #value ~= SIZE then return end
+    local tag, clock, pause, before
+    tag, generation, clock, pause, before, ends = read(VALUE, value)
+    local is_running = tag == TAG and pause == 0 and before > 0 and clock <= now and now < ends
+    if not (is_running and generation + ends < 2 ^ 54) then return end
+    used = used + before
+  end
+  if used > capacity then return end
+
+  values[key] = pack(VALUE, TAG, generation, now, 0, used, ends)
+  if value then
+    -- A running window has its expiry, and setting one is the dearest part of SET.
+    call('SETRANGE', KEYS[key], '0', values[key])
+  else
+    call('SET', KEYS[key], values[key], 'PXAT', format('%d', (ends + -ends % 1000) / 1000))
+  end
+  local retry_after = used + cost > capacity and ends - now or 0
+  return pack(ANSWER, calls, capacity - used, ends - now, retry_after, generation, ends)
+end
+
+-- Only where there is room for one call more, since a wait means reading further into the log.
+local function sliding(key, per, slice, capacity, cost, calls, generation)
+  local TAG, HEADER, HEADER_SIZE, ENTRY, ENTRY_SIZE = 0x0153, '>Hdddddd', 50, '>dd', 16
+
+  local name, amount, stamp, cutoff = KEYS[key], calls * cost, now + -now % slice, now - per
+  local members = redis.pcall('ZRANGE', name, '0', '4')
+  local header, used, newest, count, oldest = members[1], 0, 0, 0, 2
+  if header then
+    if #header ~= HEADER_SIZE then return end
+    local tag, clock, pause
+    tag, generation, clock, pause, used, newest, count = read(HEADER, header)
+    local is_running = tag == TAG and pause == 0 and clock <= now and cutoff < newest
+    if not (is_running and newest <= stamp and generation + used < 2 ^ 54) then return end
+
+    local before = used
+    for rank = 2, #members do
+      if #members[rank] ~= ENTRY_SIZE then return end
+      local stamped, permits = read(ENTRY, members[rank])
+      if stamped > cutoff then break end
+      oldest, used = rank + 1, used - permits
+    end
+    if not (oldest <= 5 and 0 < count and count <= used and used <= before) then return end
+  elseif members.err then
+    return
+  end
+  used = used + amount
+  if used + cost > capacity then return end
+
+  local ends = stamp + per
+  if stamp == newest then
+    -- The expiry follows the newest slice, so it stands.
+    call('ZADD', name, '0', pack(HEADER, TAG, generation, now, 0, used, stamp, count + amount))
+  else
+    local expiry = format('%d', (ends + -ends % 1000) / 1000)
+    local updated = pack(HEADER, TAG, generation, now, 0, used, stamp, amount)
+    if header then
+      call('ZADD', name, '0', updated, '0', pack(ENTRY, newest, count))
+    else
+      may_expire = may_expire or call('PEXPIREAT', name, expiry) -- see `save` in sliding.lua
+      call('ZADD', name, '0', updated)
+    end
+    call('PEXPIREAT', name, expiry)
+  end
+  if header then call('ZREM', name, unpack(members, 1, oldest - 1)) end
+  return pack(ANSWER, calls, capacity - used, ends - now, 0, generation, stamp)
+end
+
+return window, sliding
