@@ -51,6 +51,19 @@ fn a_sliding_key_holds_a_bounded_number_of_entries_whatever_the_traffic() {
 }
 
 #[test]
+fn each_grant_leaves_a_log_with_room_at_the_very_end_of_its_window() {
+    let mut redis = TimedRedis::start();
+    let at = |millis| START + Micros::from_millis(millis);
+    for (early, remaining) in [(0, 8), (1, 7)] {
+        let charge = charge(early, Quota::per_second(10), 1, false);
+        redis.one(at(0), Action::Take, &charge);
+        redis.one(at(400), Action::Take, &charge);
+        let answer = redis.one(at(1_000) - Micros(early), Action::Take, &charge);
+        assert_eq!(answer.remaining, remaining, "{early} µs early");
+    }
+}
+
+#[test]
 fn a_step_back_and_forward_brings_no_second_refill() {
     let mut redis = TimedRedis::start();
     for algorithm in Algorithm::ALL {
