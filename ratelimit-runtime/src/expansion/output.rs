@@ -72,7 +72,7 @@ impl<V, T> Branch<Option<T>> for Option<V> {
     }
 }
 
-/// See [`Branch`].
+/// What a `?` in such a function becomes.
 #[inline]
 pub fn branch<R, B: Branch<R>>(_: Output<R>, operand: B) -> ControlFlow<R, B::Value> {
     operand.branch()

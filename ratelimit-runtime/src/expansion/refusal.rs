@@ -44,7 +44,7 @@ pub fn fall_back<R>(
 }
 
 /// Tells an async `fallback` from a plain one by what it returns. `call` on the result resolves to
-/// [`AsyncFallback::call`] if that is a future, and through `Deref` to [`PlainFallback::call`] if not.
+/// `AsyncFallback::call` if that is a future, and through `Deref` to `PlainFallback::call` if not.
 #[inline]
 pub fn kind_of<T>(_: &impl FnOnce(RateLimitError) -> T) -> AsyncFallback<T> {
     AsyncFallback(PhantomData)
