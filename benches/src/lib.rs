@@ -9,6 +9,7 @@ mod job;
 pub mod report;
 mod scenario;
 pub mod scenarios;
+mod steal;
 mod store;
 mod target;
 mod trial;

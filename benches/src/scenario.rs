@@ -6,9 +6,13 @@ use anyhow::{Context, Result};
 
 use crate::figure::{Figure, Spread};
 use crate::job::{Contestant, Length, Load};
+use crate::steal::TOLERATED;
 use crate::store::{Store, Topology};
 use crate::target::{Bound, Target, Verdict};
 use crate::trial::Trial;
+
+/// How often a turn that the host disturbed is taken again before it has to do.
+const RETAKES: usize = 5;
 
 pub struct Scenario {
     pub name: &'static str,
@@ -140,7 +144,7 @@ impl Scenario {
             for turn in 0..self.entries.len() {
                 let index = (round + turn) % self.entries.len();
                 let entry = &self.entries[index];
-                let trial = Trial::run(&store, entry.contestant, entry.load);
+                let trial = self.take_turn(&store, entry);
                 trials[index].push(trial.with_context(|| entry.label.clone())?);
             }
         }
@@ -149,9 +153,29 @@ impl Scenario {
             trials,
         })
     }
+
+    fn take_turn(&self, store: &Store, entry: &Entry) -> Result<Trial> {
+        // A target without a rival must hold in every turn, so none may be set aside.
+        let may_retake = self.rounds > 1 && self.targets.iter().all(|t| t.rival.is_some());
+        let mut retakes = if may_retake { RETAKES } else { 0 };
+        loop {
+            let trial = Trial::run(store, entry.contestant, entry.load)?;
+            if trial.stolen <= TOLERATED || retakes == 0 {
+                return Ok(trial);
+            }
+            retakes -= 1;
+        }
+    }
 }
 
 impl Results {
+    /// How many turns lost more CPU time to the host than is tolerated, and how many there were.
+    pub(crate) fn disturbed_turns(&self) -> (usize, usize) {
+        let turns = self.trials.iter().flatten();
+        let disturbed = turns.clone().filter(|trial| trial.stolen > TOLERATED);
+        (disturbed.count(), turns.count())
+    }
+
     pub(crate) fn spread(&self, label: &str, figure: Figure) -> Option<Spread> {
         let entries = &self.scenario.entries;
         let index = entries.iter().position(|entry| entry.label == label)?;

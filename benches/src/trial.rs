@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::job::{Contestant, Job, Length, Load, Progress, Tally};
+use crate::steal::Ticks;
 use crate::store::{Reading, Store};
 
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +21,8 @@ pub struct Trial {
     /// Redis as the measurement began, and as it ended.
     pub before: Reading,
     pub after: Reading,
+    /// The share of the CPU time that the host took.
+    pub stolen: f64,
 }
 
 impl Trial {
@@ -40,6 +43,7 @@ impl Trial {
         };
 
         let ready = read_when_all_report(&mut workers)?;
+        let ticks = Ticks::now();
         workers.iter_mut().try_for_each(Worker::cue)?;
         let warmed_up = read_when_all_report(&mut workers)?;
         let measured = read_when_all_report(&mut workers)?;
@@ -59,6 +63,7 @@ impl Trial {
                 _ => ready,
             },
             after: measured,
+            stolen: ticks.share_stolen(),
         })
     }
 }

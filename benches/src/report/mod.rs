@@ -28,7 +28,11 @@ pub fn figures(results: &Results) -> String {
         let cells = figures.filter_map(|&figure| cell(results, &entry.label, figure));
         table.push([entry.label.clone()].into_iter().chain(cells));
     }
-    format!("### {}\n\n{table}", scenario.title)
+    let caveat = match results.disturbed_turns() {
+        (0, _) => String::new(),
+        (disturbed, all) => format!("\nThe host disturbed {disturbed} of these {all} turns.\n"),
+    };
+    format!("### {}\n\n{table}{caveat}", scenario.title)
 }
 
 fn cell(results: &Results, label: &str, figure: Figure) -> Option<String> {
