@@ -7,7 +7,7 @@ local now, strings = ...
 local ANSWER = '<dddddd'
 
 local call, pack, read, format = redis.call, struct.pack, struct.unpack, string.format
-local values, may_expire
+local values, may_create
 
 local function window(key, per, aligned, capacity, cost, calls, generation)
   local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42
@@ -75,7 +75,9 @@ local function sliding(key, per, slice, capacity, cost, calls, generation)
     if header then
       call('ZADD', name, '0', updated, '0', pack(ENTRY, newest, count))
     else
-      may_expire = may_expire or call('PEXPIREAT', name, expiry) -- see `save` in sliding.lua
+      if not may_create then -- see `save` in sliding.lua
+        may_create = call('ZADD', name, 'XX', '0', updated) and call('PEXPIREAT', name, expiry)
+      end
       call('ZADD', name, '0', updated)
     end
     call('PEXPIREAT', name, expiry)

@@ -13,7 +13,7 @@ local ENTRY, ENTRY_SIZE = '>dd', 16
 local UNREAD = {}
 
 local call, pack, read = redis.call, struct.pack, struct.unpack
-local may_expire
+local may_create
 
 -- The stamp and count at a rank, counted from 1, reading more of the set when it has to.
 local function entry(state, rank)
@@ -131,9 +131,10 @@ local function save(state, expiry)
   local header = pack(HEADER, TAG, state.generation, state.clock, state.pause, state.used,
     state.newest, state.newest_count)
   if state.foreign then call('DEL', key) end
-  if members == UNREAD and not may_expire then
-    -- Redis undoes nothing. A user who may not set an expiry has to fail before the key exists.
-    may_expire = call('PEXPIREAT', key, expiry)
+  if members == UNREAD and not may_create then
+    -- Neither of these touches a missing key. Redis undoes nothing, so a user who may not set an
+    -- expiry has to fail first; and it checks `maxmemory` only at a script's first write.
+    may_create = call('ZADD', key, 'XX', '0', header) and call('PEXPIREAT', key, expiry)
   end
   if state.added then
     call('ZADD', key, '0', header, '0', state.added)

@@ -2,6 +2,7 @@
 
 use std::{fs, thread};
 
+use ratelimit_runtime::{Algorithm, ErrorKind, Quota};
 use test_servers::{Server, wait_until};
 
 use crate::caller::*;
@@ -35,6 +36,36 @@ fn out_of_memory() {
     let server = Server::start();
     let set = |bytes| server.run(&["CONFIG", "SET", "maxmemory", bytes]);
     assert_outage(&server, "memory", || set("1"), || set("0"));
+}
+
+#[test]
+fn a_full_server_gains_no_key_on_any_algorithm() {
+    let server = Server::start();
+    let mut limiters = Vec::new();
+    for algorithm in [
+        Algorithm::Counter,
+        Algorithm::FixedWindow,
+        Algorithm::SlidingLog,
+        Algorithm::SlidingWindow,
+        Algorithm::TokenBucket,
+    ] {
+        // Each has a breaker of its own that is still closed, so its call does reach Redis.
+        let connected = || {
+            let quota = Quota::per_hour(5).algorithm(algorithm);
+            let limiter = limiter(patient(server.url()), 5).with_quota(quota);
+            left_once_reachable(&limiter, "ann");
+            limiter
+        };
+        limiters.push((connected(), connected()));
+    }
+
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    for (taker, pauser) in &limiters {
+        take_in_outage(taker, "ann");
+        let paused = pauser.pause_blocking("bob", DEADLINE);
+        assert_eq!(refusal(paused), ErrorKind::Unavailable);
+    }
+    assert_eq!(server.keys(), [""; 0]);
 }
 
 #[test]
