@@ -46,7 +46,7 @@ fn assert_allocates_nothing(what: &str, mut is_as_expected: impl FnMut() -> bool
 
 fn assert_both_forms_allocate_nothing(limiter: &Limiter, expected: Result<DecidedBy, ErrorKind>) {
     let is_expected = |outcome: Outcome| outcome.map_err(|error| error.kind()) == expected;
-    let what = format!("{expected:?} at {}", limiter.quota());
+    let what = format!("{expected:?} on {limiter:?}");
     assert_allocates_nothing(&format!("a blocking {what}"), || {
         is_expected(blocking(limiter, "acme", 7))
     });

@@ -111,18 +111,6 @@ impl Limiter {
         }
     }
 
-    /// The limiter's name.
-    #[must_use]
-    pub const fn name(&self) -> &str {
-        self.name
-    }
-
-    /// The limiter's quota.
-    #[must_use]
-    pub const fn quota(&self) -> Quota {
-        self.quota
-    }
-
     /// Prepares a call that has a cost, waits, or goes together with other limits.
     #[inline(always)]
     pub fn claim<S>(&self, key: impl Key<S>) -> Claim {

@@ -39,7 +39,7 @@ fn redis_is_charged_first_and_what_is_unspent_goes_back() {
 fn one_process_can_use_the_whole_limit_and_no_more() {
     on_each_algorithm_with_leases(|_, here, _| {
         let limiter = here.with_quota(lasting(2_000));
-        let (key, mut total) = (format!("{}", here.quota()), 0);
+        let (key, mut total) = (format!("{here:?}"), 0);
         wait_until("the limit is used up", || {
             total += admitted(&limiter, &key, 3_000);
             total >= 2_000
