@@ -88,6 +88,38 @@ fn unable_to_save() {
 }
 
 #[test]
+fn loading_its_data() {
+    let mut server = Server::start();
+    let setting: Vec<String> = server.query(&["CONFIG", "GET", "enable-debug-command"]);
+    if !setting.is_empty() {
+        server = Server::with_args(&["--enable-debug-command", "local"]);
+    }
+    // Loading takes minutes, and the server answers after each key.
+    for (name, value) in [
+        ("key-load-delay", "20000"),
+        ("loading-process-events-interval-bytes", "1024"),
+        ("rdbcompression", "no"),
+    ] {
+        server.run(&["CONFIG", "SET", name, value]);
+    }
+    server.run(&["DEBUG", "POPULATE", "10000", "filler", "1024"]);
+    let limiter = limiter(patient(server.url()), 100);
+    assert_eq!(take_shared(&limiter, "ann"), 99);
+
+    let mut operator = server.connection();
+    let reload = redis::cmd("DEBUG").arg("RELOAD").get_packed_command();
+    operator.send_packed_command(&reload).unwrap();
+    wait_until("the server is loading", || {
+        server.info("loading").as_deref() == Some("1")
+    });
+    take_in_outage(&limiter, "ann");
+    assert_mentions(&complaint(patient(server.url())), "is loading its data");
+
+    server.restart();
+    assert_eq!(left_once_reachable(&limiter, "ann"), 100);
+}
+
+#[test]
 fn demoted_to_a_replica() {
     let (server, mut primary) = (Server::start(), Server::start());
     // With its primary gone, the replica keeps the data it has.

@@ -108,3 +108,20 @@ fn an_outage_is_reported_once_without_a_subscriber() {
     let text = output(spawn(&server.url(), &[]));
     assert_eq!(text.matches("Redis is failing").count(), 1, "{text}");
 }
+
+#[test]
+#[cfg(feature = "tls")]
+fn tls_trusts_the_authorities_of_the_system() {
+    if let Some(url) = role() {
+        configure(crate::stores::patient(&url)).unwrap();
+        let permit = acquire_blocking(lasting(9), "a").unwrap();
+        return assert_eq!(permit.decided_by(), DecidedBy::Redis);
+    }
+    let certificates = test_servers::Certificates::for_host("127.0.0.1");
+    let server = Server::with_args(&certificates.server_args());
+    output(spawn(
+        &server.url(),
+        &[("SSL_CERT_FILE", certificates.authority())],
+    ));
+    assert_eq!(server.keys().len(), 1);
+}

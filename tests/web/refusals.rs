@@ -157,6 +157,24 @@ async fn an_outage_is_a_503_only_under_deny() {
 }
 
 #[tokio::test]
+async fn overload_is_a_503_even_under_allow() {
+    #[rate_limit(per = "minute", limit = 1, http)]
+    async fn first() -> &'static str {
+        ""
+    }
+    #[rate_limit(per = "minute", limit = 1, on_outage = "allow", http)]
+    async fn second() -> &'static str {
+        ""
+    }
+    for site in on_both!(defaults().max_local_keys(1); first, second) {
+        assert_eq!(site.get("/first").await.status, 200);
+        let refused = site.get("/second").await;
+        assert_eq!((refused.status, refused.header("retry-after")), (503, None));
+        assert_eq!(refused.problem()["violated-policies"], json!(["second"]));
+    }
+}
+
+#[tokio::test]
 async fn an_invalid_limit_is_a_500_that_keeps_its_cause_from_the_client() {
     #[rate_limit(quota = Quota::new(1, Duration::ZERO), http)]
     async fn broken() -> &'static str {

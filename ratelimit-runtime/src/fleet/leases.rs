@@ -112,3 +112,22 @@ impl Leases {
             .filter(|lease| lease.is_for(budget))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::driver::ping_charge;
+    use crate::quota::Algorithm;
+
+    #[test]
+    fn a_flood_of_keys_stays_bounded_and_leaves_nothing_once_idle() {
+        let leases = Leases::default();
+        for subject in 0..50_000 {
+            let call = ping_charge(subject, Algorithm::Counter).costing(1);
+            leases.spend(&call, Micros::ZERO);
+        }
+        assert_eq!([leases.len(), leases.table.len()], [MAX_LEASES; 2]);
+        leases.sweep(Micros::SECOND);
+        assert_eq!([leases.len(), leases.table.len()], [0; 2]);
+    }
+}
