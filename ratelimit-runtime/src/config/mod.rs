@@ -170,7 +170,8 @@ impl Config {
     /// another thread. The runtime needs I/O and time enabled.
     ///
     /// Blocking callers, and callers outside this runtime, still use a thread and a connection of
-    /// the library's own.
+    /// the library's own. The two connections keep no order between them, so a call on one can
+    /// overtake a refund or a debt on the other, unless [`flush`](crate::flush) comes between.
     pub fn spawn_on(mut self, runtime: Handle) -> Self {
         self.spawn_on = Some(Host(runtime));
         self
