@@ -94,20 +94,25 @@ fn loading_its_data() {
     if !setting.is_empty() {
         server = Server::with_args(&["--enable-debug-command", "local"]);
     }
-    // Loading takes minutes, and the server answers after each key.
+    // Loading this file takes a minute, and the server answers after each thousand commands.
+    server.run(&["DEBUG", "POPULATE", "300000"]);
     for (name, value) in [
-        ("key-load-delay", "20000"),
-        ("loading-process-events-interval-bytes", "1024"),
-        ("rdbcompression", "no"),
+        ("key-load-delay", "200"),
+        ("aof-use-rdb-preamble", "no"),
+        ("appendonly", "yes"),
     ] {
         server.run(&["CONFIG", "SET", name, value]);
     }
-    server.run(&["DEBUG", "POPULATE", "10000", "filler", "1024"]);
+    wait_until("the file is written", || {
+        ["aof_rewrite_scheduled", "aof_rewrite_in_progress"]
+            .iter()
+            .all(|field| server.info(field).as_deref() == Some("0"))
+    });
     let limiter = limiter(patient(server.url()), 100);
     assert_eq!(take_shared(&limiter, "ann"), 99);
 
     let mut operator = server.connection();
-    let reload = redis::cmd("DEBUG").arg("RELOAD").get_packed_command();
+    let reload = redis::cmd("DEBUG").arg("LOADAOF").get_packed_command();
     operator.send_packed_command(&reload).unwrap();
     wait_until("the server is loading", || {
         server.info("loading").as_deref() == Some("1")
