@@ -27,70 +27,47 @@
 
 // In the order in which a call meets them. Each imports only from those further down.
 #[doc(hidden)]
-#[path = "expansion/mod.rs"]
+#[path = "macro_support/mod.rs"]
 pub mod __private;
 
 #[cfg(feature = "_web")]
 mod web;
 
-pub mod testing;
-
-mod limiter;
-
-mod acquire;
-
-mod call;
-
-mod permit;
-
-mod claim;
-
-mod current;
+mod api;
 
 mod runtime;
 
-mod lines;
+mod admission;
 
-mod fleet;
+mod outage;
 
-mod driver;
+mod store;
 
-mod script;
+mod telemetry;
 
-mod memory;
-
-mod algorithm;
-
-// The terms that they share.
-mod config;
-mod error;
-mod key;
-mod metrics;
-mod operation;
-mod quota;
-mod status;
-mod time;
-mod warning;
+mod model;
 
 #[cfg(test)]
 mod properties;
 
-pub use acquire::{acquire_all, acquire_all_blocking};
-pub use claim::Claim;
-pub use config::{Config, ConfigError, OnOutage};
-pub use current::{configure, flush, flush_blocking, ping, ping_blocking};
-pub use error::{ErrorKind, RateLimitError};
-pub use key::{Hashed, Key};
-pub use limiter::{Limiter, acquire, acquire_blocking};
-pub use permit::Permit;
-pub use quota::{Algorithm, ParseQuotaError, Quota};
+pub use api::acquire::{acquire_all, acquire_all_blocking};
+pub use api::claim::Claim;
+pub use api::limiter::{Limiter, acquire, acquire_blocking};
+pub use api::permit::Permit;
+pub use api::testing;
+pub use model::config_error::ConfigError;
+pub use model::error::{ErrorKind, RateLimitError};
+pub use model::key::{Hashed, Key};
+pub use model::quota::{Algorithm, ParseQuotaError, Quota};
+pub use model::status::{DecidedBy, Status};
 pub use ratelimit_macros::rate_limit;
 pub use runtime::Runtime;
-pub use status::{DecidedBy, Status};
+pub use runtime::config::{Config, OnOutage};
+pub use runtime::current::{configure, flush, flush_blocking, ping, ping_blocking};
 #[cfg(feature = "tower")]
 pub use web::{RateLimitLayer, RateLimitService, RequestClaims};
 #[cfg(feature = "_web")]
 pub use {
-    config::HeaderStyle,
+    runtime::config::HeaderStyle,
     web::{ClientIp, ClientIpError},
 };

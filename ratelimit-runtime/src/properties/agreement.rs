@@ -8,10 +8,10 @@ use fastrand::Rng;
 use super::model::{Expected, Model};
 use super::redis::TimedRedis;
 use super::{START, charge, seeds};
-use crate::memory::Memory;
-use crate::operation::{Action, Answer, Answers, Charge, MAX_USED, Operation, Receipt};
-use crate::quota::{Algorithm, MAX_SPAN, Quota};
-use crate::time::Micros;
+use crate::model::operation::{Action, Answer, Answers, Charge, MAX_USED, Operation, Receipt};
+use crate::model::quota::{Algorithm, MAX_SPAN, Quota};
+use crate::model::time::Micros;
+use crate::store::memory::Memory;
 
 /// A budget, and the quotas that the fleet's processes apply to it.
 struct Limit {

@@ -5,10 +5,10 @@ use std::fmt::Write;
 
 use super::redis::{TimedRedis, key_of};
 use super::{START, charge};
-use crate::limiter::Limiter;
-use crate::operation::{Action, Charge, Receipt};
-use crate::quota::{Algorithm, Quota};
-use crate::time::Micros;
+use crate::api::limiter::Limiter;
+use crate::model::operation::{Action, Charge, Receipt};
+use crate::model::quota::{Algorithm, Quota};
+use crate::model::time::Micros;
 use crate::{Claim, Hashed};
 
 const FIXTURE: &str = include_str!("format-v1.txt");

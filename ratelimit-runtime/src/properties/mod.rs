@@ -7,10 +7,10 @@ mod processes;
 mod redis;
 mod timelines;
 
-use crate::key::{Budget, Subject};
-use crate::operation::Charge;
-use crate::quota::Quota;
-use crate::time::Micros;
+use crate::model::key::{Budget, Subject};
+use crate::model::operation::Charge;
+use crate::model::quota::Quota;
+use crate::model::time::Micros;
 
 /// 2100-01-01. Redis expires keys by its own clock, so none goes while a test still reads it.
 const START: Micros = Micros::from_millis(4_102_444_800_000);

@@ -1,7 +1,7 @@
 //! The rules, as plainly as they can be put: every grant is kept, and every wait is found by search.
 
-use crate::operation::{Action, Charge, MAX_USED};
-use crate::quota::{Algorithm, MAX_SPAN, Rule};
+use crate::model::operation::{Action, Charge, MAX_USED};
+use crate::model::quota::{Algorithm, MAX_SPAN, Rule};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Expected {

@@ -7,10 +7,10 @@ use fastrand::Rng;
 
 use super::redis::TimedRedis;
 use super::{START, charge, seeds};
-use crate::fleet::{Denial, Denials, Fingerprint, Leases, Recall};
-use crate::operation::{Action, Answer, Charge, Operation, Receipt};
-use crate::quota::{Algorithm, Quota};
-use crate::time::Micros;
+use crate::model::operation::{Action, Answer, Charge, Operation, Receipt};
+use crate::model::quota::{Algorithm, Quota};
+use crate::model::time::Micros;
+use crate::store::redis::{Denial, Denials, Fingerprint, Leases, Recall};
 
 const PER: Micros = Micros::SECOND;
 const TICK: Micros = Micros(500);

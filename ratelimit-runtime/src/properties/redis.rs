@@ -3,9 +3,9 @@
 use redis::{Connection, FromRedisValue};
 use test_servers::Server;
 
-use crate::operation::{Action, Answer, Answers, Charge, Operation};
-use crate::script::{Reply, Request, Seat, Source};
-use crate::time::Micros;
+use crate::model::operation::{Action, Answer, Answers, Charge, Operation};
+use crate::model::time::Micros;
+use crate::store::redis::script::{Reply, Request, Seat, Source};
 
 /// Shadows `redis`, to answer `TIME` and to note each expiry, which Redis 6.2 cannot tell exactly.
 const PRELUDE: &str = "

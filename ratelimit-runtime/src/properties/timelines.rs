@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::redis::{TimedRedis, key_of};
 use super::{START, charge};
-use crate::operation::{Action, Charge, Operation};
-use crate::quota::{Algorithm, Quota};
-use crate::time::Micros;
+use crate::model::operation::{Action, Charge, Operation};
+use crate::model::quota::{Algorithm, Quota};
+use crate::model::time::Micros;
 
 fn members(redis: &mut TimedRedis, charge: &Charge) -> u64 {
     redis.query("ZCARD", &[key_of(charge).as_bytes()])

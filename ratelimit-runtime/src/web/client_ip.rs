@@ -11,7 +11,7 @@ use http::{Extensions, HeaderMap, HeaderValue};
 use super::forwarded::Syntax;
 use super::settings::with_settings;
 use crate::Runtime;
-use crate::config::WebSettings;
+use crate::runtime::config::WebSettings;
 
 /// The address of the client behind a request: an extractor for axum and actix-web, and a key.
 ///

@@ -2,8 +2,9 @@
 
 use once_cell::sync::Lazy;
 
-use crate::config::WebSettings;
-use crate::{Runtime, current};
+use crate::Runtime;
+use crate::runtime::config::WebSettings;
+use crate::runtime::current;
 
 /// Reads the settings of the runtime that a limiter is `bound` to, or else of the current one.
 ///

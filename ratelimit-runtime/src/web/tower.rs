@@ -125,7 +125,7 @@ where
                 Ok(stack) => stack,
                 Err(error) => return Ok(unknown_client(&head, &error).map(ResponseBody::refusal)),
             };
-            if let Err(error) = crate::call::check(&mut stack).await {
+            if let Err(error) = crate::admission::check(&mut stack).await {
                 return Ok(refusal(&layer, &head, error, &stack).map(ResponseBody::refusal));
             }
             let headers = Headers::admitted(&stack);

@@ -1,0 +1,77 @@
+//! Turns claims into permits.
+
+use std::slice;
+
+use crate::admission::{check, check_blocking};
+use crate::api::claim::Claim;
+use crate::api::permit::Permit;
+use crate::model::error::RateLimitError;
+
+impl Claim {
+    /// Makes the call. If the future is dropped first, the call costs nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the call is refused; [`RateLimitError::kind`] says why.
+    pub async fn acquire(mut self) -> Result<Permit, RateLimitError> {
+        check(slice::from_mut(&mut self)).await?;
+        Ok(Permit(self))
+    }
+
+    /// [`acquire`](Self::acquire), for a caller that is not async.
+    ///
+    /// # Errors
+    ///
+    /// As `acquire`.
+    pub fn acquire_blocking(mut self) -> Result<Permit, RateLimitError> {
+        check_blocking(slice::from_mut(&mut self))?;
+        Ok(Permit(self))
+    }
+}
+
+/// Acquires up to 64 claims, all or nothing, and returns their permits in the same order.
+///
+/// ```
+/// use ratelimit_runtime::{Limiter, Quota, acquire_all};
+///
+/// static REQUESTS: Limiter = Limiter::new("requests", Quota::per_second(10));
+/// static TOKENS: Limiter = Limiter::new("tokens", Quota::per_day(1_000_000));
+///
+/// # async fn ask(user: u64, org: u64) -> Result<(), ratelimit_runtime::RateLimitError> {
+/// acquire_all([REQUESTS.claim(user), TOKENS.claim(org).cost(1_500)]).await?;
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+///
+/// If any limit refuses, with the longest wait among them. Then none is charged.
+pub fn acquire_all<I: IntoIterator<Item = Claim>>(
+    claims: I,
+) -> impl Future<Output = Result<Vec<Permit>, RateLimitError>> + Send + use<I> {
+    let mut claims = gather(claims);
+    async move {
+        check(&mut claims).await?;
+        Ok(claims.into_iter().map(Permit).collect())
+    }
+}
+
+/// [`acquire_all`], for a caller that is not async.
+///
+/// # Errors
+///
+/// As `acquire_all`.
+pub fn acquire_all_blocking(
+    claims: impl IntoIterator<Item = Claim>,
+) -> Result<Vec<Permit>, RateLimitError> {
+    let mut claims = gather(claims);
+    check_blocking(&mut claims)?;
+    Ok(claims.into_iter().map(Permit).collect())
+}
+
+/// One claim too many is enough to refuse the call.
+fn gather(claims: impl IntoIterator<Item = Claim>) -> Vec<Claim> {
+    claims
+        .into_iter()
+        .take(crate::admission::MAX_CLAIMS + 1)
+        .collect()
+}

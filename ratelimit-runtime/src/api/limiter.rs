@@ -1,0 +1,295 @@
+//! A named limit: everything that the attribute does, as a value.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::api::claim::{Claim, Grant, Terms};
+use crate::api::permit::Permit;
+use crate::model::error::{Flaw, RateLimitError};
+use crate::model::key::{Budget, Key, Subject};
+use crate::model::operation::{Action, Charge};
+use crate::model::quota::{Algorithm, MAX_SPAN, Quota, Rule};
+use crate::model::status::{DecidedBy, Status};
+use crate::model::time::Micros;
+use crate::runtime::Runtime;
+use crate::runtime::config::OnOutage;
+use crate::store::redis::driver::Lane;
+
+/// A named quota, with a budget for each key. It holds no counts itself: limiters with the same
+/// name, algorithm and window share budgets, in every process.
+///
+/// ```
+/// use ratelimit_runtime::{Limiter, Quota};
+///
+/// static UPLOADS: Limiter = Limiter::new("uploads", Quota::per_minute(10));
+///
+/// # let _sandbox = ratelimit_runtime::testing::Sandbox::new().enter();
+/// assert_eq!(UPLOADS.acquire_blocking("alice")?.remaining(), 9);
+/// assert_eq!(UPLOADS.claim("alice").cost(4).acquire_blocking()?.remaining(), 5);
+/// # Ok::<(), ratelimit_runtime::RateLimitError>(())
+/// ```
+///
+/// The async methods copy their key at once, so their futures borrow nothing and are `Send`. They
+/// do nothing until they are polled.
+#[derive(Clone)]
+#[must_use]
+pub struct Limiter {
+    name: &'static str,
+    quota: Quota,
+    rule: Rule,
+    terms: Terms,
+    lease: bool,
+    shadow: bool,
+    on_outage: Option<OnOutage>,
+    pub(crate) runtime: Option<Runtime>,
+}
+
+impl Limiter {
+    /// The name is part of the Redis key, and appears in errors, metrics and HTTP headers.
+    #[inline(always)]
+    pub const fn new(name: &'static str, quota: Quota) -> Self {
+        let (rule, terms) = match quota.rule() {
+            _ if name.is_empty() => (Rule::NONE, Terms::Invalid(Flaw::EmptyName)),
+            Ok(Some(rule)) => (rule, Terms::Limited),
+            Ok(None) => (Rule::NONE, Terms::Unlimited),
+            Err(flaw) => (Rule::NONE, Terms::Invalid(Flaw::Quota(flaw))),
+        };
+        Self {
+            name,
+            quota,
+            rule,
+            terms,
+            lease: false,
+            shadow: false,
+            on_outage: None,
+            runtime: None,
+        }
+    }
+
+    /// Draws permits from Redis in blocks and spends them in this process. It never admits more
+    /// than the limit, but near it a call may be refused while another process holds permits.
+    ///
+    /// A token bucket cannot be leased: its calls are refused as invalid.
+    #[inline]
+    pub const fn lease(mut self, lease: bool) -> Self {
+        self.lease = lease;
+        self
+    }
+
+    /// Counts calls in budgets of its own and reports those that it would refuse, but refuses none.
+    #[inline]
+    pub const fn shadow(mut self, shadow: bool) -> Self {
+        self.shadow = shadow;
+        self
+    }
+
+    /// What decides while Redis does not answer, instead of [`Config::on_outage`](crate::Config::on_outage).
+    #[inline]
+    pub const fn on_outage(mut self, policy: OnOutage) -> Self {
+        self.on_outage = Some(policy);
+        self
+    }
+
+    /// The same limiter under another quota, such as a customer's plan. If the algorithm and the
+    /// window are the same, so is the usage.
+    #[inline(always)]
+    pub fn with_quota(&self, quota: Quota) -> Self {
+        Self {
+            lease: self.lease,
+            shadow: self.shadow,
+            on_outage: self.on_outage,
+            runtime: self.runtime.clone(),
+            ..Self::new(self.name, quota)
+        }
+    }
+
+    /// The same limiter on that runtime, instead of the global one or a test's sandbox.
+    pub fn with_runtime(&self, runtime: &Runtime) -> Self {
+        Self {
+            runtime: Some(runtime.clone()),
+            ..self.clone()
+        }
+    }
+
+    /// Prepares a call that has a cost, waits, or goes together with other limits.
+    #[inline(always)]
+    pub fn claim<S>(&self, key: impl Key<S>) -> Claim {
+        self.claim_borrowed(&key)
+    }
+
+    #[inline(always)]
+    pub(crate) fn claim_borrowed<S>(&self, key: &(impl Key<S> + ?Sized)) -> Claim {
+        let mut subject = Subject::EVERYONE;
+        let printed = subject.write(key);
+        let terms = match (self.terms, self.rule.algorithm) {
+            (Terms::Limited, _) if printed.is_err() => Terms::Invalid(Flaw::UnprintableKey),
+            (Terms::Limited, Algorithm::TokenBucket) if self.lease => {
+                Terms::Invalid(Flaw::LeasedBucket)
+            }
+            (terms, _) => terms,
+        };
+        let budget = Budget::new(self.name, subject, &self.rule, self.shadow);
+        let charge = Charge {
+            budget,
+            rule: self.rule,
+            cost: 1,
+        };
+        Claim {
+            grant: Grant::free(DecidedBy::Unlimited, &charge),
+            charge,
+            cost: 1,
+            terms,
+            lease: self.lease,
+            on_outage: self.on_outage,
+            patience: Micros::ZERO,
+            runtime: self.runtime.clone(),
+            lane: Lane::Own,
+        }
+    }
+}
+
+type Outcome<T> = Result<T, RateLimitError>;
+
+/// Writes an async method and its blocking twin from one body, which is handed the lane.
+macro_rules! async_and_blocking {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident / $blocking:ident($claim:ident, $lane:ident $(, $argument:ident: $type:ty)?) -> $output:ty $body:block
+    )*) => {$(
+        $(#[$doc])*
+        ///
+        /// # Errors
+        ///
+        /// If Redis does not answer, whatever the outage policy, or the limiter is invalid.
+        pub fn $name<S, K: Key<S>>(&self, key: K $(, $argument: $type)?) -> impl Future<Output = Outcome<$output>> + Send + use<S, K> {
+            let ($claim, $lane) = (self.claim(key), Lane::Hosted);
+            async move { $body }
+        }
+
+        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), for a caller that is not async.")]
+        ///
+        /// # Errors
+        ///
+        #[doc = concat!("As `", stringify!($name), "`.")]
+        pub fn $blocking<S>(&self, key: impl Key<S> $(, $argument: $type)?) -> Outcome<$output> {
+            let ($claim, $lane) = (self.claim(key), Lane::Own);
+            pollster::block_on(async move { $body })
+        }
+    )*};
+}
+
+impl Limiter {
+    /// Takes one permit from the key's budget.
+    ///
+    /// # Errors
+    ///
+    /// If the call is refused; [`RateLimitError::kind`] says why.
+    pub fn acquire<S, K: Key<S>>(
+        &self,
+        key: K,
+    ) -> impl Future<Output = Outcome<Permit>> + Send + use<S, K> {
+        self.claim(key).acquire()
+    }
+
+    /// [`acquire`](Self::acquire), for a caller that is not async.
+    ///
+    /// # Errors
+    ///
+    /// As `acquire`.
+    pub fn acquire_blocking<S>(&self, key: impl Key<S>) -> Outcome<Permit> {
+        self.claim(key).acquire_blocking()
+    }
+
+    async_and_blocking! {
+        /// Reads the key's budget, and charges nothing.
+        fn peek / peek_blocking(claim, lane) -> Status {
+            administer(&claim, lane, Action::Check).await
+        }
+
+        /// Forgets the key's usage, in every process. A pause stays.
+        fn reset / reset_blocking(claim, lane) -> () {
+            administer(&claim, lane, Action::Reset).await.map(drop)
+        }
+
+        /// Refuses the key in every process for this long, at most 366 days. It never shortens a
+        /// pause that is under way.
+        fn pause / pause_blocking(claim, lane, duration: Duration) -> () {
+            let refuse = |flaw| Err(RateLimitError::invalid(claim.charge.budget.name, flaw));
+            match Micros::from(duration) {
+                _ if claim.terms == Terms::Unlimited => refuse(Flaw::PausedUnlimited),
+                span if span > MAX_SPAN => refuse(Flaw::LongPause),
+                span => administer(&claim, lane, Action::Pause(span)).await.map(drop),
+            }
+        }
+
+        /// Lifts a pause. The usage stays.
+        fn resume / resume_blocking(claim, lane) -> () {
+            administer(&claim, lane, Action::Resume).await.map(drop)
+        }
+    }
+}
+
+async fn administer(claim: &Claim, lane: Lane, action: Action) -> Outcome<Status> {
+    let name = claim.charge.budget.name;
+    match claim.terms {
+        Terms::Limited => {}
+        Terms::Unlimited => return Ok(claim.status()),
+        Terms::Invalid(flaw) => return Err(RateLimitError::invalid(name, flaw)),
+    }
+    let runtime = claim.runtime.clone().map_or_else(Runtime::current, Ok)?;
+    match runtime.0.administer(lane, action, &claim.charge).await {
+        Ok(answer) => Ok(Status::new(&claim.charge, &answer)),
+        Err(failure) => Err(RateLimitError::failed(name, failure)),
+    }
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limiter")
+            .field("name", &self.name)
+            .field("quota", &format_args!("{}", self.quota))
+            .field("lease", &self.lease)
+            .field("shadow", &self.shadow)
+            .field("on_outage", &self.on_outage)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Takes one permit in one line, with no [`Limiter`] to define.
+///
+/// ```
+/// use ratelimit_runtime::{Quota, acquire};
+///
+/// # async fn log_in() -> Result<(), ratelimit_runtime::RateLimitError> {
+/// acquire(Quota::per_minute(60), "login:42").await?;
+/// # Ok(()) }
+/// ```
+///
+/// All such calls share the name `default`, so the key has to say what is being limited.
+///
+/// # Errors
+///
+/// If the call is refused, or the key is empty.
+pub fn acquire<S, K: Key<S>>(
+    quota: Quota,
+    key: K,
+) -> impl Future<Output = Outcome<Permit>> + Send + use<S, K> {
+    one_line_claim(quota, key).acquire()
+}
+
+/// [`acquire`], for a caller that is not async.
+///
+/// # Errors
+///
+/// As `acquire`.
+pub fn acquire_blocking<S>(quota: Quota, key: impl Key<S>) -> Outcome<Permit> {
+    one_line_claim(quota, key).acquire_blocking()
+}
+
+fn one_line_claim<S>(quota: Quota, key: impl Key<S>) -> Claim {
+    let mut claim = Limiter::new("default", quota).claim(key);
+    if claim.terms == Terms::Limited && claim.charge.budget.subject().is_blank() {
+        claim.terms = Terms::Invalid(Flaw::EmptyKey);
+    }
+    claim
+}

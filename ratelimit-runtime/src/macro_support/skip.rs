@@ -1,0 +1,19 @@
+//! A limit whose `skip_if` was true.
+
+use crate::api::claim::Claim;
+use crate::api::limiter::Limiter;
+use crate::api::permit::Permit;
+use crate::model::quota::Quota;
+use crate::model::status::DecidedBy;
+
+/// Keeps the limit's place in its stack, and gives `permit` something to bind.
+#[inline]
+pub fn skipped(name: &'static str) -> Claim {
+    Limiter::new(name, Quota::unlimited()).claim(())
+}
+
+/// Whether there is anything for `refund_if` to give back.
+#[inline]
+pub fn is_charged(permit: &Permit) -> bool {
+    permit.decided_by() != DecidedBy::Unlimited
+}

@@ -1,0 +1,201 @@
+//! Why a call was refused.
+
+use std::time::Duration;
+use std::{fmt, io};
+
+use crate::model::config_error::ConfigError;
+use crate::model::operation::{Failure, Fault};
+use crate::model::quota::QuotaFlaw;
+use crate::model::status::Status;
+
+/// A call that was refused. It names the limit, and never the key.
+#[derive(Clone, Debug)]
+pub struct RateLimitError(Reason);
+
+/// The kinds of [`RateLimitError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Not now: the budget is used up, or paused. Only this kind has a `retry_after`.
+    Exceeded,
+    /// The cost is more than the limit ever allows at once.
+    Never,
+    /// Redis did not answer, and nothing may decide in its place.
+    Unavailable,
+    /// This process has more calls waiting for Redis, or more keys in memory, than it can carry.
+    Overloaded,
+    /// The quota, the cost, the key or the configuration is wrong. The message says how.
+    Invalid,
+}
+
+/// With a one-byte tag the payload is copied from odd addresses, which slows a flood by a sixth.
+#[derive(Clone, Debug)]
+#[repr(u64)]
+enum Reason {
+    Exceeded(Status),
+    Never(Status),
+    Unavailable(&'static str, Fault),
+    Overloaded(&'static str),
+    Invalid(&'static str, Flaw),
+    Misconfigured(ConfigError),
+}
+
+/// What is wrong with a call itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flaw {
+    Quota(QuotaFlaw),
+    EmptyName,
+    EmptyKey,
+    UnprintableKey,
+    NegativeCost,
+    LeasedBucket,
+    LongPause,
+    PausedUnlimited,
+    TallStack,
+    MixedRuntimes,
+    ConflictingQuotas,
+}
+
+impl RateLimitError {
+    #[inline]
+    pub(crate) fn exceeded(status: Status) -> Self {
+        Self(Reason::Exceeded(status))
+    }
+
+    pub(crate) fn never(status: Status) -> Self {
+        Self(Reason::Never(status))
+    }
+
+    pub(crate) fn invalid(name: &'static str, flaw: Flaw) -> Self {
+        Self(Reason::Invalid(name, flaw))
+    }
+
+    pub(crate) fn misconfigured(error: ConfigError) -> Self {
+        Self(Reason::Misconfigured(error))
+    }
+
+    pub(crate) fn failed(name: &'static str, failure: Failure) -> Self {
+        Self(match failure {
+            Failure::Outage(fault) => Reason::Unavailable(name, fault),
+            Failure::Overloaded | Failure::Scattered => Reason::Overloaded(name),
+        })
+    }
+
+    /// What kind of refusal this is.
+    #[must_use]
+    pub fn kind(&self) -> ErrorKind {
+        match self.0 {
+            Reason::Exceeded(_) => ErrorKind::Exceeded,
+            Reason::Never(_) => ErrorKind::Never,
+            Reason::Unavailable(..) => ErrorKind::Unavailable,
+            Reason::Overloaded(_) => ErrorKind::Overloaded,
+            Reason::Invalid(..) | Reason::Misconfigured(_) => ErrorKind::Invalid,
+        }
+    }
+
+    /// The name of the limit that refused; of several, the one with the longest wait. It is empty
+    /// where no limit is concerned, as for a bad URL or a failed `ping`.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        self.static_name()
+    }
+
+    #[inline]
+    pub(crate) fn static_name(&self) -> &'static str {
+        match &self.0 {
+            Reason::Exceeded(status) | Reason::Never(status) => status.name,
+            Reason::Unavailable(name, _) | Reason::Overloaded(name) | Reason::Invalid(name, _) => {
+                name
+            }
+            Reason::Misconfigured(_) => "",
+        }
+    }
+
+    /// How long until the same call will pass, if no other traffic comes first. `Some` only for
+    /// [`ErrorKind::Exceeded`].
+    #[must_use]
+    pub fn retry_after(&self) -> Option<Duration> {
+        match &self.0 {
+            Reason::Exceeded(status) => status.retry_after(),
+            _ => None,
+        }
+    }
+
+    /// How the limit that refused stands, for [`ErrorKind::Exceeded`] and [`ErrorKind::Never`].
+    /// The latter asks no store, and reports nothing remaining.
+    #[must_use]
+    pub fn status(&self) -> Option<Status> {
+        match &self.0 {
+            Reason::Exceeded(status) | Reason::Never(status) => Some(status.clone()),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for RateLimitError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name() {
+            "" => f.write_str("rate limiting")?,
+            name => write!(f, "rate limit {name:?}")?,
+        }
+        match &self.0 {
+            Reason::Exceeded(status) => {
+                let micros = status.retry_after().unwrap_or_default().as_micros() as u64;
+                let step = if micros < 10_000_000 {
+                    1_000
+                } else {
+                    1_000_000
+                };
+                let wait = Duration::from_micros(micros.next_multiple_of(step));
+                write!(
+                    f,
+                    " exceeded; retry after {}",
+                    humantime::format_duration(wait)
+                )
+            }
+            Reason::Never(_) => {
+                f.write_str(" can never admit this call: it costs more than the limit allows")
+            }
+            Reason::Unavailable(_, fault) => write!(f, " is unavailable: {fault}"),
+            Reason::Overloaded(_) => {
+                f.write_str(" is overloaded: this process has too many calls or keys in hand")
+            }
+            Reason::Invalid(_, flaw) => write!(f, " is invalid: {flaw}"),
+            Reason::Misconfigured(error) => write!(f, " cannot start: {error}"),
+        }
+    }
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Quota(flaw) => return flaw.fmt(f),
+            Self::EmptyName => "a limit needs a name",
+            Self::EmptyKey => "the key is empty, and would be shared with every other empty key",
+            Self::UnprintableKey => "the key's `Display` implementation failed",
+            Self::NegativeCost => "the cost is negative; give permits back with `Permit::settle`",
+            Self::LeasedBucket => {
+                "a token bucket cannot be leased, since late spending would exceed its burst"
+            }
+            Self::LongPause => "a pause may last at most 366 days",
+            Self::PausedUnlimited => "an unlimited quota has no budget to pause",
+            Self::TallStack => "at most 64 limits can be acquired at once",
+            Self::MixedRuntimes => "limits that are acquired together must use one runtime",
+            Self::ConflictingQuotas => "one budget was claimed twice, with different quotas",
+        })
+    }
+}
+
+impl std::error::Error for RateLimitError {}
+
+impl From<RateLimitError> for io::Error {
+    fn from(error: RateLimitError) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Exceeded | ErrorKind::Never => io::ErrorKind::QuotaExceeded,
+            ErrorKind::Unavailable => io::ErrorKind::NotConnected,
+            ErrorKind::Overloaded => io::ErrorKind::ResourceBusy,
+            ErrorKind::Invalid => io::ErrorKind::InvalidInput,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -1,0 +1,113 @@
+//! One count of usage, and the name of the Redis key that holds it.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use foldhash::quality::RandomState;
+use once_cell::sync::Lazy;
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+
+use super::subject::{Part, Subject};
+use crate::model::quota::{Algorithm, Rule};
+use crate::model::time::Micros;
+
+/// Braces would move the hash tag. The others keep a key printable, and the escaping reversible.
+const ESCAPED_IN_NAMES: &AsciiSet = &CONTROLS.add(b'{').add(b'}').add(b'%').add(b' ');
+/// `:` joins a subject's parts, and `#` starts a digest.
+const ESCAPED_IN_SUBJECTS: &AsciiSet = &ESCAPED_IN_NAMES.add(b':').add(b'#');
+
+/// Seeded at random, so that callers cannot choose keys that collide.
+static HASHER: Lazy<RandomState> = Lazy::new(RandomState::default);
+
+/// The limit is no part of a budget's identity: changing a limit keeps what was used.
+#[derive(Clone, Copy, Eq)]
+pub(crate) struct Budget {
+    /// A hash of the other fields, which every table on a call's way shares.
+    pub id: u64,
+    pub name: &'static str,
+    pub shadow: bool,
+    subject: Subject,
+    algorithm: Algorithm,
+    per: Micros,
+}
+
+impl Budget {
+    #[inline(always)]
+    pub fn new(name: &'static str, subject: Subject, rule: &Rule, shadow: bool) -> Self {
+        // A window is below 2^48 microseconds, which leaves room beside it.
+        let kind = rule.per.0 << 16 | (rule.algorithm as u64) << 8 | u64::from(shadow);
+        Self {
+            id: id_of(name, &subject, kind),
+            name,
+            shadow,
+            subject,
+            algorithm: rule.algorithm,
+            per: rule.per,
+        }
+    }
+
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    pub fn shares_hash_tag(&self, other: &Self) -> bool {
+        self.subject == other.subject && (!self.subject.is_everyone() || self.name == other.name)
+    }
+
+    /// Appends `PREFIX:v1:{=SUBJECT}:NAME:ALGORITHM:WINDOW_MS`, or without a key
+    /// `PREFIX:v1:{@NAME}:ALGORITHM:WINDOW_MS`; then `:shadow` for a shadow limit.
+    pub fn write_redis_key(&self, prefix: &str, key: &mut String) {
+        key.extend([prefix, ":v1:{"]);
+        self.write_hash_tag(key);
+        key.push_str("}:");
+        if !self.subject.is_everyone() {
+            key.extend(percent_encode(self.name.as_bytes(), ESCAPED_IN_NAMES));
+            key.push(':');
+        }
+        let mut digits = itoa::Buffer::new();
+        key.extend([self.algorithm.name(), ":", digits.format(self.per.millis())]);
+        if self.shadow {
+            key.push_str(":shadow");
+        }
+    }
+
+    /// What Cluster places the key by. It is never empty, which would mean the whole key.
+    pub fn write_hash_tag(&self, tag: &mut String) {
+        if self.subject.is_everyone() {
+            tag.push('@');
+            tag.extend(percent_encode(self.name.as_bytes(), ESCAPED_IN_NAMES));
+        }
+        for (index, part) in self.subject.parts().enumerate() {
+            tag.push(if index == 0 { '=' } else { ':' });
+            match part {
+                Part::Text(text) => tag.extend(percent_encode(text, ESCAPED_IN_SUBJECTS)),
+                Part::Digest(digest) => tag.extend(["#", &hex::encode(digest)]),
+            }
+        }
+    }
+}
+
+fn id_of(name: &str, subject: &Subject, kind: u64) -> u64 {
+    let mut hasher = HASHER.build_hasher();
+    hasher.write(name.as_bytes());
+    hasher.write(subject.as_bytes());
+    hasher.write_u64(kind);
+    hasher.write_usize(name.len());
+    hasher.finish()
+}
+
+impl PartialEq for Budget {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+            && self.subject == other.subject
+            && (self.per, self.algorithm, self.shadow) == (other.per, other.algorithm, other.shadow)
+            && (std::ptr::eq(self.name, other.name) || self.name == other.name)
+    }
+}
+
+impl Hash for Budget {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.id);
+    }
+}

@@ -1,0 +1,9 @@
+//! The terms that every other folder shares. Nothing here does I/O.
+
+pub(crate) mod config_error;
+pub(crate) mod error;
+pub(crate) mod key;
+pub(crate) mod operation;
+pub(crate) mod quota;
+pub(crate) mod status;
+pub(crate) mod time;

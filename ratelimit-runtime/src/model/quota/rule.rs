@@ -1,0 +1,134 @@
+//! A quota that has been checked, with its defaults filled in.
+
+use std::fmt;
+
+use super::{Algorithm, Quota};
+use crate::model::time::Micros;
+
+/// These two bounds keep every number that the script handles below 2^53.
+const MAX_LIMIT: u64 = 1_000_000_000_000;
+pub(crate) const MAX_SPAN: Micros = Micros(366 * 86_400 * 1_000_000);
+
+const MAX_SLICES: u64 = 1_024;
+const DEFAULT_SLICES: u64 = 60;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Rule {
+    pub algorithm: Algorithm,
+    pub per: Micros,
+    pub limit: u64,
+    /// The most that may be in use: the limit, or a bucket's burst.
+    pub capacity: u64,
+    /// How finely the sliding algorithms stamp their grants.
+    pub slice: Micros,
+}
+
+impl Rule {
+    /// Stands in where a quota is unlimited or flawed, and never reaches a store.
+    pub const NONE: Self = Self {
+        algorithm: Algorithm::Counter,
+        per: Micros::ZERO,
+        limit: u64::MAX,
+        capacity: u64::MAX,
+        slice: Micros::ZERO,
+    };
+
+    /// One process's part of the quota, when `instances` of them must each count alone.
+    pub fn shared_between(self, instances: u32) -> Self {
+        Self {
+            limit: self.limit.div_ceil(instances.into()),
+            capacity: self.capacity.div_ceil(instances.into()),
+            ..self
+        }
+    }
+
+    /// The rule for a debt. No limit bounds the number of debts, so their slices have to.
+    pub fn coarsened(self) -> Self {
+        Self {
+            slice: self.slice.max(slice_of(self.per, MAX_SLICES)),
+            ..self
+        }
+    }
+}
+
+const fn slice_of(per: Micros, slices: u64) -> Micros {
+    Micros::from_millis(per.millis().div_ceil(slices))
+}
+
+impl Quota {
+    /// `None` if the quota is unlimited.
+    #[inline(always)]
+    pub(crate) const fn rule(&self) -> Result<Option<Rule>, QuotaFlaw> {
+        let Some(limit) = self.limit else {
+            return Ok(None);
+        };
+        if limit > MAX_LIMIT {
+            return Err(QuotaFlaw::Limit);
+        }
+        if self.per.as_millis() == 0 || self.per.as_nanos() > MAX_SPAN.duration().as_nanos() {
+            return Err(QuotaFlaw::Window);
+        }
+        let millis = self.per.subsec_nanos().div_ceil(1_000_000) as u64;
+        let per = Micros::from_millis(self.per.as_secs() * 1_000 + millis);
+
+        let algorithm = match self.algorithm {
+            Some(algorithm) => algorithm,
+            None if per.millis() < 60_000 => Algorithm::SlidingLog,
+            None => Algorithm::Counter,
+        };
+        let capacity = match (algorithm, self.burst) {
+            (_, None) => limit,
+            (Algorithm::TokenBucket, Some(_)) if limit == 0 => 0,
+            (Algorithm::TokenBucket, Some(burst)) => {
+                let slow = burst as u128 * per.0 as u128 > limit as u128 * MAX_SPAN.0 as u128;
+                if slow || burst > MAX_LIMIT {
+                    return Err(QuotaFlaw::Burst);
+                }
+                burst
+            }
+            (_, Some(_)) => return Err(QuotaFlaw::BurstWithoutBucket),
+        };
+        let slice = match (algorithm, self.slices) {
+            (Algorithm::SlidingWindow, None) => slice_of(per, DEFAULT_SLICES),
+            (Algorithm::SlidingWindow, Some(slices)) => {
+                if slices == 0 || slices as u64 > MAX_SLICES {
+                    return Err(QuotaFlaw::Slices);
+                }
+                slice_of(per, slices as u64)
+            }
+            (_, Some(_)) => return Err(QuotaFlaw::SlicesWithoutWindow),
+            (Algorithm::SlidingLog, None) if limit > MAX_SLICES => slice_of(per, MAX_SLICES),
+            (_, None) => Micros::MILLISECOND,
+        };
+        Ok(Some(Rule {
+            algorithm,
+            per,
+            limit,
+            capacity,
+            slice,
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum QuotaFlaw {
+    Limit,
+    Window,
+    Burst,
+    BurstWithoutBucket,
+    Slices,
+    SlicesWithoutWindow,
+}
+
+impl fmt::Display for QuotaFlaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Limit => "the limit must be at most 10^12; an unlimited quota has none",
+            Self::Window => "the window must be from 1 ms to 366 days",
+            Self::Burst => "the burst must be at most 10^12, and refill within 366 days",
+            Self::BurstWithoutBucket => "a burst needs the `token_bucket` algorithm",
+            Self::Slices => "the slices must number from 1 to 1,024",
+            Self::SlicesWithoutWindow => "slices need the `sliding_window` algorithm",
+        })
+    }
+}

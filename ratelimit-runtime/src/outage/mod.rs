@@ -1,0 +1,3 @@
+//! What decides while the store does not.
+
+pub(crate) mod known;

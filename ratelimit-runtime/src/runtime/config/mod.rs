@@ -1,0 +1,235 @@
+//! The settings of a runtime.
+
+#[cfg(feature = "_web")]
+mod web;
+
+use std::time::Duration;
+use std::{env, fmt};
+
+use tokio::runtime::Handle;
+
+use crate::model::config_error::ConfigError;
+use crate::store::redis::endpoint::Endpoint;
+#[cfg(feature = "_web")]
+pub use web::HeaderStyle;
+#[cfg(feature = "_web")]
+pub(crate) use web::WebSettings;
+
+const URL_VARIABLES: [&str; 2] = ["RATELIMIT_REDIS_URL", "REDIS_URL"];
+
+/// What decides a call while Redis does not answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OnOutage {
+    /// Each process enforces the quota alone, divided by [`Config::instances`].
+    #[default]
+    Local,
+    /// Every call passes.
+    Allow,
+    /// Every call is refused with [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable).
+    Deny,
+}
+
+/// Settings for [`configure`](crate::configure) or [`Runtime::new`](crate::Runtime::new), which
+/// check them.
+///
+/// ```
+/// use std::time::Duration;
+/// use ratelimit_runtime::{Config, OnOutage};
+///
+/// let config = Config::new("redis://127.0.0.1:6379")
+///     .prefix("shop")
+///     .timeout(Duration::from_millis(100))
+///     .on_outage(OnOutage::Deny);
+/// ratelimit_runtime::configure(config)?;
+/// # Ok::<(), ratelimit_runtime::ConfigError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Config {
+    /// `None` if the environment named no server.
+    url: Option<SecretUrl>,
+    pub(crate) prefix: String,
+    pub(crate) timeout: Duration,
+    pub(crate) on_outage: OnOutage,
+    pub(crate) instances: u32,
+    pub(crate) max_local_keys: usize,
+    pub(crate) queue_capacity: usize,
+    pub(crate) remember_denials: bool,
+    pub(crate) spawn_on: Option<Host>,
+    #[cfg(feature = "_web")]
+    pub(crate) web: WebSettings,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+struct SecretUrl(String);
+
+impl fmt::Debug for SecretUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}
+
+/// The application's Tokio runtime.
+#[derive(Clone, Debug)]
+pub(crate) struct Host(pub Handle);
+
+impl PartialEq for Host {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.id() == other.0.id()
+    }
+}
+
+impl Eq for Host {}
+
+impl Config {
+    /// The defaults, with a Redis URL or `memory://`.
+    pub fn new(url: impl AsRef<str>) -> Self {
+        Self::with_url(Some(url.as_ref()))
+    }
+
+    /// The defaults, with the URL in `RATELIMIT_REDIS_URL`, or else in `REDIS_URL`. With neither,
+    /// the runtime counts in process, and warns that it does.
+    pub fn from_env() -> Self {
+        let url = URL_VARIABLES
+            .into_iter()
+            .filter_map(env::var_os)
+            .map(|value| value.to_string_lossy().into_owned())
+            .find(|value| !value.trim().is_empty());
+        Self::with_url(url.as_deref())
+    }
+
+    fn with_url(url: Option<&str>) -> Self {
+        Self {
+            url: url.map(|url| SecretUrl(url.trim().to_owned())),
+            prefix: "ratelimit".to_owned(),
+            timeout: Duration::from_millis(500),
+            on_outage: OnOutage::default(),
+            instances: 1,
+            max_local_keys: 100_000,
+            queue_capacity: 65_536,
+            remember_denials: true,
+            spawn_on: None,
+            #[cfg(feature = "_web")]
+            web: WebSettings::from_env(),
+        }
+    }
+
+    /// What every Redis key starts with, before a colon; `ratelimit` by default. Processes share
+    /// limits only if they share it.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = prefix.into();
+        self
+    }
+
+    /// The one deadline for queueing, connecting and Redis's reply; 500 ms by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// What decides while Redis does not answer, for limits that do not say themselves.
+    pub fn on_outage(mut self, policy: OnOutage) -> Self {
+        self.on_outage = policy;
+        self
+    }
+
+    /// How many processes share the limits; 1 by default. Under [`OnOutage::Local`] each enforces
+    /// that share of every quota, rounded up.
+    pub fn instances(mut self, instances: u32) -> Self {
+        self.instances = instances;
+        self
+    }
+
+    /// The most keys that the in-process store holds; 100,000 by default. When full, it forgets
+    /// the least used, but never one that is exhausted or paused.
+    pub fn max_local_keys(mut self, keys: usize) -> Self {
+        self.max_local_keys = keys;
+        self
+    }
+
+    /// The most calls that may wait for one Redis node; 65,536 by default. More are refused with
+    /// [`ErrorKind::Overloaded`](crate::ErrorKind::Overloaded).
+    pub fn queue_capacity(mut self, calls: usize) -> Self {
+        self.queue_capacity = calls;
+        self
+    }
+
+    /// Whether a refused call is refused again without asking Redis; on by default. A reset or a
+    /// refund in another process then takes up to 100 ms to be seen.
+    pub fn remember_denials(mut self, remember: bool) -> Self {
+        self.remember_denials = remember;
+        self
+    }
+
+    /// Talks to Redis from a task on this Tokio runtime, which saves its async callers a hop to
+    /// another thread. The runtime needs I/O and time enabled.
+    ///
+    /// Blocking callers, and callers outside this runtime, still use a thread and a connection of
+    /// the library's own. The two connections keep no order between them, so a call on one can
+    /// overtake a refund or a debt on the other, unless [`flush`](crate::flush) comes between.
+    pub fn spawn_on(mut self, runtime: Handle) -> Self {
+        self.spawn_on = Some(Host(runtime));
+        self
+    }
+
+    pub(crate) fn has_url(&self) -> bool {
+        self.url.is_some()
+    }
+
+    /// Checks every setting, and says where the counts are kept.
+    pub(crate) fn check(&self) -> Result<Endpoint, ConfigError> {
+        let require = |holds: bool, rule| {
+            if holds {
+                Ok(())
+            } else {
+                Err(ConfigError::new(rule))
+            }
+        };
+        require(
+            (1..=256).contains(&self.prefix.len()),
+            "the prefix must be 1 to 256 bytes long",
+        )?;
+        require(
+            !self.prefix.contains(['{', '}']),
+            "the prefix must hold no braces, which would put every key in one Cluster slot",
+        )?;
+        require(
+            (Duration::from_millis(1)..=Duration::from_secs(3_600)).contains(&self.timeout),
+            "the timeout must be from 1 ms to an hour",
+        )?;
+        require(self.instances > 0, "`instances` must be at least 1")?;
+        require(
+            self.max_local_keys > 0,
+            "`max_local_keys` must be at least 1",
+        )?;
+        require(
+            (1..=1 << 24).contains(&self.queue_capacity),
+            "`queue_capacity` must be from 1 to 16,777,216",
+        )?;
+        #[cfg(feature = "_web")]
+        self.web.check()?;
+        match &self.url {
+            Some(url) => url.0.parse(),
+            None => Ok(Endpoint::Memory),
+        }
+    }
+}
+
+impl From<&str> for Config {
+    fn from(url: &str) -> Self {
+        Self::new(url)
+    }
+}
+
+impl From<String> for Config {
+    fn from(url: String) -> Self {
+        Self::new(url)
+    }
+}
+
+impl From<&String> for Config {
+    fn from(url: &String) -> Self {
+        Self::new(url)
+    }
+}

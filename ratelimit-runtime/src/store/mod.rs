@@ -1,0 +1,4 @@
+//! Where budgets are counted.
+
+pub(crate) mod memory;
+pub(crate) mod redis;

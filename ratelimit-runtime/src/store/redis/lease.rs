@@ -1,0 +1,192 @@
+//! One budget's lease: permits that Redis has charged already, to be spent here before they die.
+//!
+//! No call waits for a lease. One that finds too few permits asks Redis like any other, and more
+//! are drawn in the background. This does no I/O, and is handed the time.
+
+use smallvec::SmallVec;
+
+use crate::model::key::Budget;
+use crate::model::operation::{Answer, Charge, Operation, Receipt};
+use crate::model::quota::Rule;
+use crate::model::time::Micros;
+
+/// A request is for at most this many times the demand that has been seen since the last one, so
+/// that a short burst does not lock up a second's worth of its rate.
+const MAX_GROWTH: u64 = 8;
+
+/// Drawing a lease and returning its rest cost Redis as much as two calls, so it has to save more.
+const MIN_CALLS: u64 = 4;
+
+pub(super) struct Lease {
+    budget: Budget,
+    rule: Rule,
+    /// Oldest first.
+    blocks: SmallVec<[Block; 2]>,
+    /// The permits that calls have wanted since `demand_since`.
+    demand: u64,
+    demand_since: Micros,
+    /// More are drawn when fewer than this are left, or at `renew_at`.
+    low_water: u64,
+    renew_at: Micros,
+    /// No request is made before this: one is under way, or the last was turned down.
+    quiet_until: Micros,
+    /// When the request under way was sent.
+    awaited: Option<Micros>,
+    /// The debts queued behind that request, of which its answer knows nothing.
+    owed: u64,
+    /// What Redis last said of the budget.
+    remaining: u64,
+    reset_at: Micros,
+}
+
+struct Block {
+    left: u64,
+    dies: Micros,
+    receipt: Receipt,
+}
+
+/// What Redis has to be told and asked.
+pub(crate) struct Errands {
+    pub unspent: Vec<Operation>,
+    pub request: Option<Request>,
+}
+
+pub(crate) struct Request {
+    pub permits: u64,
+    pub life: Micros,
+}
+
+impl Lease {
+    pub fn new(charge: &Charge, now: Micros) -> Self {
+        Self {
+            budget: charge.budget,
+            rule: charge.rule,
+            blocks: SmallVec::new(),
+            demand: 0,
+            demand_since: now,
+            low_water: 0,
+            renew_at: now,
+            quiet_until: now,
+            awaited: None,
+            owed: 0,
+            remaining: 0,
+            reset_at: now,
+        }
+    }
+
+    #[inline]
+    pub fn is_for(&self, budget: &Budget) -> bool {
+        self.budget == *budget
+    }
+
+    fn life(&self) -> Micros {
+        (self.rule.per / 10).min(Micros::SECOND)
+    }
+
+    #[inline(always)]
+    pub fn spend(&mut self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Errands>) {
+        // Permits drawn under one limit say nothing about another.
+        if charge.rule != self.rule || !self.is_for(&charge.budget) {
+            return (None, None);
+        }
+        self.demand = self.demand.saturating_add(charge.cost);
+        let (mut receipt, mut left) = (None, 0);
+        for block in self.blocks.iter_mut().filter(|block| now < block.dies) {
+            if receipt.is_none() && block.left >= charge.cost {
+                block.left -= charge.cost;
+                receipt = Some(block.receipt);
+            }
+            left += block.left;
+        }
+        let answer = receipt.map(|receipt| Answer {
+            granted: 1,
+            remaining: (self.remaining + left).min(self.rule.capacity),
+            reset_after: self.reset_at - now,
+            retry_after: Micros::ZERO,
+            receipt,
+        });
+        let is_low = left < self.low_water.max(charge.cost) || now >= self.renew_at;
+        let errands = (is_low && now >= self.quiet_until).then(|| self.errands(charge, now));
+        (answer, errands)
+    }
+
+    #[cold]
+    fn errands(&mut self, charge: &Charge, now: Micros) -> Errands {
+        let unspent = self.take_unspent(now);
+        let (life, worthwhile) = (self.life(), MIN_CALLS * charge.cost.max(1));
+        let mut request = None;
+        if self.demand >= worthwhile {
+            let elapsed = (now - self.demand_since).max(life / MAX_GROWTH).0.max(1);
+            let in_one_life = u128::from(self.demand) * u128::from(life.0) / u128::from(elapsed);
+            let permits = in_one_life.min(self.rule.capacity.into()) as u64;
+            (self.demand, self.demand_since) = (0, now);
+            if permits >= worthwhile {
+                request = Some(Request { permits, life });
+                // A reply later than this would bring nothing alive.
+                (self.awaited, self.owed, self.quiet_until) = (Some(now), 0, now + life);
+            }
+        }
+        Errands { unspent, request }
+    }
+
+    /// Takes Redis's answer to the request sent at `sent`, and returns whether it kept a block.
+    pub fn receive(&mut self, answer: &Answer, sent: Micros) -> bool {
+        if self.awaited.take_if(|awaited| *awaited == sent).is_none() {
+            return false;
+        }
+        if answer.granted == 0 || self.owed > answer.remaining {
+            self.quiet_until = sent + self.life() / 4;
+            return false;
+        }
+        // Redis decided after `sent`, so by its clock too the block dies within its life and
+        // before its window ends.
+        let life = answer.retry_after.min(answer.reset_after);
+        self.blocks.push(Block {
+            left: answer.granted,
+            dies: sent + life,
+            receipt: answer.receipt,
+        });
+        (self.low_water, self.renew_at) = (answer.granted / 2, sent + life - life / 4);
+        (self.remaining, self.reset_at) = (answer.remaining - self.owed, sent + answer.reset_after);
+        self.quiet_until = sent;
+        true
+    }
+
+    pub fn put_back(&mut self, cost: u64, receipt: Receipt) -> bool {
+        // Blocks that share a receipt were charged to one window or slice, so any of them will do.
+        let mut matching = self
+            .blocks
+            .iter_mut()
+            .filter(|block| block.receipt == receipt);
+        matching.next().map(|block| block.left += cost).is_some()
+    }
+
+    pub fn is_overdrawn_by(&mut self, debt: u64) -> bool {
+        let room = self.remaining;
+        self.owed = self.owed.saturating_add(debt);
+        self.remaining = room.saturating_sub(debt);
+        debt > room && !self.blocks.is_empty()
+    }
+
+    /// Removes the blocks that are dead or empty, and returns the refunds for what they held.
+    pub fn take_unspent(&mut self, now: Micros) -> Vec<Operation> {
+        let mut refunds = Vec::new();
+        self.blocks.retain(|block| {
+            if now >= block.dies && block.left > 0 {
+                let unspent = Charge {
+                    budget: self.budget,
+                    rule: self.rule,
+                    cost: block.left,
+                };
+                refunds.push(Operation::refund(unspent, block.receipt));
+            }
+            now < block.dies && block.left > 0
+        });
+        refunds
+    }
+
+    /// Whether it holds nothing, expects nothing, and has seen too little demand to matter.
+    pub fn is_idle(&self, now: Micros) -> bool {
+        self.blocks.is_empty() && now >= self.demand_since + self.life()
+    }
+}

@@ -1,0 +1,4 @@
+//! Logs and metrics.
+
+pub(crate) mod metrics;
+pub(crate) mod warning;
