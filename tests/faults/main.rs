@@ -10,7 +10,9 @@ mod access;
 mod breaker;
 mod cluster;
 mod cluster_stacks;
+mod credentials;
 mod delivery;
+mod distance;
 mod outage;
 mod overload;
 mod random;
@@ -19,3 +21,5 @@ mod sentinel;
 mod standing;
 #[cfg(feature = "tls")]
 mod tls;
+mod topologies;
+mod urls;

@@ -4,7 +4,8 @@ use super::attempt::{Attempt, Progress, longer, longest_denial, overloaded, refu
 use super::stack::Picks;
 use super::{Origin, Refusal, Verdict};
 use crate::api::claim::Claim;
-use crate::model::operation::{Action, Answer, Failure, Fault, Operation};
+use crate::model::failure::{Failure, Fault};
+use crate::model::operation::{Action, Answer, Operation};
 use crate::model::status::DecidedBy;
 use crate::model::time::Micros;
 use crate::runtime::{Shared, Store};

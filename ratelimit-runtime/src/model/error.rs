@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use crate::model::config_error::ConfigError;
-use crate::model::operation::{Failure, Fault};
+use crate::model::failure::{Failure, Fault};
 use crate::model::quota::QuotaFlaw;
 use crate::model::status::Status;
 

@@ -2,8 +2,10 @@
 
 pub(crate) mod config_error;
 pub(crate) mod error;
+pub(crate) mod failure;
 pub(crate) mod key;
 pub(crate) mod operation;
+pub(crate) mod per_process;
 pub(crate) mod quota;
 pub(crate) mod status;
 pub(crate) mod time;

@@ -1,8 +1,5 @@
 //! What a store is asked, and what it answers. Redis and the in-process store share these terms.
 
-use std::fmt;
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use crate::model::key::Budget;
@@ -70,6 +67,18 @@ impl Operation {
         let amount = charge.cost;
         Self::single(Action::Refund { amount, receipt }, charge)
     }
+
+    /// The refunds that give back whatever these answers to it granted.
+    pub fn undo(&self, answers: &[Answer]) -> impl Iterator<Item = Self> {
+        (self.charges.iter().zip(answers)).filter_map(|(charge, answer)| {
+            let charged = match self.action {
+                Action::Take => answer.granted.min(1) * charge.cost,
+                Action::Lease { .. } => answer.granted,
+                _ => 0,
+            };
+            (charged > 0).then(|| Self::refund(charge.costing(charged), answer.receipt))
+        })
+    }
 }
 
 /// Ties a refund to the usage that its grant added. Any other refund would mint permits.
@@ -78,7 +87,13 @@ pub(crate) struct Receipt {
     /// New whenever a budget's usage starts from nothing.
     pub generation: u64,
     pub stamp: Micros,
+    /// The grant's settlement takes the same connection, and so stays ahead of later calls on it.
+    pub connection: ConnectionId,
 }
+
+/// Tells a store's connections apart. Only the store gives it a meaning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ConnectionId(pub u8);
 
 /// How one budget stands after an operation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,82 +109,3 @@ pub(crate) struct Answer {
 
 /// An answer for each charge, in order.
 pub(crate) type Answers = SmallVec<[Answer; 2]>;
-
-/// Why a store gave no answer.
-#[derive(Clone, Debug)]
-pub(crate) enum Failure {
-    Outage(Fault),
-    /// The store works, but this process asks more of it than it can carry.
-    Overloaded,
-    /// The budgets are not on one Cluster node, so each must be asked alone. Nothing was charged.
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
-    Scattered,
-}
-
-/// What is wrong with Redis.
-#[derive(Clone, Debug)]
-pub(crate) struct Fault {
-    pub cause: Cause,
-    /// The server's or the system's own words.
-    pub detail: Option<Arc<str>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
-    Unreachable,
-    Timeout,
-    ConnectionLost,
-    Password,
-    Permission,
-    Certificate,
-    OutOfMemory,
-    Busy,
-    Loading,
-    ReadOnly,
-    NoPrimary,
-    Unexpected,
-    Simulated,
-}
-
-impl Cause {
-    pub fn because(self, detail: impl fmt::Display) -> Fault {
-        let one_line = detail.to_string().replace(char::is_control, " ");
-        Fault {
-            cause: self,
-            detail: Some(one_line.into()),
-        }
-    }
-}
-
-impl From<Cause> for Fault {
-    fn from(cause: Cause) -> Self {
-        Self {
-            cause,
-            detail: None,
-        }
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.cause {
-            Cause::Unreachable => "cannot connect to Redis",
-            Cause::Timeout => "Redis did not answer in time",
-            Cause::ConnectionLost => "the connection to Redis was lost",
-            Cause::Password => "the Redis user name or password is wrong or missing",
-            Cause::Permission => "the Redis user lacks an ACL permission",
-            Cause::Certificate => "a TLS certificate was not accepted",
-            Cause::OutOfMemory => "Redis is out of memory",
-            Cause::Busy => "Redis is busy with a script",
-            Cause::Loading => "Redis is loading its data",
-            Cause::ReadOnly => "Redis is a read-only replica",
-            Cause::NoPrimary => "no Redis primary is serving",
-            Cause::Unexpected => "Redis gave an unexpected reply",
-            Cause::Simulated => "the sandbox is simulating an outage",
-        })?;
-        match &self.detail {
-            Some(detail) => write!(f, " ({detail})"),
-            None => Ok(()),
-        }
-    }
-}

@@ -1,4 +1,7 @@
 //! Logs and metrics.
 
 pub(crate) mod metrics;
+mod reporter;
 pub(crate) mod warning;
+
+pub(crate) use reporter::{catch_up, defer};

@@ -7,6 +7,7 @@ mod lease;
 mod leases;
 mod outbox;
 pub(crate) mod script;
+pub(crate) mod transport;
 
 use std::pin::pin;
 use std::sync::{Arc, Once, Weak};
@@ -20,7 +21,8 @@ use lease::Errands;
 pub(crate) use leases::Leases;
 use outbox::Outbox;
 
-use crate::model::operation::{Action, Answer, Cause, Charge, Failure, Operation, Receipt};
+use crate::model::failure::{Cause, Failure};
+use crate::model::operation::{Action, Answer, Charge, Operation, Receipt};
 use crate::model::quota::Algorithm;
 use crate::model::time::{Micros, SteadyClock};
 use crate::outage::known::Standing;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
-use crate::model::operation::Failure;
+use crate::model::failure::Failure;
 use crate::store::redis::driver::{self, Outcome};
 use crate::telemetry::metrics;
 

@@ -244,6 +244,7 @@ fn unpack(bytes: &[u8]) -> Answer {
         receipt: Receipt {
             generation: next(),
             stamp: Micros(next()),
+            ..Receipt::default()
         },
     }
 }

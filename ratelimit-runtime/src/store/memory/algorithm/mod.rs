@@ -227,6 +227,7 @@ impl Ledger {
             receipt: Receipt {
                 generation: self.generation,
                 stamp,
+                ..Receipt::default()
             },
         }
     }

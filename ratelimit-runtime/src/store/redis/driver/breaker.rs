@@ -1,6 +1,6 @@
 //! A node's circuit breaker. It does no I/O, and is handed the time.
 
-use crate::model::operation::Fault;
+use crate::model::failure::Fault;
 use crate::model::time::Micros;
 
 const FAILURES_TO_OPEN: u32 = 3;
@@ -71,7 +71,7 @@ impl Breaker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::operation::Cause;
+    use crate::model::failure::Cause;
 
     #[test]
     fn opens_on_the_third_failure_in_a_row_and_reports_each_change_once() {

@@ -5,8 +5,8 @@ use redis::{FromRedisValue, Value};
 use super::connect::{Connection, first_success};
 use super::fault;
 use super::settings::{Settings, ping_charge};
+use crate::model::failure::{Cause, Fault};
 use crate::model::key::Budget;
-use crate::model::operation::{Cause, Fault};
 use crate::model::quota::Algorithm;
 use crate::store::redis::endpoint::Address;
 

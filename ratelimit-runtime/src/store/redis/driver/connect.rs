@@ -1,4 +1,4 @@
-//! Opens a connection, and proves that limits can be decided on it.
+//! Opens a connection, and logs in.
 //!
 //! The `redis` crate's own managers are of no use here: they resend commands whose fate is unknown,
 //! and make callers wait through their backoff.
@@ -13,12 +13,10 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::fault::{self, Rejection};
-use super::settings::{Settings, ping_charge};
-use crate::model::operation::{Action, Fault, Operation};
-use crate::model::quota::Algorithm;
+use super::fault;
+use super::settings::Settings;
+use crate::model::failure::Fault;
 use crate::store::redis::endpoint::Address;
-use crate::store::redis::script::{self, Request, Source};
 
 /// Shorter than the idle timeouts of common load balancers and NATs.
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -62,7 +60,7 @@ impl Connection {
                     let name = host
                         .clone()
                         .try_into()
-                        .map_err(|e| crate::model::operation::Cause::Certificate.because(e))?;
+                        .map_err(|e| crate::model::failure::Cause::Certificate.because(e))?;
                     let stream = tls.0.connect(name, stream).await.map_err(unreachable)?;
                     return Self::log_in(stream, login).await;
                 }
@@ -107,35 +105,6 @@ impl Connection {
             }
         }
     }
-
-    /// Writes and deletes two keys with the real script, which also loads it. `PING` would pass on
-    /// a replica, on a server out of memory, and for a user who may not run scripts.
-    pub async fn probe(mut self, settings: &Settings, subject: u32) -> Result<Self, Fault> {
-        // Without Cluster a batch mixes slots, so a server that minds has to be found out now.
-        let subjects = [subject, subject + u32::from(!settings.is_cluster())];
-        let mut request = Request::default();
-        for (subject, algorithm) in subjects
-            .into_iter()
-            .zip([Algorithm::Counter, Algorithm::SlidingLog])
-        {
-            // Creating, changing and deleting a key takes every command that the script has.
-            for (action, cost) in [(Action::Take, 1), (Action::Take, 2), (Action::Reset, 0)] {
-                let charge = ping_charge(subject, algorithm).costing(cost);
-                request.add(&Operation::single(action, charge));
-            }
-        }
-        // Calls need both forms. The short one goes first, since a server that wants a password
-        // hangs up on a long command.
-        for source in [Source::Cached, Source::FULL] {
-            let command = request.command(source, &settings.prefix, script::random_seed());
-            let reply = self.query(&command).await.map_err(Rejection::from);
-            // After a redirection the node is alive, and real calls will follow its directions.
-            if let Err(Rejection::ReadOnly(fault) | Rejection::Failed(fault)) = reply {
-                return Err(fault);
-            }
-        }
-        Ok(self)
-    }
 }
 
 /// The first success among attempts that start 50 ms apart, so that a server which hangs costs
@@ -146,7 +115,7 @@ pub(super) async fn first_success<T>(
 ) -> Result<T, Fault> {
     use futures_util::stream::{FuturesUnordered, StreamExt};
 
-    use crate::model::operation::Cause;
+    use crate::model::failure::Cause;
 
     let mut attempts = attempts.into_iter().collect::<Vec<_>>().into_iter();
     let mut running = FuturesUnordered::new();

@@ -2,7 +2,8 @@
 
 use futures_channel::oneshot;
 
-use crate::model::operation::{Action, Answers, Failure, Operation};
+use crate::model::failure::Failure;
+use crate::model::operation::{Action, Answers, Operation};
 use crate::model::time::Micros;
 
 pub(crate) type Outcome = Result<Answers, Failure>;

@@ -10,6 +10,8 @@ mod connect;
 mod fault;
 mod job;
 mod node;
+mod probe;
+mod rejection;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod settings;
@@ -27,7 +29,8 @@ pub(crate) use job::{Outcome, Recipient};
 use settings::Settings;
 pub(crate) use settings::ping_charge;
 
-use crate::model::operation::{Cause, Failure, Fault, Operation};
+use crate::model::failure::{Cause, Failure, Fault};
+use crate::model::operation::Operation;
 use crate::model::time::{Micros, SteadyClock};
 use crate::runtime::config::Config;
 use crate::store::redis::endpoint::Servers;

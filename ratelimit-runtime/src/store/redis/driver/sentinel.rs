@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use super::connect::{Connection, first_success};
 use super::fault;
 use super::settings::Settings;
-use crate::model::operation::{Cause, Fault};
+use crate::model::failure::{Cause, Fault};
 use crate::store::redis::endpoint::Address;
 
 /// A replaced primary accepts writes until Sentinel demotes it, some ten seconds later, and all

@@ -4,8 +4,9 @@ use crossbeam_utils::atomic::AtomicCell;
 use parking_lot::Mutex;
 
 use super::Lane;
+use crate::model::failure::Cause;
 use crate::model::key::{Budget, Subject};
-use crate::model::operation::{Cause, Charge};
+use crate::model::operation::Charge;
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::{Micros, SteadyClock};
 use crate::runtime::config::Config;

@@ -27,8 +27,27 @@ pub(crate) enum Endpoint {
 pub(crate) struct Servers {
     pub layout: Layout,
     pub login: RedisConnectionInfo,
+    /// What the URL says is behind its one address. `None` leaves it to be found out.
+    pub topology: Option<Topology>,
+    /// For the runtime to log once it has started, when a subscriber may safely call it.
+    pub warnings: Vec<String>,
     #[cfg(feature = "tls")]
     pub tls: Option<tls::Tls>,
+}
+
+/// What can be behind one address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Topology {
+    /// One server: a script may hold any keys.
+    Single,
+    /// A node of a Cluster, which names the others.
+    Cluster,
+    /// One endpoint that keeps a script to one slot.
+    Slots,
+    /// A proxy that shards by hash tag.
+    Tags,
+    /// A proxy that shards by the whole key.
+    Keys,
 }
 
 pub(crate) enum Layout {
@@ -125,6 +144,8 @@ impl FromStr for Endpoint {
         Ok(Self::Redis(Box::new(Servers {
             layout,
             login,
+            topology: None,
+            warnings: Vec::new(),
             #[cfg(feature = "tls")]
             tls: secure
                 .then(|| tls::Tls::load(TLS_KEYS.map(|key| query.get(key))))

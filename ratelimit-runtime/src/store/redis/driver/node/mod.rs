@@ -9,7 +9,7 @@ use redis::aio::MultiplexedConnection;
 use super::batch::{self, Batch};
 use super::breaker::Breaker;
 use super::job::Job;
-use crate::model::operation::{Cause, Failure, Fault};
+use crate::model::failure::{Cause, Failure, Fault};
 use crate::model::time::Micros;
 use crate::store::redis::endpoint::Address;
 use crate::telemetry::{metrics, warning};

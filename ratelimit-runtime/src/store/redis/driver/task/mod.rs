@@ -22,7 +22,7 @@ use super::connect::Connection;
 use super::job::Job;
 use super::node::{Flight, Link, Node, Running};
 use super::settings::Settings;
-use crate::model::operation::{Cause, Fault};
+use crate::model::failure::{Cause, Fault};
 use crate::model::time::Micros;
 use crate::store::redis::endpoint::{Address, Layout};
 use crate::store::redis::script::Source;

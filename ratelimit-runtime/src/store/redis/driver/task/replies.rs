@@ -3,12 +3,13 @@
 use redis::{RedisResult, Value};
 
 use super::{NodeId, Task};
-use crate::model::operation::{Cause, Failure, Fault};
+use crate::model::failure::{Cause, Failure, Fault};
 use crate::model::time::Micros;
 use crate::store::redis::driver::batch::Batch;
-use crate::store::redis::driver::fault::{self, Rejection};
+use crate::store::redis::driver::fault;
 use crate::store::redis::driver::job::{Job, Recipient};
 use crate::store::redis::driver::node::Link;
+use crate::store::redis::driver::rejection::Rejection;
 use crate::store::redis::script::Reply;
 use crate::telemetry::metrics;
 

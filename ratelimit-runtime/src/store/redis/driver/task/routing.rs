@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use super::{Event, NodeId, ROOT, Task};
-use crate::model::operation::{Cause, Failure, Fault};
+use crate::model::failure::{Cause, Failure, Fault};
 use crate::model::time::Micros;
 use crate::store::redis::driver::cluster::{self, SlotMap};
-use crate::store::redis::driver::fault::Rejection;
 use crate::store::redis::driver::job::Job;
 use crate::store::redis::driver::node::{Link, Node};
+use crate::store::redis::driver::rejection::Rejection;
 use crate::store::redis::endpoint::{Address, Layout};
 
 /// How often the slot map is read while a node is failing or slots are moving.

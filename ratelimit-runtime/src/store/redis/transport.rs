@@ -1,0 +1,100 @@
+//! What the Redis store needs of the way to Redis. The driver provides it, and so does the
+//! simulated network of the tests.
+
+use futures_channel::oneshot;
+use futures_util::future::BoxFuture;
+
+use crate::model::failure::{Failure, Fault};
+use crate::model::key::Budget;
+use crate::model::operation::{Answers, ConnectionId, Operation};
+use crate::model::time::Micros;
+
+pub(crate) type Outcome = Result<Answers, Failure>;
+
+/// Takes the refund for a grant whose caller had gone when it arrived.
+pub(crate) type Reclaim = Box<dyn Fn(Operation) + Send + Sync>;
+
+pub(crate) trait Transport: Send + Sync {
+    /// Queues an operation. Its recipient hears back by the deadline, whatever happens. A refund
+    /// or a debt has no deadline while Redis answers, and runs ahead of later calls.
+    fn submit(&self, submission: Submission);
+
+    /// Queues a script or a command. `reply` runs by the deadline, on the driver's task.
+    fn run(&self, command: Command, deadline: Micros, reply: OnReplies);
+
+    /// Why every operation would fail at once, if it would.
+    fn outage(&self) -> Option<Fault>;
+
+    /// Whether one script can hold both budgets, as far as is known yet. An operation that proves
+    /// too wide fails with [`Failure::Scattered`].
+    fn shares_script(&self, first: &Budget, second: &Budget) -> bool;
+
+    /// Writes to every primary.
+    fn ping(&self) -> BoxFuture<'_, Result<(), Failure>>;
+
+    /// Ends when the fate of everything queued so far is known and its recipient has run, even if
+    /// its caller has gone. It fails if the runtime of `Config::spawn_on` has work and stands idle.
+    fn drain(&self) -> BoxFuture<'_, Result<(), Failure>>;
+}
+
+pub(crate) struct Submission {
+    pub operation: Operation,
+    pub queued: Micros,
+    pub deadline: Micros,
+    pub recipient: Recipient,
+    /// The connection that carried the grant which this settles. `None` is the caller's own.
+    pub follows: Option<ConnectionId>,
+}
+
+pub(crate) enum Recipient {
+    /// Tokio's channel would spin when a blocking call inside a task has used up the task's budget.
+    Caller(oneshot::Sender<Outcome>),
+    /// Runs on the driver's task, so it must be quick.
+    Callback(Box<dyn FnOnce(Outcome) + Send>),
+}
+
+impl Recipient {
+    /// Hands the outcome back if the caller has gone.
+    pub fn deliver(self, outcome: Outcome) -> Option<Outcome> {
+        match self {
+            Self::Caller(caller) => caller.send(outcome).err(),
+            Self::Callback(callback) => {
+                callback(outcome);
+                None
+            }
+        }
+    }
+}
+
+/// Work for Redis other than an operation on budgets.
+pub(crate) enum Command {
+    /// Runs where its first key lives. The keys are whole names, and share a hash tag.
+    Script {
+        script: &'static Script,
+        keys: Vec<String>,
+        arguments: Vec<Vec<u8>>,
+    },
+    /// Runs on every primary.
+    Everywhere(redis::Cmd),
+}
+
+pub(crate) struct Script {
+    pub text: &'static str,
+    pub hash: String,
+}
+
+impl Script {
+    pub fn new(text: &'static str) -> Self {
+        let hash = redis::Script::new(text).get_hash().to_owned();
+        Self { text, hash }
+    }
+}
+
+/// One server's reply to a [`Command`]. An error in it is no outage, and opens no breaker.
+pub(crate) struct NodeReply {
+    pub node: String,
+    pub value: Result<redis::Value, Failure>,
+}
+
+/// Takes one reply to a script, or one from each primary. There is always at least one.
+pub(crate) type OnReplies = Box<dyn FnOnce(Vec<NodeReply>) + Send>;

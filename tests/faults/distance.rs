@@ -1,0 +1,1 @@
+//! Redis at a distance, and under pressure.

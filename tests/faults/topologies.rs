@@ -1,0 +1,1 @@
+//! What can be behind a plain URL.

@@ -1,0 +1,1 @@
+//! URLs as providers and other clients write them.
