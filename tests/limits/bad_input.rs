@@ -138,7 +138,7 @@ fn a_malformed_url_is_an_error_that_hides_the_password() {
         ("redis://:a@b#hunter2@127.0.0.1", "percent-encoded"),
         ("redis://:hunter2@127.0.0.1:1,127.0.0.1:2", "redis+cluster"),
         ("redis://:hunter2@127.0.0.1?tls_ca=ca.pem", "rediss"),
-        ("redis+cluster://:hunter2@127.0.0.1/3", "database 0"),
+        ("redis://:hunter2@127.0.0.1?topology=ring", "`topology`"),
         ("redis+sentinel://:hunter2@127.0.0.1", "name the service"),
     ] {
         let error = Runtime::new(url).unwrap_err();

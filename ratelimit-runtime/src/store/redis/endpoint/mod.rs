@@ -140,12 +140,11 @@ impl FromStr for Endpoint {
                 ));
             }
         };
-        query.warn_of_unknown_keys();
         Ok(Self::Redis(Box::new(Servers {
             layout,
             login,
-            topology: None,
-            warnings: Vec::new(),
+            topology: query.topology()?,
+            warnings: query.ignored(),
             #[cfg(feature = "tls")]
             tls: secure
                 .then(|| tls::Tls::load(TLS_KEYS.map(|key| query.get(key))))
@@ -198,9 +197,6 @@ fn server(url: &Url) -> Result<(Address, RedisConnectionInfo), ConfigError> {
 #[cfg(feature = "cluster")]
 fn cluster(urls: &[Url]) -> Result<(Layout, RedisConnectionInfo), ConfigError> {
     let (_, login) = server(&urls[0])?;
-    if login.db() != 0 {
-        return Err(invalid("a Cluster has only database 0"));
-    }
     let seeds = urls
         .iter()
         .map(|url| Ok(server(url)?.0))
@@ -272,20 +268,34 @@ impl Query {
         Some(value)
     }
 
-    /// `REDIS_URL` is often shared with other clients, so their settings are no error.
-    fn warn_of_unknown_keys(&self) {
-        for (key, _) in &self.pairs {
-            let known = match key.as_str() {
-                "protocol" | "sentinel_username" | "sentinel_password" => true,
-                "db" | "user" | "pass" => self.is_unix,
-                key => TLS_KEYS.contains(&key),
-            };
-            if !known {
-                tracing::warn!(
-                    ?key,
-                    "the rate limiter ignores this setting in its Redis URL"
-                );
+    fn topology(&self) -> Result<Option<Topology>, ConfigError> {
+        let Some(name) = self.get("topology") else {
+            return Ok(None);
+        };
+        Ok(Some(match name.to_ascii_lowercase().as_str() {
+            "single" => Topology::Single,
+            "cluster" => Topology::Cluster,
+            "slots" => Topology::Slots,
+            "tags" => Topology::Tags,
+            "keys" => Topology::Keys,
+            _ => {
+                return Err(invalid(
+                    "`topology` must be single, cluster, slots, tags or keys",
+                ));
             }
-        }
+        }))
+    }
+
+    /// `REDIS_URL` is often shared with other clients, so their settings are no error.
+    fn ignored(&self) -> Vec<String> {
+        let is_known = |key: &str| match key {
+            "protocol" | "topology" | "sentinel_username" | "sentinel_password" => true,
+            "db" | "user" | "pass" => self.is_unix,
+            key => TLS_KEYS.contains(&key),
+        };
+        (self.pairs.iter())
+            .filter(|(key, _)| !is_known(key))
+            .map(|(key, _)| format!("the rate limiter ignores {key:?} in its Redis URL"))
+            .collect()
     }
 }
