@@ -1,11 +1,12 @@
 //! A server process that cannot outlive the test.
 
-use std::env;
 use std::fs::File;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
+
+use crate::program::Program;
 
 /// Destructors do not run when a test is killed or aborts, but its pipes do close. This shell
 /// waits for that, and then cleans up in its stead.
@@ -19,10 +20,8 @@ pub(crate) struct Process {
 
 impl Process {
     /// Runs the server in `directory`, which is its own, with its output going to `log`.
-    pub(crate) fn spawn(directory: &Path, log: &Path, args: &[String]) -> Self {
-        let binary = env::var_os("REDIS_SERVER")
-            .filter(|binary| !binary.is_empty())
-            .unwrap_or_else(|| "redis-server".into());
+    pub(crate) fn spawn(program: Program, directory: &Path, log: &Path, args: &[String]) -> Self {
+        let binary = program.binary();
         let log = File::create(log).expect("cannot create the server's log");
         let server = Command::new(&binary)
             .args(args)
@@ -30,13 +29,7 @@ impl Process {
             .stdout(log.try_clone().expect("cannot share the server's log"))
             .stderr(log)
             .spawn()
-            .unwrap_or_else(|error| {
-                panic!(
-                    "cannot run {binary:?}: {error}\n\
-                     Install Redis (`apt-get install redis-server` or `brew install redis`), \
-                     or set REDIS_SERVER to the path of a Redis or Valkey server."
-                )
-            });
+            .unwrap_or_else(|error| panic!("cannot run {binary:?}: {error}\n{}", program.advice()));
         let watchdog = Command::new("/bin/sh")
             .args(["-c", WATCHDOG, "watchdog", &server.id().to_string()])
             .arg(directory)

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 use std::{mem, thread};
 
+use crate::delay::delay_line;
 use crate::server::Server;
 
 /// Relays TCP connections to one server, faithfully until told otherwise.
@@ -23,6 +24,7 @@ struct Network(Mutex<Conditions>);
 struct Conditions {
     links: Vec<Weak<Link>>,
     accepted: usize,
+    round_trip: Duration,
     delay: Duration,
     loses_next_reply: bool,
     is_refusing: bool,
@@ -65,7 +67,13 @@ impl Proxy {
         self.network.conditions().loses_next_reply = true;
     }
 
-    /// Holds each reply back for `delay`.
+    /// Puts the server at a distance: from now on, bytes take half of `round_trip` in each
+    /// direction, however many are under way. [`heal`](Self::heal) leaves this as it is.
+    pub fn set_round_trip(&self, round_trip: Duration) {
+        self.network.conditions().round_trip = round_trip;
+    }
+
+    /// Holds each reply back for `delay`, one after another, as a slow server would.
     pub fn delay_replies(&self, delay: Duration) {
         self.network.conditions().delay = delay;
     }
@@ -89,7 +97,7 @@ impl Proxy {
         self.cut_connections();
     }
 
-    /// Ends a partition, a delay, and a loss that has yet to happen.
+    /// Ends a partition, a delay of replies, and a loss that has yet to happen.
     pub fn heal(&self) {
         let mut conditions = self.network.conditions();
         conditions.is_refusing = false;
@@ -135,16 +143,24 @@ impl Network {
             conditions.links.push(Arc::downgrade(&link));
 
             let (network, back) = (Arc::clone(&self), Arc::clone(&link));
-            thread::spawn(move || link.relay(&link.client, &link.server, || true));
             thread::spawn(move || back.relay(&back.server, &back.client, || network.carry_reply()));
+            let network = Arc::clone(&self);
+            thread::spawn(move || {
+                link.relay(&link.client, &link.server, || Some(network.one_way()))
+            });
         }
     }
 
-    /// Takes as long as a reply is to take, and says whether it arrives.
-    fn carry_reply(&self) -> bool {
+    fn one_way(&self) -> Duration {
+        self.conditions().round_trip / 2
+    }
+
+    /// Holds a reply back, and then says how long it travels, unless it is lost.
+    fn carry_reply(&self) -> Option<Duration> {
         let delay = self.conditions().delay;
         thread::sleep(delay);
-        !mem::take(&mut self.conditions().loses_next_reply)
+        let is_lost = mem::take(&mut self.conditions().loses_next_reply);
+        (!is_lost).then(|| self.one_way())
     }
 }
 
@@ -160,18 +176,31 @@ impl Link {
         })
     }
 
-    /// Copies one direction until either end closes or `arrives` says no.
-    fn relay(&self, mut from: &TcpStream, mut to: &TcpStream, arrives: impl Fn() -> bool) {
-        let mut buffer = [0; 16 * 1024];
-        while let Ok(length @ 1..) = from.read(&mut buffer) {
-            if self.is_stranded.load(Ordering::SeqCst) {
-                continue;
+    /// Copies one direction until either end closes or `travel_time` has none for a chunk.
+    fn relay(
+        &self,
+        mut from: &TcpStream,
+        mut to: &TcpStream,
+        travel_time: impl Fn() -> Option<Duration>,
+    ) {
+        let (entrance, exit) = delay_line();
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                let _ = exit.deliver(|bytes| to.write_all(bytes));
+                self.close();
+            });
+            let mut buffer = vec![0; 64 * 1024];
+            while let Ok(length @ 1..) = from.read(&mut buffer) {
+                if self.is_stranded.load(Ordering::SeqCst) {
+                    continue;
+                }
+                if !travel_time().is_some_and(|time| entrance.send(&buffer[..length], time)) {
+                    break;
+                }
             }
-            if !arrives() || to.write_all(&buffer[..length]).is_err() {
-                break;
-            }
-        }
-        self.close();
+            // What is under way still arrives, and then the link closes.
+            drop(entrance);
+        });
     }
 
     fn close(&self) {

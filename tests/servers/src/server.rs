@@ -10,9 +10,10 @@ use tempfile::TempDir;
 use crate::patience::{PATIENCE, wait_until};
 use crate::port::Port;
 use crate::process::Process;
+use crate::program::Program;
 
 /// How often to try again when a stranger takes the port between our check and the server's bind.
-const ATTEMPTS: usize = 5;
+pub(crate) const ATTEMPTS: usize = 5;
 
 /// A Redis server that listens on loopback only, persists nothing, and stops when dropped.
 #[derive(Debug)]
@@ -167,6 +168,7 @@ impl Server {
     /// Whether the server came up, rather than exited.
     fn spawn(&mut self) -> bool {
         let mut process = Process::spawn(
+            Program::Redis,
             self.directory.path(),
             &self.file("redis.log"),
             &self.command_line(),
