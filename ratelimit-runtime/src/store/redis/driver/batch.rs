@@ -70,6 +70,7 @@ pub(super) fn gather(
         records += batch.request.records();
         jobs += 1;
         batch.is_closed = is_cluster && job.may_empty_its_key();
+        job.is_sent = true;
         batch.jobs.push((job, seat));
     }
     batches

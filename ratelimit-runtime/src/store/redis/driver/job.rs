@@ -1,20 +1,12 @@
 //! An operation in the driver's hands.
 
-use futures_channel::oneshot;
+use std::sync::Arc;
 
+use super::period::Period;
 use crate::model::failure::Failure;
 use crate::model::operation::{Action, Answers, Operation};
 use crate::model::time::Micros;
-
-pub(crate) type Outcome = Result<Answers, Failure>;
-
-pub(crate) enum Recipient {
-    /// Tokio's channel would spin when a blocking call inside a task has used up the task's budget.
-    Caller(oneshot::Sender<Outcome>),
-    /// Runs on the driver's task, so it must be quick.
-    Callback(Box<dyn FnOnce(Outcome) + Send>),
-    Nobody,
-}
+use crate::store::redis::transport::{Outcome, Recipient};
 
 pub(super) struct Job {
     pub operation: Operation,
@@ -23,6 +15,9 @@ pub(super) struct Job {
     /// `None` once it has been answered.
     recipient: Option<Recipient>,
     pub route: Route,
+    /// It is on a socket, and Redis has not said that it left it unrun.
+    pub is_sent: bool,
+    pub period: Option<Arc<Period>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -49,6 +44,8 @@ impl Job {
             deadline,
             recipient: Some(recipient),
             route: Route::default(),
+            is_sent: false,
+            period: None,
         }
     }
 
@@ -82,37 +79,34 @@ impl Job {
         self.deadline - self.queued
     }
 
-    pub fn fail(&mut self, failure: Failure) {
+    pub fn fail(&mut self, mut failure: Failure) {
+        if let Failure::Outage(fault) = &mut failure {
+            fault.may_have_run = self.is_sent;
+        }
         self.deliver(Err(failure));
     }
 
     /// Returns the refunds that undo a grant which nobody is there to receive.
     pub fn succeed(&mut self, answers: Answers) -> Vec<Operation> {
-        let (Some(Ok(answers)), Action::Take | Action::Lease { .. }) =
-            (self.deliver(Ok(answers)), self.operation.action)
-        else {
-            return Vec::new();
-        };
-        (self.operation.charges.iter().zip(answers))
-            .filter_map(|(charge, answer)| {
-                let charged = match self.operation.action {
-                    Action::Take => answer.granted.min(1) * charge.cost,
-                    _ => answer.granted,
-                };
-                (charged > 0).then(|| Operation::refund(charge.costing(charged), answer.receipt))
-            })
-            .collect()
+        match self.deliver(Ok(answers)) {
+            Some(Ok(answers)) => self.operation.undo(&answers).collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// Hands the outcome back if it could not be delivered.
     fn deliver(&mut self, outcome: Outcome) -> Option<Outcome> {
         match self.recipient.take() {
-            Some(Recipient::Caller(caller)) => caller.send(outcome).err(),
-            Some(Recipient::Callback(callback)) => {
-                callback(outcome);
-                None
-            }
-            Some(Recipient::Nobody) | None => Some(outcome),
+            Some(recipient) => recipient.deliver(outcome),
+            None => Some(outcome),
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if !self.is_abandoned() {
+            self.fail(super::stopped());
         }
     }
 }

@@ -8,8 +8,11 @@ mod breaker;
 mod cluster;
 mod connect;
 mod fault;
+mod inbox;
 mod job;
+mod lane;
 mod node;
+mod period;
 mod probe;
 mod rejection;
 #[cfg(feature = "sentinel")]
@@ -20,121 +23,92 @@ mod task;
 use std::sync::Arc;
 use std::thread;
 
+use futures_channel::oneshot;
+use futures_timer::Delay;
+use futures_util::future::{BoxFuture, Either, select, try_join_all};
 use once_cell::sync::OnceCell;
 use tokio::runtime::Handle;
-use tokio::sync::mpsc::{self, error::TrySendError};
 
+use inbox::Inbox;
 use job::Job;
-pub(crate) use job::{Outcome, Recipient};
+#[allow(unused_imports)]
+pub(crate) use lane::{Lane, blocking};
 use settings::Settings;
 pub(crate) use settings::ping_charge;
 
 use crate::model::failure::{Cause, Failure, Fault};
-use crate::model::operation::Operation;
+use crate::model::key::Budget;
+use crate::model::operation::{Action, Operation};
+use crate::model::quota::Algorithm;
 use crate::model::time::{Micros, SteadyClock};
-use crate::runtime::config::Config;
 use crate::store::redis::endpoint::Servers;
+use crate::store::redis::transport::{
+    Command, NodeReply, OnReplies, Reclaim, Submission, Transport,
+};
+pub(crate) use crate::store::redis::transport::{Outcome, Recipient};
 
-/// Which copy of the task serves a call. Operations keep their order within a lane.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
-    /// The task on the application's runtime, if `Config::spawn_on` gave one and it still runs.
-    Hosted,
-    /// The task on a thread of our own, which no caller can block.
-    Own,
+pub(crate) struct Options {
+    pub prefix: String,
+    pub timeout: Micros,
+    pub queue_capacity: usize,
+    /// The runtime of `Config::spawn_on`.
+    pub host: Option<Handle>,
 }
 
 /// Each task starts on first use, and ends once this is dropped and its work is done.
 pub(crate) struct Driver {
     settings: Arc<Settings>,
     host: Option<Handle>,
-    hosted: OnceCell<mpsc::Sender<Job>>,
-    own: OnceCell<mpsc::Sender<Job>>,
+    hosted: OnceCell<Arc<Inbox>>,
+    own: OnceCell<Arc<Inbox>>,
 }
 
 impl Driver {
-    pub fn new(servers: Servers, config: &Config, clock: SteadyClock) -> Self {
+    pub fn start(servers: Servers, options: Options, clock: SteadyClock, reclaim: Reclaim) -> Self {
+        Self::with(servers, options, clock, Some(reclaim))
+    }
+
+    fn with(
+        servers: Servers,
+        mut options: Options,
+        clock: SteadyClock,
+        reclaim: Option<Reclaim>,
+    ) -> Self {
         Self {
-            settings: Arc::new(Settings::new(servers, config, clock)),
-            host: config.spawn_on.as_ref().map(|host| host.0.clone()),
+            host: options.host.take(),
+            settings: Arc::new(Settings::new(servers, options, clock, reclaim)),
             hosted: OnceCell::new(),
             own: OnceCell::new(),
         }
     }
 
-    /// The lane for a caller that is about to wait. From outside the application's runtime there
-    /// is no telling whether anything drives it.
-    pub fn lane_for_waiting(&self, preferred: Lane) -> Lane {
-        let is_current = |host: &Handle| Handle::try_current().is_ok_and(|h| h.id() == host.id());
-        match &self.host {
-            Some(host) if preferred == Lane::Hosted && is_current(host) => Lane::Hosted,
-            _ => Lane::Own,
-        }
+    fn lane(&self) -> Lane {
+        Lane::of_caller(self.host.as_ref())
     }
 
-    /// Whether an operation's budgets have to share a hash tag.
-    pub fn is_cluster(&self) -> bool {
-        self.settings.is_cluster()
-    }
-
-    /// Why calls would fail at once, if the breaker of the only node is open.
-    pub fn outage(&self, preferred: Lane) -> Option<Fault> {
-        let of = |lane| self.settings.outage(lane).load();
-        // Finding the caller's lane costs more than seeing that both are well.
-        of(Lane::Own).or(of(Lane::Hosted))?;
-        of(self.lane_for_waiting(preferred)).map(Fault::from)
-    }
-
-    /// A subject of [`ping_charge`] for each primary known so far.
-    pub fn ping_subjects(&self) -> Vec<u32> {
-        self.settings.ping_subjects.lock().clone()
-    }
-
-    /// Queues an operation. Its recipient hears back by the deadline, whatever happens.
-    pub fn submit(
-        &self,
-        lane: Lane,
-        operation: Operation,
-        now: Micros,
-        deadline: Micros,
-        recipient: Recipient,
-    ) {
-        let mut job = Job::new(operation, now, deadline, recipient);
+    fn push(&self, lane: Lane, mut job: Job) {
         if let (Lane::Hosted, Some(host)) = (lane, &self.host) {
-            match self
-                .hosted
-                .get_or_init(|| self.start_on(host))
-                .try_send(job)
-            {
-                Ok(()) => return,
-                Err(TrySendError::Full(mut job)) => return job.fail(Failure::Overloaded),
-                Err(TrySendError::Closed(unsent)) => job = unsent,
+            match self.hosted.get_or_init(|| self.start_on(host)).push(job) {
+                None => return,
+                Some(unsent) => job = unsent,
             }
         }
         match self.own.get_or_try_init(|| self.start_thread()) {
-            Ok(inbox) => match inbox.try_send(job) {
-                Ok(()) => {}
-                Err(TrySendError::Full(mut job)) => job.fail(Failure::Overloaded),
-                Err(TrySendError::Closed(mut job)) => job.fail(stopped()),
-            },
+            Ok(inbox) => drop(inbox.push(job)),
             Err(error) => job.fail(Failure::Outage(Cause::Unreachable.because(error))),
         }
     }
 
-    /// The inbox only hands over to the nodes' queues, which hold the real bound.
-    fn inbox(&self) -> (mpsc::Sender<Job>, mpsc::Receiver<Job>) {
-        mpsc::channel(2 * self.settings.queue_capacity.max(1_024))
+    fn start_on(&self, host: &Handle) -> Arc<Inbox> {
+        let inbox = Arc::new(Inbox::new(self.settings.queue_capacity));
+        let settings = Arc::clone(&self.settings);
+        host.spawn(task::run(settings, Lane::Hosted, Arc::clone(&inbox)));
+        inbox
     }
 
-    fn start_on(&self, host: &Handle) -> mpsc::Sender<Job> {
-        let (sender, inbox) = self.inbox();
-        host.spawn(task::run(Arc::clone(&self.settings), Lane::Hosted, inbox));
-        sender
-    }
-
-    fn start_thread(&self) -> std::io::Result<mpsc::Sender<Job>> {
-        let (sender, inbox) = self.inbox();
-        let task = task::run(Arc::clone(&self.settings), Lane::Own, inbox);
+    fn start_thread(&self) -> std::io::Result<Arc<Inbox>> {
+        let inbox = Arc::new(Inbox::new(self.settings.queue_capacity));
+        let task = task::run(Arc::clone(&self.settings), Lane::Own, Arc::clone(&inbox));
         // The runtime is built on its thread: dropping one inside a caller's async task panics.
         let (report, started) = std::sync::mpsc::sync_channel(1);
         thread::Builder::new()
@@ -151,7 +125,150 @@ impl Driver {
                     Err(error) => drop(report.send(error)),
                 }
             })?;
-        started.recv().map_or(Ok(sender), Err)
+        started.recv().map_or(Ok(inbox), Err)
+    }
+
+    async fn write_to(&self, subject: u32, now: Micros) -> Result<(), Failure> {
+        let charge = ping_charge(subject, Algorithm::Counter);
+        let outcomes = [Action::Pause(Micros::SECOND), Action::Resume].map(|action| {
+            let (caller, outcome) = oneshot::channel();
+            let operation = Operation::single(action, charge);
+            let deadline = now + self.settings.timeout;
+            let job = Job::new(operation, now, deadline, Recipient::Caller(caller));
+            self.push(self.lane(), job);
+            outcome
+        });
+        let outcomes = try_join_all(outcomes).await.map_err(|_| stopped())?;
+        outcomes.into_iter().try_for_each(|one| one.map(drop))
+    }
+}
+
+impl Transport for Driver {
+    fn submit(&self, submission: Submission) {
+        let Submission {
+            operation,
+            queued,
+            deadline,
+            recipient,
+            follows,
+        } = submission;
+        let lane = follows.map_or_else(|| self.lane(), Lane::of_connection);
+        self.push(lane, Job::new(operation, queued, deadline, recipient));
+    }
+
+    fn run(&self, _command: Command, _deadline: Micros, reply: OnReplies) {
+        let fault = Cause::Unexpected.because("the driver runs only operations on budgets");
+        reply(vec![NodeReply {
+            node: String::new(),
+            value: Err(Failure::Outage(fault)),
+        }]);
+    }
+
+    fn outage(&self) -> Option<Fault> {
+        let of = |lane| self.settings.outage(lane).load();
+        // Finding the caller's lane costs more than seeing that both are well.
+        of(Lane::Own).or(of(Lane::Hosted))?;
+        of(self.lane()).map(Fault::from)
+    }
+
+    fn shares_script(&self, first: &Budget, second: &Budget) -> bool {
+        !self.settings.is_cluster() || first.shares_hash_tag(second)
+    }
+
+    fn ping(&self) -> BoxFuture<'_, Result<(), Failure>> {
+        Box::pin(async move {
+            let now = self.settings.clock.now();
+            let write = |subject| self.write_to(subject, now);
+            // On a Cluster, the first round may be what discovers the primaries.
+            let known = self.ping_subjects();
+            let first = try_join_all(known.iter().copied().map(write)).await;
+            match self.ping_subjects() {
+                found if found != known => try_join_all(found.into_iter().map(write)).await,
+                _ => first,
+            }
+            .map(drop)
+        })
+    }
+
+    fn drain(&self) -> BoxFuture<'_, Result<(), Failure>> {
+        let own = self.own.get().map(|inbox| inbox.barrier());
+        let hosted = self.hosted.get().map(|inbox| (inbox, inbox.barrier()));
+        Box::pin(async move {
+            if let Some(ended) = own {
+                let _ = ended.await;
+            }
+            let Some((inbox, mut ended)) = hosted else {
+                return Ok(());
+            };
+            loop {
+                let turns = inbox.turns();
+                let patience = Delay::new(self.settings.timeout.duration().saturating_mul(3));
+                match select(&mut ended, patience).await {
+                    Either::Left(_) => return Ok(()),
+                    Either::Right(_) if inbox.turns() != turns => {}
+                    Either::Right(_) => {
+                        let fix = "if `Config::spawn_on` was given a runtime, it has to be running";
+                        return Err(Failure::Outage(Cause::Timeout.because(fix)));
+                    }
+                }
+            }
+        })
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let started = self.own.get().into_iter().chain(self.hosted.get());
+        started.for_each(|inbox| inbox.close());
+    }
+}
+
+/// For the callers that still choose a lane themselves.
+impl Driver {
+    pub fn new(
+        servers: Servers,
+        config: &crate::runtime::config::Config,
+        clock: SteadyClock,
+    ) -> Self {
+        let options = Options {
+            prefix: config.prefix.clone(),
+            timeout: config.timeout.into(),
+            queue_capacity: config.queue_capacity,
+            host: config.spawn_on.as_ref().map(|host| host.0.clone()),
+        };
+        Self::with(servers, options, clock, None)
+    }
+
+    pub fn lane_for_waiting(&self, preferred: Lane) -> Lane {
+        match preferred {
+            Lane::Hosted => self.lane(),
+            Lane::Own => Lane::Own,
+        }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.settings.is_cluster()
+    }
+
+    pub fn outage(&self, preferred: Lane) -> Option<Fault> {
+        let of = |lane| self.settings.outage(lane).load();
+        of(Lane::Own).or(of(Lane::Hosted))?;
+        of(self.lane_for_waiting(preferred)).map(Fault::from)
+    }
+
+    pub fn ping_subjects(&self) -> Vec<u32> {
+        self.settings.ping_subjects.lock().clone()
+    }
+
+    pub fn submit(
+        &self,
+        lane: Lane,
+        operation: Operation,
+        now: Micros,
+        deadline: Micros,
+        recipient: Recipient,
+    ) {
+        self.push(lane, Job::new(operation, now, deadline, recipient));
     }
 }
 

@@ -22,6 +22,19 @@ pub(super) enum Rejection {
     Failed(Fault),
 }
 
+impl Rejection {
+    /// A script that fails half-way keeps what it has written.
+    pub fn may_have_run(&self) -> bool {
+        let Self::Failed(fault) = self else {
+            return false;
+        };
+        !matches!(
+            fault.cause,
+            Cause::Password | Cause::OutOfMemory | Cause::Busy | Cause::Loading | Cause::NoPrimary
+        )
+    }
+}
+
 impl From<RedisError> for Rejection {
     fn from(error: RedisError) -> Self {
         let target = || {

@@ -3,14 +3,14 @@
 use crossbeam_utils::atomic::AtomicCell;
 use parking_lot::Mutex;
 
-use super::Lane;
+use super::{Lane, Options};
 use crate::model::failure::Cause;
 use crate::model::key::{Budget, Subject};
 use crate::model::operation::Charge;
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::{Micros, SteadyClock};
-use crate::runtime::config::Config;
 use crate::store::redis::endpoint::Servers;
+use crate::store::redis::transport::Reclaim;
 
 pub(super) struct Settings {
     pub servers: Servers,
@@ -18,17 +18,24 @@ pub(super) struct Settings {
     pub timeout: Micros,
     pub queue_capacity: usize,
     pub clock: SteadyClock,
+    pub reclaim: Option<Reclaim>,
     outages: [AtomicCell<Option<Cause>>; 2],
     pub ping_subjects: Mutex<Vec<u32>>,
 }
 
 impl Settings {
-    pub fn new(servers: Servers, config: &Config, clock: SteadyClock) -> Self {
+    pub fn new(
+        servers: Servers,
+        options: Options,
+        clock: SteadyClock,
+        reclaim: Option<Reclaim>,
+    ) -> Self {
         Self {
             servers,
-            prefix: config.prefix.clone(),
-            timeout: config.timeout.into(),
-            queue_capacity: config.queue_capacity,
+            prefix: options.prefix,
+            timeout: options.timeout,
+            queue_capacity: options.queue_capacity,
+            reclaim,
             clock,
             outages: Default::default(),
             ping_subjects: Mutex::new(vec![0]),

@@ -13,12 +13,12 @@ use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use redis::{RedisResult, Value};
-use tokio::sync::mpsc;
 
 use self::alarm::Alarm;
 use super::Lane;
 use super::batch;
 use super::connect::Connection;
+use super::inbox::Inbox;
 use super::job::Job;
 use super::node::{Flight, Link, Node, Running};
 use super::settings::Settings;
@@ -59,12 +59,30 @@ struct Task {
     published_outage: Option<Cause>,
 }
 
-pub(super) async fn run(settings: Arc<Settings>, lane: Lane, mut inbox: mpsc::Receiver<Job>) {
+/// Closes the inbox when the task is dropped, as it is when its runtime shuts down.
+struct Serving(Arc<Inbox>);
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.0.close();
+        self.0.take(&mut Vec::new(), std::task::Waker::noop());
+    }
+}
+
+pub(super) fn run(
+    settings: Arc<Settings>,
+    lane: Lane,
+    inbox: Arc<Inbox>,
+) -> impl Future<Output = ()> {
+    serve(settings, lane, Serving(inbox))
+}
+
+async fn serve(settings: Arc<Settings>, lane: Lane, inbox: Serving) {
     let mut task = Task::new(settings, lane);
     let mut alarm = Alarm::new();
     let mut arrivals = Vec::new();
     // Each turn may yield. `true` asks for a look at the deadlines, and `false` ends the task.
-    while poll_fn(|cx| task.poll(cx, &mut inbox, &mut arrivals, &mut alarm)).await {
+    while poll_fn(|cx| task.poll(cx, &inbox.0, &mut arrivals, &mut alarm)).await {
         // If this thread was starved, the replies may be waiting in the socket.
         let now = task.settings.clock.now();
         tokio::task::yield_now().await;
@@ -102,19 +120,14 @@ impl Task {
     fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        inbox: &mut mpsc::Receiver<Job>,
+        inbox: &Inbox,
         arrivals: &mut Vec<Job>,
         alarm: &mut Alarm,
     ) -> Poll<bool> {
         // Events come first, so that a job is not written to a socket already known to be closed.
         self.drain_events(cx);
-        let closed = loop {
-            match inbox.poll_recv_many(cx, arrivals, 1_024) {
-                Poll::Ready(0) => break true,
-                Poll::Ready(_) => arrivals.drain(..).for_each(|job| self.accept(job)),
-                Poll::Pending => break false,
-            }
-        };
+        let closed = inbox.take(arrivals, cx.waker());
+        arrivals.drain(..).for_each(|job| self.accept(job));
         let now = self.settings.clock.now();
         let wake_at = loop {
             let (started, wake_at) = self.dispatch(now);

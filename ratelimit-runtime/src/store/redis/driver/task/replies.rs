@@ -7,10 +7,11 @@ use crate::model::failure::{Cause, Failure, Fault};
 use crate::model::time::Micros;
 use crate::store::redis::driver::batch::Batch;
 use crate::store::redis::driver::fault;
-use crate::store::redis::driver::job::{Job, Recipient};
+use crate::store::redis::driver::job::Job;
 use crate::store::redis::driver::node::Link;
 use crate::store::redis::driver::rejection::Rejection;
 use crate::store::redis::script::Reply;
+use crate::store::redis::transport::Recipient;
 use crate::telemetry::metrics;
 
 /// Servers that keep passing a job to each other must not keep the task spinning.
@@ -73,13 +74,18 @@ impl Task {
 
     fn deliver(&mut self, batch: Batch, reply: &Reply, now: Micros) {
         for (mut job, seat) in batch.jobs {
-            for refund in job.succeed(reply.answers(seat, &job.operation)) {
-                self.accept(Job::new(
-                    refund,
-                    now,
-                    now + self.settings.timeout,
-                    Recipient::Nobody,
-                ));
+            let mut answers = reply.answers(seat, &job.operation);
+            for answer in &mut answers {
+                answer.receipt.connection = self.lane.connection();
+            }
+            for refund in job.succeed(answers) {
+                match &self.settings.reclaim {
+                    Some(reclaim) => reclaim(refund),
+                    None => {
+                        let nobody = Recipient::Callback(Box::new(drop));
+                        self.accept(Job::new(refund, now, now + self.settings.timeout, nobody));
+                    }
+                }
             }
         }
     }
@@ -94,6 +100,7 @@ impl Task {
         again: &mut Vec<Job>,
     ) -> Option<Fault> {
         jobs.retain_mut(|job| {
+            job.is_sent = rejection.may_have_run();
             job.route.resends += 1;
             job.route.asking &= matches!(rejection, Rejection::NoScript);
             if job.route.resends > MAX_RESENDS {
