@@ -2,11 +2,11 @@
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use syn::parse::{Parse, ParseStream, Parser};
-use syn::visit::Visit;
-use syn::{Attribute, Error, FnArg, Ident, Pat, PatIdent, Result, Signature, Token, Visibility};
+use syn::{Attribute, Error, FnArg, Ident, Result, Signature, Token, Visibility};
 
 use super::arguments::is_rate_limit;
 use super::future::ReturnedFuture;
+use super::parameter::Parameter;
 
 pub struct Function {
     /// The other `#[rate_limit]` attributes, which this expansion takes over.
@@ -23,19 +23,6 @@ pub struct Function {
 pub enum Body {
     Plain(TokenStream),
     Future(Box<ReturnedFuture>),
-}
-
-/// The code that a limit guards.
-pub struct Statements {
-    pub tokens: TokenStream,
-    /// The user's own braces: their edition decides when the last temporaries are dropped.
-    pub braces: Span,
-}
-
-/// A variable that holds an argument, or part of one.
-pub struct Parameter {
-    pub name: Ident,
-    pub cfgs: Vec<Attribute>,
 }
 
 impl Parse for Function {
@@ -121,35 +108,5 @@ impl Function {
             parameters.extend(future.rebound_parameters());
         }
         parameters.iter().any(|parameter| parameter.name == *name)
-    }
-}
-
-impl Parameter {
-    fn new(name: Ident, attributes: &[Attribute]) -> Self {
-        let cfgs = attributes
-            .iter()
-            .filter(|attribute| attribute.path().is_ident("cfg"));
-        Self {
-            name,
-            cfgs: cfgs.cloned().collect(),
-        }
-    }
-
-    pub(super) fn bound_by(pattern: &Pat, attributes: &[Attribute]) -> Vec<Self> {
-        struct Bindings(Vec<Ident>);
-        impl Visit<'_> for Bindings {
-            fn visit_pat_ident(&mut self, binding: &PatIdent) {
-                self.0.push(binding.ident.clone());
-                syn::visit::visit_pat_ident(self, binding);
-            }
-        }
-
-        let mut bindings = Bindings(Vec::new());
-        bindings.visit_pat(pattern);
-        bindings
-            .0
-            .into_iter()
-            .map(|name| Self::new(name, attributes))
-            .collect()
     }
 }

@@ -7,7 +7,8 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Expr, ExprAsync, Pat, Signature, Stmt, Token};
 
 use super::fragments;
-use super::function::{Parameter, Statements};
+use super::parameter::Parameter;
+use super::statements::Statements;
 
 pub struct ReturnedFuture {
     body: Expr,

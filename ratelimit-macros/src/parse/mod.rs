@@ -4,6 +4,10 @@ mod arguments;
 mod fragments;
 mod function;
 mod future;
+mod parameter;
+mod statements;
 
 pub use arguments::{Argument, Arguments, is_rate_limit, without_parentheses};
-pub use function::{Body, Function, Parameter, Statements};
+pub use function::{Body, Function};
+pub use parameter::Parameter;
+pub use statements::Statements;
