@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use proc_macro2::Span;
+pub use ratelimit_quota::Algorithm;
 use syn::{Expr, Ident, LitStr, Pat, Path, Type};
 
 /// The variable in which generated code keeps its claims. Finding it in a body shows that the
@@ -74,16 +75,6 @@ pub enum Integer {
     /// Known to be in range.
     Literal(u64),
     Computed(Box<Expr>),
-}
-
-/// Variants are named as in the runtime.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Algorithm {
-    Counter,
-    FixedWindow,
-    SlidingLog,
-    SlidingWindow,
-    TokenBucket,
 }
 
 /// Variants are named as in the runtime.

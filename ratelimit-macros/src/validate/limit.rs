@@ -1,8 +1,9 @@
 //! The arguments that belong to one limit.
 
+use ratelimit_quota::MAX_LIMIT;
 use syn::{Error, Expr, Result};
 
-use super::quota::{MOST_PERMITS, quota};
+use super::quota::quota;
 use super::{key, names, value};
 use crate::model::{Algorithm, Integer, Key, Limit, OnOutage, PermitUse, Rate, Source};
 use crate::parse::{Argument, Arguments, Function, without_parentheses};
@@ -90,7 +91,7 @@ fn shared(limiter: &Argument, arguments: &Arguments) -> Result<Source> {
 }
 
 fn cost(argument: &Argument, source: &Source) -> Result<Integer> {
-    let cost = value::integer(argument, 0..=MOST_PERMITS)?;
+    let cost = value::integer(argument, 0..=MAX_LIMIT)?;
     let capacity = match source {
         Source::Own { quota, .. } => match (&quota.burst, &quota.rate) {
             (Some(burst), _) => Some(("burst", burst)),

@@ -98,7 +98,7 @@ impl Budget {
         };
         let window = match quota.rate {
             Rate::Spelt { per, .. } => {
-                Some((quota.algorithm.unwrap_or(default_algorithm(per)), per))
+                Some((quota.algorithm.unwrap_or(Algorithm::default_for(per)), per))
             }
             Rate::Computed(_) => None,
         };
@@ -116,14 +116,5 @@ impl Budget {
                 .window
                 .zip(other.window)
                 .is_none_or(|(ours, theirs)| ours == theirs)
-    }
-}
-
-/// The runtime's choice, repeated here only to see which limits coincide.
-fn default_algorithm(per: Duration) -> Algorithm {
-    if per < Duration::from_secs(60) {
-        Algorithm::SlidingLog
-    } else {
-        Algorithm::Counter
     }
 }

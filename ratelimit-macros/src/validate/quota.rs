@@ -1,36 +1,25 @@
 //! How much a limit allows: `per` and `limit` or `quota`, and the algorithm with its settings.
 
+use ratelimit_quota::{MAX_LIMIT, MAX_SLICES, MAX_SPAN, fills_in_time};
 use syn::{Error, Result};
 
-use super::time_span::{LONGEST, time_span};
+use super::time_span::time_span;
 use super::value;
 use crate::model::{Algorithm, Integer, Quota, Rate};
 use crate::parse::{Argument, Arguments};
 
-pub const MOST_PERMITS: u64 = 1_000_000_000_000;
-const MOST_SLICES: u64 = 1_024;
-
-const ALGORITHMS: &[(&str, Algorithm)] = &[
-    ("counter", Algorithm::Counter),
-    ("fixed_window", Algorithm::FixedWindow),
-    ("sliding_log", Algorithm::SlidingLog),
-    ("sliding_window", Algorithm::SlidingWindow),
-    ("token_bucket", Algorithm::TokenBucket),
-];
-
 pub fn quota(arguments: &Arguments) -> Result<Quota> {
     let rate = rate(arguments)?;
+    let choices = Algorithm::ALL.map(|algorithm| (algorithm.name(), algorithm));
     let algorithm = arguments.algorithm.as_ref();
     let algorithm = algorithm
-        .map(|argument| value::choice(argument, ALGORITHMS))
+        .map(|argument| value::choice(argument, &choices))
         .transpose()?;
 
-    let setting = |argument: &Argument, owner: &str, most: u64| {
+    let setting = |argument: &Argument, owner: Algorithm, most: u64| {
         let keyword = &argument.keyword;
-        if !ALGORITHMS
-            .iter()
-            .any(|(name, known)| *name == owner && algorithm == Some(*known))
-        {
+        if algorithm != Some(owner) {
+            let owner = owner.name();
             let message = format!(
                 "`{keyword}` belongs to one algorithm; set `algorithm = \"{owner}\"`, or remove it"
             );
@@ -39,12 +28,12 @@ pub fn quota(arguments: &Arguments) -> Result<Quota> {
         value::integer(argument, 1..=most)
     };
     let burst = arguments.burst.as_ref().map(|argument| {
-        let burst = setting(argument, "token_bucket", MOST_PERMITS)?;
+        let burst = setting(argument, Algorithm::TokenBucket, MAX_LIMIT)?;
         check_refill(argument, &burst, &rate).map(|()| burst)
     });
     let burst = burst.transpose()?;
     let slices = arguments.slices.as_ref().map(|argument| {
-        let slices = setting(argument, "sliding_window", MOST_SLICES)?;
+        let slices = setting(argument, Algorithm::SlidingWindow, MAX_SLICES)?;
         check_slices(argument, &slices, &rate).map(|()| slices)
     });
     let slices = slices.transpose()?;
@@ -61,7 +50,7 @@ fn rate(arguments: &Arguments) -> Result<Rate> {
     match (&arguments.quota, &arguments.per, &arguments.limit) {
         (None, Some(per), Some(limit)) => Ok(Rate::Spelt {
             per: time_span(per)?,
-            limit: value::integer(limit, 1..=MOST_PERMITS)?,
+            limit: value::integer(limit, 1..=MAX_LIMIT)?,
         }),
         (Some(quota), None, None) if value::string(&quota.value).is_some() => {
             let message =
@@ -90,14 +79,12 @@ fn check_refill(argument: &Argument, burst: &Integer, rate: &Rate) -> Result<()>
             per,
         },
     ) = (burst, rate)
+        && !fills_in_time(*burst, *limit, *per)
     {
-        let most = u128::from(*limit) * LONGEST.as_millis() / per.as_millis();
-        if u128::from(*burst) > most {
-            let message = format!(
-                "this bucket would take over 366 days to fill; `burst` can be at most {most}"
-            );
-            return Err(Error::new_spanned(&argument.value, message));
-        }
+        let most = u128::from(*limit) * MAX_SPAN.as_millis() / per.as_millis();
+        let message =
+            format!("this bucket would take over 366 days to fill; `burst` can be at most {most}");
+        return Err(Error::new_spanned(&argument.value, message));
     }
     Ok(())
 }

@@ -1,50 +1,14 @@
 //! How much may pass, how often, and by which algorithm.
 
+mod algorithm;
 mod rule;
 mod text;
 
 use std::time::Duration;
 
+pub use algorithm::Algorithm;
 pub(crate) use rule::{MAX_SPAN, QuotaFlaw, Rule};
 pub use text::ParseQuotaError;
-
-/// How a [`Quota`] counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Algorithm {
-    /// At most the limit in a window that opens with the first admitted call. The default from a
-    /// minute up.
-    Counter,
-    /// At most the limit in each window, with windows aligned to the Unix epoch.
-    FixedWindow,
-    /// At most the limit in *any* span of the window's length. The default under a minute.
-    SlidingLog,
-    /// The sliding log's promise in less memory: a permit comes back up to one slice late.
-    SlidingWindow,
-    /// Starts with a burst of tokens, and gains the limit each window, continuously.
-    TokenBucket,
-}
-
-impl Algorithm {
-    pub(crate) const ALL: [Self; 5] = [
-        Self::Counter,
-        Self::FixedWindow,
-        Self::SlidingLog,
-        Self::SlidingWindow,
-        Self::TokenBucket,
-    ];
-
-    /// Its spelling in the attribute, in a quota's text and in Redis keys.
-    pub(crate) const fn name(self) -> &'static str {
-        match self {
-            Self::Counter => "counter",
-            Self::FixedWindow => "fixed_window",
-            Self::SlidingLog => "sliding_log",
-            Self::SlidingWindow => "sliding_window",
-            Self::TokenBucket => "token_bucket",
-        }
-    }
-}
 
 /// A number of permits for each window of time.
 ///

@@ -2,15 +2,12 @@
 
 use std::fmt;
 
+use ratelimit_quota::{DEFAULT_SLICES, MAX_LIMIT, MAX_SLICES, MIN_SPAN, fills_in_time};
+
 use super::{Algorithm, Quota};
 use crate::model::time::Micros;
 
-/// These two bounds keep every number that the script handles below 2^53.
-const MAX_LIMIT: u64 = 1_000_000_000_000;
-pub(crate) const MAX_SPAN: Micros = Micros(366 * 86_400 * 1_000_000);
-
-const MAX_SLICES: u64 = 1_024;
-const DEFAULT_SLICES: u64 = 60;
+pub(crate) const MAX_SPAN: Micros = Micros(ratelimit_quota::MAX_SPAN.as_micros() as u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Rule {
@@ -65,7 +62,8 @@ impl Quota {
         if limit > MAX_LIMIT {
             return Err(QuotaFlaw::Limit);
         }
-        if self.per.as_millis() == 0 || self.per.as_nanos() > MAX_SPAN.duration().as_nanos() {
+        let nanos = self.per.as_nanos();
+        if nanos < MIN_SPAN.as_nanos() || nanos > MAX_SPAN.duration().as_nanos() {
             return Err(QuotaFlaw::Window);
         }
         let millis = self.per.subsec_nanos().div_ceil(1_000_000) as u64;
@@ -73,15 +71,13 @@ impl Quota {
 
         let algorithm = match self.algorithm {
             Some(algorithm) => algorithm,
-            None if per.millis() < 60_000 => Algorithm::SlidingLog,
-            None => Algorithm::Counter,
+            None => Algorithm::default_for(per.duration()),
         };
         let capacity = match (algorithm, self.burst) {
             (_, None) => limit,
             (Algorithm::TokenBucket, Some(_)) if limit == 0 => 0,
             (Algorithm::TokenBucket, Some(burst)) => {
-                let slow = burst as u128 * per.0 as u128 > limit as u128 * MAX_SPAN.0 as u128;
-                if slow || burst > MAX_LIMIT {
+                if burst > MAX_LIMIT || !fills_in_time(burst, limit, per.duration()) {
                     return Err(QuotaFlaw::Burst);
                 }
                 burst

@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use ratelimit_quota::{parse_count, parse_span};
+
 use super::{Algorithm, Quota};
 
 /// Why some text is not a [`Quota`].
@@ -40,44 +42,14 @@ fn parse(text: &str) -> Result<Quota, String> {
         .ok_or_else(|| format!("expected the form \"100/day\" or \"5 per 10s\", not {text:?}"))?;
     // Spans keep their case for now: "1M" is not plainly "1m".
     let mut parts = text[text.len() - rest.len()..].split(',');
-    let per = span(parts.next().unwrap_or_default().trim())?;
+    let per = parse_span(parts.next().unwrap_or_default()).map_err(|error| error.to_string())?;
     let quota = parts.try_fold(Quota::new(number(limit)?, per), with_option)?;
     quota.rule().map_err(|flaw| flaw.to_string())?;
     Ok(quota)
 }
 
-fn number<T: FromStr>(text: &str) -> Result<T, String> {
-    let text = text.trim();
-    text.replace('_', "")
-        .parse()
-        .map_err(|_| format!("{text:?} is not a whole number in range, such as 1000 or 1_000"))
-}
-
-fn span(text: &str) -> Result<Duration, String> {
-    for unit in text.split(|c: char| !c.is_alphabetic()) {
-        let lower = unit.to_lowercase();
-        if unit == "M" {
-            return Err("\"M\" could be minutes or months: write \"min\", or days".into());
-        }
-        if lower.starts_with("mo") || lower.starts_with('y') {
-            return Err("months and years have no fixed length: write days, as in \"30d\"".into());
-        }
-    }
-    // `humantime` would read "1 30s" as 130 seconds.
-    let is_digit = |c: char| c.is_ascii_digit();
-    let words = || text.split_whitespace();
-    if (words().zip(words().skip(1))).any(|(a, b)| a.ends_with(is_digit) && b.starts_with(is_digit))
-    {
-        return Err(format!("a number in {text:?} has no unit"));
-    }
-    let count = if text.starts_with(char::is_alphabetic) {
-        "1"
-    } else {
-        ""
-    };
-    let spelt = format!("{count}{}", text.to_lowercase()).replace("millisecond", "msec");
-    humantime::parse_duration(&spelt.replace("msecs", "msec"))
-        .map_err(|_| format!("{text:?} is not a span such as \"minute\", \"10s\" or \"1h30m\""))
+fn number(text: &str) -> Result<u64, String> {
+    parse_count(text).map_err(|error| error.to_string())
 }
 
 fn with_option(quota: Quota, option: &str) -> Result<Quota, String> {
@@ -89,7 +61,9 @@ fn with_option(quota: Quota, option: &str) -> Result<Quota, String> {
     match (algorithm, value("burst"), value("slices")) {
         (Some(algorithm), ..) if quota.algorithm.is_none() => Ok(quota.algorithm(algorithm)),
         (_, Some(burst), _) if quota.burst.is_none() => Ok(quota.burst(number(burst)?)),
-        (.., Some(slices)) if quota.slices.is_none() => Ok(quota.slices(number(slices)?)),
+        (.., Some(slices)) if quota.slices.is_none() => {
+            Ok(quota.slices(number(slices)?.try_into().unwrap_or(u32::MAX)))
+        }
         (None, None, None) => Err(format!(
             "{option:?} is not \"burst N\", \"slices N\" or one of {}",
             Algorithm::ALL.map(Algorithm::name).join(", ")
