@@ -1,9 +1,13 @@
 //! Runs a test on each algorithm, in Redis and in process.
+//!
+//! `RATELIMIT_TEST_BACKEND` picks what stands behind a [`Backend`]'s URL: `redis` (the default),
+//! `kvrocks`, or three shards behind `nutcracker` or `nutcracker-with-hash-tags`.
 
+use std::env;
 use std::time::Duration;
 
 use ratelimit_runtime::{Algorithm, Config, Limiter, OnOutage, Quota, Runtime};
-use test_servers::Server;
+use test_servers::{Nutcracker, Server};
 
 pub const ALGORITHMS: [Algorithm; 5] = [
     Algorithm::Counter,
@@ -28,8 +32,48 @@ pub fn patient(url: &str) -> Config {
         .on_outage(OnOutage::Deny)
 }
 
+/// What a test starts when it needs only a URL. One that looks inside Redis starts a [`Server`].
+pub enum Backend {
+    Server(Server),
+    Nutcracker(Nutcracker),
+}
+
+impl Backend {
+    pub fn start() -> Self {
+        match env::var("RATELIMIT_TEST_BACKEND")
+            .unwrap_or_default()
+            .as_str()
+        {
+            "" | "redis" => Self::Server(Server::start()),
+            "kvrocks" => Self::Server(Server::kvrocks()),
+            "nutcracker" => Self::Nutcracker(Nutcracker::start(3, false)),
+            "nutcracker-with-hash-tags" => Self::Nutcracker(Nutcracker::start(3, true)),
+            other => panic!("RATELIMIT_TEST_BACKEND names no backend: {other:?}"),
+        }
+    }
+}
+
+pub trait HasUrl {
+    fn url(&self) -> String;
+}
+
+impl HasUrl for Server {
+    fn url(&self) -> String {
+        Server::url(self)
+    }
+}
+
+impl HasUrl for Backend {
+    fn url(&self) -> String {
+        match self {
+            Self::Server(server) => server.url(),
+            Self::Nutcracker(proxy) => proxy.url(),
+        }
+    }
+}
+
 /// A runtime of its own is, to Redis, another process.
-pub fn process_on(server: &Server) -> Runtime {
+pub fn process_on(server: &impl HasUrl) -> Runtime {
     Runtime::new(patient(&server.url())).unwrap()
 }
 
@@ -62,8 +106,8 @@ impl Store {
 }
 
 pub fn on_every_store(test: impl Fn(&Store)) {
-    let server = Server::start();
-    for url in [server.url().as_str(), "memory://"] {
+    let backend = Backend::start();
+    for url in [backend.url().as_str(), "memory://"] {
         for algorithm in ALGORITHMS {
             println!("{algorithm:?} on {url}");
             test(&Store {

@@ -1,7 +1,7 @@
 //! Real Redis servers on free loopback ports, and the faults that befall them.
 //!
 //! `REDIS_SERVER` names the binary to run; the default is `redis-server` from the `PATH`.
-//! `NUTCRACKER` does the same for twemproxy. Whatever goes wrong here is a panic, since the caller
+//! `NUTCRACKER` and `KVROCKS` do the same for those two. Whatever goes wrong here is a panic, since the caller
 //! is a test that cannot go on.
 
 #[cfg(feature = "tls")]

@@ -10,6 +10,7 @@ const DEBIAN_NUTCRACKER: &str = "/usr/sbin/nutcracker";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Program {
     Redis,
+    Kvrocks,
     Nutcracker,
 }
 
@@ -17,6 +18,7 @@ impl Program {
     pub(crate) fn binary(self) -> OsString {
         let (variable, default) = match self {
             Self::Redis => ("REDIS_SERVER", "redis-server"),
+            Self::Kvrocks => ("KVROCKS", "kvrocks"),
             Self::Nutcracker if Path::new(DEBIAN_NUTCRACKER).exists() => {
                 ("NUTCRACKER", DEBIAN_NUTCRACKER)
             }
@@ -34,6 +36,7 @@ impl Program {
                 "Install Redis (`apt-get install redis-server` or `brew install redis`), \
                  or set REDIS_SERVER to the path of a Redis or Valkey server."
             }
+            Self::Kvrocks => "Install Kvrocks (conda-forge has it), or set KVROCKS to its path.",
             Self::Nutcracker => {
                 "Install twemproxy (`apt-get install nutcracker`), or set NUTCRACKER to its path."
             }

@@ -18,6 +18,7 @@ pub(crate) const ATTEMPTS: usize = 5;
 /// A Redis server that listens on loopback only, persists nothing, and stops when dropped.
 #[derive(Debug)]
 pub struct Server {
+    program: Program,
     process: Option<Process>,
     args: Vec<String>,
     port: Port,
@@ -35,11 +36,22 @@ impl Server {
         Self::launch("", args)
     }
 
+    /// Starts Kvrocks in place of Redis. It keeps its data on disk, so through a restart too, and
+    /// has only some of Redis's `INFO` fields and settings.
+    pub fn kvrocks() -> Self {
+        Self::launch_program(Program::Kvrocks, "", &[])
+    }
+
     /// Starts a server from the text of a configuration file, and arguments.
     pub(crate) fn launch(config: &str, args: &[&str]) -> Self {
+        Self::launch_program(Program::Redis, config, args)
+    }
+
+    fn launch_program(program: Program, config: &str, args: &[&str]) -> Self {
         let mut log = String::new();
         for _ in 0..ATTEMPTS {
             let mut server = Self {
+                program,
                 process: None,
                 args: args.iter().map(ToString::to_string).collect(),
                 port: Port::reserve(),
@@ -168,7 +180,7 @@ impl Server {
     /// Whether the server came up, rather than exited.
     fn spawn(&mut self) -> bool {
         let mut process = Process::spawn(
-            Program::Redis,
+            self.program,
             self.directory.path(),
             &self.file("redis.log"),
             &self.command_line(),
@@ -183,6 +195,22 @@ impl Server {
 
     fn command_line(&self) -> Vec<String> {
         let text = |path: PathBuf| path.display().to_string();
+        if self.program == Program::Kvrocks {
+            let options = [
+                ("--bind", "127.0.0.1"),
+                ("--port", &self.port().to_string()),
+                ("--unixsocket", &text(self.socket())),
+                ("--dir", &text(self.file(""))),
+                ("--pidfile", &text(self.file("pid"))),
+                ("--log-dir", "stdout"),
+                ("--workers", "2"),
+            ];
+            return options
+                .into_iter()
+                .flat_map(<[&str; 2]>::from)
+                .map(str::to_owned)
+                .collect();
+        }
         let mut line = vec![text(self.file("redis.conf"))];
         let port_option = if self.uses_tls() {
             "--tls-port"
