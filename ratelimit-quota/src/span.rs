@@ -89,14 +89,14 @@ fn split_before(text: &str, is_next: impl Fn(char) -> bool) -> (&str, &str) {
 }
 
 fn term(number: &str, unit: &str) -> Result<Duration, Cause> {
-    let lower = unit.to_lowercase();
+    let lower = (unit.to_lowercase().replace("milliseconds", "ms")).replace("millisecond", "ms");
     let unit = match &*lower {
         "m" if unit == "M" => return Err(Cause::CapitalM),
         "mo" | "mos" | "mon" | "mth" | "month" | "months" => return Err(Cause::Month),
         "y" | "yr" | "yrs" | "year" | "years" => return Err(Cause::Year),
         "" if ungrouped(number).is_some() => return Err(Cause::NoUnit),
         "" => return Err(Cause::Unreadable),
-        "millisecond" | "milliseconds" | "msecs" => "ms",
+        "msecs" => "ms",
         other => other,
     };
     // "1 30s" and "1 500ms" may each lack a unit, and `humantime` would join their digits.
