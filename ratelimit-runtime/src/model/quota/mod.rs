@@ -1,6 +1,7 @@
 //! How much may pass, how often, and by which algorithm.
 
 mod algorithm;
+mod rate;
 mod rule;
 mod text;
 

@@ -4,9 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use ratelimit_quota::{parse_count, parse_span};
+use ratelimit_quota::parse_count;
 
-use super::{Algorithm, Quota};
+use super::{Algorithm, Quota, rate};
 
 /// Why some text is not a [`Quota`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,17 +35,44 @@ fn parse(text: &str) -> Result<Quota, String> {
     if text.trim().eq_ignore_ascii_case("unlimited") {
         return Ok(Quota::unlimited());
     }
-    let lower = text.to_ascii_lowercase();
-    let (limit, rest) = lower
-        .split_once('/')
-        .or_else(|| lower.split_once("per"))
-        .ok_or_else(|| format!("expected the form \"100/day\" or \"5 per 10s\", not {text:?}"))?;
-    // Spans keep their case for now: "1M" is not plainly "1m".
-    let mut parts = text[text.len() - rest.len()..].split(',');
-    let per = parse_span(parts.next().unwrap_or_default()).map_err(|error| error.to_string())?;
-    let quota = parts.try_fold(Quota::new(number(limit)?, per), with_option)?;
+    one_quota(text).map_err(|cause| {
+        if holds_two_quotas(text) {
+            format!(
+                "{text:?} holds several rates, and a quota has one; to stack them, give each its \
+                 own `#[rate_limit]` attribute, or its own `Limiter` in one `acquire_all`"
+            )
+        } else {
+            cause
+        }
+    })
+}
+
+fn one_quota(text: &str) -> Result<Quota, String> {
+    let mut parts = parts(text);
+    let (limit, per) = rate::parse(parts.next().unwrap_or_default())?;
+    let quota = parts.try_fold(Quota::new(limit, per), with_option)?;
     quota.rule().map_err(|flaw| flaw.to_string())?;
     Ok(quota)
+}
+
+/// Splits at commas. No option starts with a digit, so a comma before one is part of a number.
+fn parts(text: &str) -> impl Iterator<Item = &str> {
+    let commas = (text.match_indices(',').map(|(at, _)| at))
+        .filter(|at| !text[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
+    let mut start = 0;
+    commas.chain([text.len()]).map(move |end| {
+        let part = &text[start..end];
+        start = end + 1;
+        part
+    })
+}
+
+/// Whether the text starts with one quota and ends with another, whatever joins them.
+fn holds_two_quotas(text: &str) -> bool {
+    let is_joint = |c: char| c.is_ascii_whitespace() || ";,|&+".contains(c);
+    let mut joints = (text.match_indices(is_joint).map(|(at, _)| at))
+        .skip_while(|&at| one_quota(&text[..at]).is_err());
+    joints.any(|at| one_quota(&text[at + 1..]).is_ok())
 }
 
 fn number(text: &str) -> Result<u64, String> {
@@ -53,11 +80,18 @@ fn number(text: &str) -> Result<u64, String> {
 }
 
 fn with_option(quota: Quota, option: &str) -> Result<Quota, String> {
-    let option = option.trim().to_ascii_lowercase();
-    let value = |name| Some(option.strip_prefix(name)?.trim_start_matches([' ', '=']));
+    let option = option.trim();
+    let lower = option.to_ascii_lowercase();
+    // A value keeps its case, since "1M" is a number and "1m" is not.
+    let value = |name: &str| {
+        lower
+            .starts_with(name)
+            .then(|| option[name.len()..].trim_start_matches([' ', '=', ':']))
+    };
+    let letters = |name: &str| name.replace([' ', '-', '_'], "");
     let algorithm = Algorithm::ALL
         .into_iter()
-        .find(|algorithm| algorithm.name() == option.replace([' ', '-'], "_"));
+        .find(|algorithm| letters(algorithm.name()) == letters(&lower));
     match (algorithm, value("burst"), value("slices")) {
         (Some(algorithm), ..) if quota.algorithm.is_none() => Ok(quota.algorithm(algorithm)),
         (_, Some(burst), _) if quota.burst.is_none() => Ok(quota.burst(number(burst)?)),
