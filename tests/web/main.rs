@@ -7,6 +7,7 @@ mod site;
 
 mod actix_handlers;
 mod axum_handlers;
+mod balancers;
 mod client_ip;
 mod grpc;
 mod headers;
