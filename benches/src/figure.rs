@@ -1,5 +1,6 @@
 //! The quantities that can be read off a trial, and how each is written.
 
+use crate::job::Limit;
 use crate::trial::Trial;
 
 pub const MIB: f64 = 1024.0 * 1024.0;
@@ -11,19 +12,30 @@ pub enum Figure {
     P99,
     CpuPerDecision,
     CpuPerScript,
+    /// Redis's CPU time over the time that passed.
+    RedisLoad,
+    LongestScript,
+    /// The calling process's CPU time for each call, in a load without a warm-up.
+    OwnCpu,
+    Instructions,
     ScriptsPerSecond,
     ScriptsPerAdmitted,
     /// The share of all calls that was admitted.
     Passed,
     Admitted,
+    Refused,
+    ByOutagePolicy,
     Allowed,
     /// `Admitted` over `Allowed`.
     OfLimit,
     /// How quickly a backlog was served against the limit's own rate. The first window's permits
     /// are there from the start, and are left out.
     Pace,
+    /// The rate of admissions under constant overload, against the limit's own rate.
+    Sustained,
     Growth,
     KeyBytes,
+    KeyEntries,
     BytesPerKey,
 }
 
@@ -35,6 +47,14 @@ impl Figure {
             Self::P99 => "p99",
             Self::CpuPerDecision => "Redis CPU a call",
             Self::CpuPerScript => "Redis CPU a script",
+            Self::RedisLoad => "Redis's use of a core",
+            Self::LongestScript => "longest script",
+            Self::OwnCpu => "process CPU a call",
+            Self::Instructions => "instructions a call",
+            Self::Refused => "refused",
+            Self::ByOutagePolicy => "by the outage policy",
+            Self::Sustained => "sustained rate",
+            Self::KeyEntries => "entries",
             Self::ScriptsPerSecond => "scripts/s",
             Self::ScriptsPerAdmitted => "scripts an admitted call",
             Self::Passed => "calls admitted",
@@ -49,7 +69,7 @@ impl Figure {
     }
 
     pub fn of(self, trial: &Trial) -> f64 {
-        let (tally, before, after) = (trial.tally, trial.before, trial.after);
+        let (tally, before, after) = (&trial.tally, trial.before, trial.after);
         let limit = trial.load.limit;
         let seconds = (after.at - before.at).as_secs_f64();
         let cpu = after.cpu_seconds - before.cpu_seconds;
@@ -61,6 +81,14 @@ impl Figure {
             Self::P99 => tally.p99.as_secs_f64(),
             Self::CpuPerDecision => cpu / seconds / tally.rate,
             Self::CpuPerScript => cpu / scripts,
+            Self::RedisLoad => cpu / seconds,
+            Self::LongestScript => before.longest_script.max(after.longest_script),
+            Self::OwnCpu => tally.cpu.as_secs_f64() / tally.calls as f64,
+            Self::Instructions => trial.instructions,
+            Self::Refused => tally.calls as f64 - admitted,
+            Self::ByOutagePolicy => tally.by_outage_policy as f64,
+            Self::Sustained => sustained(tally.admitted_at.clone(), limit).unwrap_or(0.0),
+            Self::KeyEntries => before.key_entries.min(after.key_entries),
             Self::ScriptsPerSecond => scripts / seconds,
             Self::ScriptsPerAdmitted => scripts / admitted,
             Self::Passed => admitted / tally.calls as f64,
@@ -79,16 +107,42 @@ impl Figure {
         const TIMES: &[(f64, &str)] = &[(1.0, " s"), (1e-3, " ms"), (1e-6, " µs"), (1e-9, " ns")];
         match self {
             Self::Rate | Self::ScriptsPerSecond | Self::ScriptsPerAdmitted => scaled(value, COUNTS),
-            Self::P50 | Self::P99 | Self::CpuPerDecision | Self::CpuPerScript => {
-                scaled(value, TIMES)
+            Self::P50
+            | Self::P99
+            | Self::CpuPerDecision
+            | Self::CpuPerScript
+            | Self::LongestScript
+            | Self::OwnCpu => scaled(value, TIMES),
+            Self::Passed | Self::OfLimit | Self::Pace | Self::Sustained | Self::RedisLoad => {
+                format!("{:.1}%", value * 100.0)
             }
-            Self::Passed | Self::OfLimit | Self::Pace => format!("{:.1}%", value * 100.0),
-            Self::Admitted | Self::Allowed => grouped(value as u64),
+            Self::Admitted
+            | Self::Allowed
+            | Self::Refused
+            | Self::ByOutagePolicy
+            | Self::Instructions
+            | Self::KeyEntries => grouped(value.round() as u64),
             Self::Growth => scaled(value, &[(MIB, " MiB")]),
             Self::KeyBytes => scaled(value, &[(1e3, " KB"), (1.0, " B")]),
             Self::BytesPerKey => scaled(value, &[(1.0, " MB")]),
         }
     }
+}
+
+/// Under overload, each window's permits go in a burst, so a count hides permits that come back
+/// late until a whole burst is missing. This goes by their times instead: from the second limit's
+/// worth of admissions to the last. The first is left out, as callers are still starting.
+fn sustained(mut admitted_at: Vec<f64>, limit: Limit) -> Option<f64> {
+    admitted_at.sort_by(f64::total_cmp);
+    let permits = limit.permits as usize;
+    let times = admitted_at.get(permits..)?;
+    let apart = times
+        .len()
+        .checked_sub(permits)
+        .filter(|&apart| apart > 0)?;
+    let gaps = times.iter().zip(&times[apart..]);
+    let seconds = gaps.map(|(early, late)| late - early).sum::<f64>() / permits as f64;
+    Some(apart as f64 / seconds / limit.per_second())
 }
 
 /// Three significant digits, in the first unit that `value` reaches or else the last.
@@ -112,7 +166,7 @@ pub fn grouped(number: u64) -> String {
     }
 }
 
-/// One figure over the rounds of one contestant.
+/// A value over the rounds.
 #[derive(Clone, Copy, Debug)]
 pub struct Spread {
     pub least: f64,
@@ -121,14 +175,29 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// `None` without trials.
-    pub fn new(figure: Figure, trials: &[Trial]) -> Option<Self> {
-        let mut values: Vec<_> = trials.iter().map(|trial| figure.of(trial)).collect();
+    /// `None` without values.
+    pub fn new(mut values: Vec<f64>) -> Option<Self> {
         values.sort_by(f64::total_cmp);
         Some(Self {
             least: *values.first()?,
             most: *values.last()?,
             median: values[values.len() / 2].midpoint(values[(values.len() - 1) / 2]),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn permits_that_come_back_late_lower_the_sustained_rate() {
+        let bursts = |period: f64| {
+            let time = |call: u32| f64::from(call / 100) * period + f64::from(call % 100) / 1e3;
+            sustained((0..600).map(time).collect(), Limit::new(100, 1)).unwrap()
+        };
+        assert!((bursts(1.0) - 1.0).abs() < 1e-9);
+        assert!((bursts(1.01) - 1.0 / 1.01).abs() < 1e-9);
+        assert_eq!(sustained(vec![0.0; 200], Limit::new(100, 1)), None);
     }
 }

@@ -9,6 +9,8 @@ pub struct Job {
     pub url: String,
     pub contestant: Contestant,
     pub load: Load,
+    /// Which of the load's processes this is, from 0.
+    pub process: u64,
 }
 
 /// A limiter. Those that block are called from threads, the others from Tokio tasks.
@@ -19,6 +21,8 @@ pub enum Contestant {
     OursSpawnedOn(Function),
     /// In the build that has the `metrics` feature and a Prometheus recorder.
     OursMetered(Function),
+    /// In the build against the released library.
+    Released(Function),
     Bare(Command),
     BareBlocking(Command),
     BareCluster(Command),
@@ -42,6 +46,9 @@ pub enum Function {
     BlockingCounter,
     BlockingLog,
     BlockingBucket,
+    /// On the in-process store, whatever the scenario's is.
+    InProcessCounter,
+    InProcessBucket,
     FiveASecond,
     FiveASecondUnremembered,
     MillionASecond,
@@ -50,6 +57,9 @@ pub enum Function {
     SteadyCounter,
     SteadyLog,
     Waiting,
+    WaitingBriefly,
+    BesideAFlood,
+    OnAFullLog,
     RefusedAtOnce,
     OutageLocal,
     OutageAllow,
@@ -82,16 +92,28 @@ pub enum Guard {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Load {
     pub processes: u64,
-    /// In each process. A caller makes its next call when the last has been answered.
+    /// In each process.
     pub callers: u64,
+    pub pacing: Pacing,
+    /// What a link between the callers and Redis adds. With zero there is no link.
+    pub round_trip: Duration,
     pub keys: u64,
     /// What the peers are configured with. The annotated functions spell out the same.
     pub limit: Limit,
     pub length: Length,
     /// One call in this many is timed, since reading the clock can cost more than a decision.
     pub timed_every: u64,
-    /// How long a task sleeps between calls.
-    pub rest: Option<Duration>,
+}
+
+/// When a task makes its next call.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Pacing {
+    /// As soon as the last is answered.
+    BackToBack,
+    /// This long after the last is answered.
+    Resting(Duration),
+    /// At random, this many times a second, whether or not the last has been answered.
+    OpenLoop(u64),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -120,7 +142,7 @@ impl Limit {
     pub const STEADY: Self = Self::new(10_000, 1);
     pub const WAITED_FOR: Self = Self::new(100, 1);
 
-    const fn new(permits: u64, seconds: u64) -> Self {
+    pub const fn new(permits: u64, seconds: u64) -> Self {
         Self { permits, seconds }
     }
 
@@ -145,7 +167,7 @@ pub enum Progress {
 }
 
 /// What the callers of one process saw.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     /// Calls answered each second, after the warm-up.
     pub rate: f64,
@@ -156,6 +178,12 @@ pub struct Tally {
     pub admitted: u64,
     /// Peak resident bytes above those before the first call.
     pub growth: u64,
+    /// Calls that the outage policy decided, where that does not spoil the trial.
+    pub by_outage_policy: u64,
+    /// User and system time of the process, after the warm-up.
+    pub cpu: Duration,
+    /// When each call was admitted, in seconds since the Unix epoch. Only resting callers note it.
+    pub admitted_at: Vec<f64>,
 }
 
 impl Tally {
@@ -168,6 +196,9 @@ impl Tally {
             calls: self.calls + other.calls,
             admitted: self.admitted + other.admitted,
             growth: self.growth.max(other.growth),
+            by_outage_policy: self.by_outage_policy + other.by_outage_policy,
+            cpu: self.cpu + other.cpu,
+            admitted_at: [self.admitted_at, other.admitted_at].concat(),
         }
     }
 }

@@ -4,8 +4,10 @@
 //! fresh [`worker`] processes make the calls while this one watches Redis. The [`report`] turns
 //! the trials into tables and a chart.
 
+mod callgrind;
 mod figure;
 mod job;
+mod program;
 pub mod report;
 mod scenario;
 pub mod scenarios;
@@ -15,4 +17,4 @@ mod target;
 mod trial;
 pub mod worker;
 
-pub use scenario::{Results, Scenario};
+pub use scenario::{Results, Scenario, build_workers};

@@ -1,23 +1,26 @@
 //! Several contestants under one load, taking turns.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use crate::figure::{Figure, Spread};
 use crate::job::{Contestant, Length, Load};
+use crate::program::Program;
 use crate::steal::TOLERATED;
 use crate::store::{Store, Topology};
 use crate::target::{Bound, Target, Verdict};
 use crate::trial::Trial;
 
-/// How often a turn that the host disturbed is taken again before it has to do.
-const RETAKES: usize = 5;
+/// A contestant that no target names is there for scale, and sits out the rounds after these.
+const ROUNDS_FOR_SCALE: usize = 3;
 
 pub struct Scenario {
     pub name: &'static str,
     pub title: String,
-    pub rounds: usize,
+    rounds: usize,
+    rounds_for_scale: usize,
     pub(crate) figures: &'static [Figure],
     pub(crate) entries: Vec<Entry>,
     pub(crate) targets: Vec<Target>,
@@ -46,7 +49,8 @@ impl Scenario {
         Self {
             name,
             title: title.into(),
-            rounds: 5,
+            rounds: 7,
+            rounds_for_scale: ROUNDS_FOR_SCALE,
             figures: &[Rate, P50, P99, CpuPerDecision, Passed],
             entries: Vec::new(),
             targets: Vec::new(),
@@ -118,12 +122,38 @@ impl Scenario {
         self
     }
 
+    /// Gives each of our entries a twin on the released library, and the target of being no slower.
+    pub(crate) fn against_release(mut self) -> Self {
+        let figure = self.figures[0];
+        let bound = match figure {
+            Figure::Rate => Bound::AtLeast(1.0),
+            _ => Bound::AtMost(1.0),
+        };
+        for entry in std::mem::take(&mut self.entries) {
+            let Contestant::Ours(function) = entry.contestant else {
+                self.entries.push(entry);
+                continue;
+            };
+            let twin = entry.label.replacen("ours", "ours at the release", 1);
+            self = self
+                .entry_under(entry.load, &twin, Contestant::Released(function))
+                .entry_under(entry.load, &entry.label, entry.contestant)
+                .versus(&twin, figure, bound);
+        }
+        self
+    }
+
     /// Drops the contestants whose label lacks `text`, and says whether any is left.
     pub fn keep_only(&mut self, text: &str) -> bool {
         let text = text.trim().to_lowercase();
         let wanted = |entry: &Entry| entry.label.to_lowercase().contains(&text);
         self.entries.retain(wanted);
         !self.entries.is_empty()
+    }
+
+    /// Gives every contestant this many turns.
+    pub fn set_rounds(&mut self, rounds: usize) {
+        (self.rounds, self.rounds_for_scale) = (rounds, rounds);
     }
 
     /// Changes the length of the trials that run for a time.
@@ -135,18 +165,24 @@ impl Scenario {
         }
     }
 
-    /// Each round starts with a different contestant, so that a drift in the machine's speed
-    /// favours none.
+    /// Every other round runs backwards, so that a drift in the machine's speed favours nobody.
     pub fn run(self) -> Result<Results> {
         let store = Store::start(self.topology);
+        let take_turn = match self.figures[0] {
+            Figure::Instructions => Trial::count,
+            _ => Trial::run,
+        };
         let mut trials = vec![Vec::new(); self.entries.len()];
+        let mut order: Vec<_> = self.entries.iter().enumerate().collect();
         for round in 0..self.rounds {
-            for turn in 0..self.entries.len() {
-                let index = (round + turn) % self.entries.len();
-                let entry = &self.entries[index];
-                let trial = self.take_turn(&store, entry);
+            if round == self.rounds_for_scale {
+                order.retain(|(_, entry)| self.is_judged(entry));
+            }
+            for &(index, entry) in &order {
+                let trial = take_turn(&store, entry.contestant, entry.load);
                 trials[index].push(trial.with_context(|| entry.label.clone())?);
             }
+            order.reverse();
         }
         Ok(Results {
             scenario: self,
@@ -154,18 +190,17 @@ impl Scenario {
         })
     }
 
-    fn take_turn(&self, store: &Store, entry: &Entry) -> Result<Trial> {
-        // A target without a rival must hold in every turn, so none may be set aside.
-        let may_retake = self.rounds > 1 && self.targets.iter().all(|t| t.rival.is_some());
-        let mut retakes = if may_retake { RETAKES } else { 0 };
-        loop {
-            let trial = Trial::run(store, entry.contestant, entry.load)?;
-            if trial.stolen <= TOLERATED || retakes == 0 {
-                return Ok(trial);
-            }
-            retakes -= 1;
-        }
+    fn is_judged(&self, entry: &Entry) -> bool {
+        let mut named = (self.targets.iter()).flat_map(|t| t.rival.iter().chain([&t.label]));
+        named.any(|label| *label == entry.label)
     }
+}
+
+/// Makes the further builds that these scenarios need, so that none runs between two turns.
+pub fn build_workers(scenarios: &[Scenario]) -> Result<()> {
+    let entries = scenarios.iter().flat_map(|scenario| &scenario.entries);
+    let programs: BTreeSet<_> = entries.map(|entry| Program::of(entry.contestant)).collect();
+    programs.into_iter().try_for_each(Program::build)
 }
 
 impl Results {
@@ -176,14 +211,20 @@ impl Results {
         (disturbed.count(), turns.count())
     }
 
+    /// A value for each round; none if the contestant did not run.
+    pub(crate) fn rounds(&self, label: &str, figure: Figure) -> Vec<f64> {
+        let entries = self.scenario.entries.iter().zip(&self.trials);
+        let named = entries.filter(|(entry, _)| entry.label == label);
+        let trials = named.flat_map(|(_, trials)| trials);
+        trials.map(|trial| figure.of(trial)).collect()
+    }
+
     pub(crate) fn spread(&self, label: &str, figure: Figure) -> Option<Spread> {
-        let entries = &self.scenario.entries;
-        let index = entries.iter().position(|entry| entry.label == label)?;
-        Spread::new(figure, &self.trials[index])
+        Spread::new(self.rounds(label, figure))
     }
 
     pub(crate) fn verdicts(&self) -> impl Iterator<Item = Verdict> {
-        let judge = |target: &Target| target.judge(|label| self.spread(label, target.figure));
+        let judge = |target: &Target| target.judge(|label| self.rounds(label, target.figure));
         self.scenario.targets.iter().filter_map(judge)
     }
 }

@@ -1,15 +1,17 @@
 //! The Redis that a scenario runs on, and what it has spent.
 
 use std::slice;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use redis::InfoDict;
-use test_servers::{Cluster, Server};
+use redis::{InfoDict, Value};
+use test_servers::{Cluster, Proxy, Server};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Topology {
     InProcess,
     Single,
+    /// A server that notes how long its slower scripts take.
+    SlowLogged,
     Cluster,
     /// A server that accepts connections and never answers.
     Frozen,
@@ -30,8 +32,11 @@ pub struct Reading {
     pub scripts: f64,
     pub used_bytes: f64,
     pub keys: f64,
-    /// The size of one key, picked at random.
+    /// The size of one of our keys, and its members if it is a log.
     pub key_bytes: f64,
+    pub key_entries: f64,
+    /// In seconds, since the last reading.
+    pub longest_script: f64,
 }
 
 impl Store {
@@ -39,6 +44,12 @@ impl Store {
         match topology {
             Topology::InProcess => Self::InProcess,
             Topology::Single => Self::Single(Server::start()),
+            Topology::SlowLogged => Self::Single(Server::with_args(&[
+                "--slowlog-log-slower-than",
+                "50",
+                "--slowlog-max-len",
+                "1000000",
+            ])),
             Topology::Cluster => Self::Cluster(Cluster::start()),
             Topology::Frozen => {
                 let server = Server::start();
@@ -56,6 +67,16 @@ impl Store {
         }
     }
 
+    /// A link to the server that delays each direction by half of `round_trip`.
+    pub fn link(&self, round_trip: Duration) -> Proxy {
+        let Self::Single(server) = self else {
+            panic!("only a single server can be put at a distance");
+        };
+        let link = Proxy::start(server);
+        link.set_round_trip(round_trip);
+        link
+    }
+
     pub fn clear(&self) {
         for node in self.answering() {
             node.run(&["FLUSHALL", "SYNC"]);
@@ -70,6 +91,8 @@ impl Store {
             used_bytes: 0.0,
             keys: 0.0,
             key_bytes: 0.0,
+            key_entries: 0.0,
+            longest_script: 0.0,
         };
         for node in self.answering() {
             let info: InfoDict = node.query(&["INFO", "cpu", "memory", "commandstats", "keyspace"]);
@@ -84,7 +107,8 @@ impl Store {
             reading.scripts += count("cmdstat_evalsha") + count("cmdstat_eval");
             reading.used_bytes += number("used_memory");
             reading.keys += count("db0");
-            reading.key_bytes = size_of_a_key(node).unwrap_or_default();
+            (reading.key_bytes, reading.key_entries) = size_of_a_key(node).unwrap_or_default();
+            reading.longest_script = reading.longest_script.max(take_longest_script(node));
         }
         reading
     }
@@ -98,7 +122,30 @@ impl Store {
     }
 }
 
-fn size_of_a_key(node: &Server) -> Option<f64> {
-    let key = node.query::<Option<String>>(&["RANDOMKEY"])?;
-    node.query(&["MEMORY", "USAGE", &key, "SAMPLES", "0"])
+/// In bytes and in entries.
+fn size_of_a_key(node: &Server) -> Option<(f64, f64)> {
+    let (_, keys): (u64, Vec<String>) =
+        node.query(&["SCAN", "0", "MATCH", "*:v1:*", "COUNT", "99"]);
+    let key = keys.first()?;
+    let bytes = node.query::<Option<f64>>(&["MEMORY", "USAGE", key, "SAMPLES", "0"])?;
+    let is_log = node.query::<String>(&["TYPE", key]) == "zset";
+    let entries = is_log.then(|| node.query(&["ZCARD", key]));
+    Some((bytes, entries.unwrap_or(1.0)))
+}
+
+/// Empties the slow log.
+fn take_longest_script(node: &Server) -> f64 {
+    let log: Vec<Vec<Value>> = node.query(&["SLOWLOG", "GET", "-1"]);
+    node.run(&["SLOWLOG", "RESET"]);
+    let micros = log.iter().filter_map(|entry| match entry.as_slice() {
+        [_, _, Value::Int(micros), Value::Array(command), ..] => {
+            let Value::BulkString(name) = command.first()? else {
+                return None;
+            };
+            let is_script = name.to_ascii_uppercase().starts_with(b"EVAL");
+            is_script.then_some(*micros)
+        }
+        _ => None,
+    });
+    micros.max().unwrap_or(0) as f64 / 1e6
 }

@@ -1,18 +1,18 @@
 //! One turn of one contestant: starts its workers together, and reads Redis as they go.
 
-use std::env;
 use std::io::{BufRead, BufReader, Write};
-use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::callgrind::Callgrind;
 use crate::job::{Contestant, Job, Length, Load, Progress, Tally};
+use crate::program::Program;
 use crate::steal::Ticks;
 use crate::store::{Reading, Store};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Trial {
     pub load: Load,
     pub tally: Tally,
@@ -23,17 +23,51 @@ pub struct Trial {
     pub after: Reading,
     /// The share of the CPU time that the host took.
     pub stolen: f64,
+    /// For each call. Zero unless they were counted.
+    pub instructions: f64,
 }
 
 impl Trial {
     pub fn run(store: &Store, contestant: Contestant, load: Load) -> Result<Self> {
-        store.clear();
-        let job = Job {
-            url: store.url(),
-            contestant,
-            load,
+        Self::run_under(None, store, contestant, load)
+    }
+
+    /// Counts the instructions of the load and of a fifth of it. Starting, connecting and exiting
+    /// cost both runs the same, so the difference is the calls alone.
+    pub fn count(store: &Store, contestant: Contestant, load: Load) -> Result<Self> {
+        let Length::Calls(calls) = load.length else {
+            bail!("instructions are counted for a number of calls, not for a time");
         };
-        let workers = (0..load.processes).map(|_| Worker::start(&job));
+        let count = |calls| {
+            let (callgrind, length) = (Callgrind::new()?, Length::Calls(calls));
+            let load = Load { length, ..load };
+            let trial = Self::run_under(Some(&callgrind), store, contestant, load)?;
+            anyhow::Ok((trial, callgrind.instructions()? as f64))
+        };
+        let ((short, few), (long, many)) = (count(calls / 5)?, count(calls)?);
+        Ok(Self {
+            instructions: (many - few) / (long.tally.calls - short.tally.calls) as f64,
+            ..long
+        })
+    }
+
+    fn run_under(
+        callgrind: Option<&Callgrind>,
+        store: &Store,
+        contestant: Contestant,
+        load: Load,
+    ) -> Result<Self> {
+        store.clear();
+        let link = (!load.round_trip.is_zero()).then(|| store.link(load.round_trip));
+        let workers = (0..load.processes).map(|process| {
+            let job = Job {
+                url: link.as_ref().map_or_else(|| store.url(), |link| link.url()),
+                contestant,
+                load,
+                process,
+            };
+            Worker::start(&job, callgrind)
+        });
         let mut workers = workers.collect::<Result<Vec<_>>>()?;
         let read_when_all_report = |workers: &mut [Worker]| {
             for worker in workers {
@@ -54,7 +88,7 @@ impl Trial {
                 other => bail!("a worker said {other:?} out of turn"),
             }
         }
-        Ok(Self {
+        let trial = Self {
             load,
             tally,
             span: ready.at.elapsed(),
@@ -64,7 +98,15 @@ impl Trial {
             },
             after: measured,
             stolen: ticks.share_stolen(),
-        })
+            instructions: 0.0,
+        };
+        if callgrind.is_some() {
+            // It writes its count as the process exits.
+            for worker in &mut workers {
+                ensure!(worker.process.wait()?.success(), "the worker failed");
+            }
+        }
+        Ok(trial)
     }
 }
 
@@ -74,10 +116,11 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(job: &Job) -> Result<Self> {
-        let mut command = match job.contestant {
-            Contestant::OursMetered(_) => Command::new(build_metered()?),
-            _ => Command::new(env::current_exe()?),
+    fn start(job: &Job, callgrind: Option<&Callgrind>) -> Result<Self> {
+        let program = Program::of(job.contestant).path()?;
+        let mut command = match callgrind {
+            Some(callgrind) => callgrind.command(&program),
+            None => Command::new(program),
         };
         let mut process = command
             .args(["--job", &serde_json::to_string(job)?])
@@ -106,15 +149,4 @@ impl Drop for Worker {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
-}
-
-/// A cargo feature takes a second build, which only the scenario that needs it should wait for.
-fn build_metered() -> Result<PathBuf> {
-    let status = Command::new(env!("CARGO"))
-        .args(["build", "--quiet", "--release"])
-        .args(["--features", "metrics", "--bin", "metered"])
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .status()?;
-    ensure!(status.success(), "cannot build with the `metrics` feature");
-    Ok(env::current_exe()?.with_file_name("metered"))
 }

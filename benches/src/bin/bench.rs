@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use ratelimit_bench::{Scenario, report, scenarios, worker};
+use ratelimit_bench::{Scenario, build_workers, report, scenarios, worker};
 
 /// Measures ratelimit-runtime against other limiters, and prints the results as Markdown.
 #[derive(Parser)]
@@ -27,8 +27,13 @@ struct Options {
     /// How long to measure each turn, in the scenarios that run for a time
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: Option<u64>,
-    /// Write the results into the pages in docs/, and draw docs/performance.svg
-    #[arg(long, conflicts_with_all = ["scenarios", "only"])]
+    /// Add the released library to the scenarios that guard against a slowdown; with no scenario
+    /// named, run those alone
+    #[arg(long, conflicts_with = "docs")]
+    against_release: bool,
+    /// Write the results into the pages in docs/, and draw docs/performance.svg; scenarios that are
+    /// not named keep the results of their last run with this option
+    #[arg(long, conflicts_with = "only")]
     docs: bool,
     /// Be a worker
     #[arg(long, hide = true)]
@@ -43,20 +48,26 @@ fn main() -> Result<()> {
     let chosen = choose(&options)?;
     if options.list {
         for scenario in chosen {
-            println!("{:16}{}", scenario.name, scenario.title);
+            println!("{:18}{}", scenario.name, scenario.title);
         }
         return Ok(());
     }
 
+    build_workers(&chosen)?;
     let (began, setting) = (Instant::now(), report::setting()?);
     println!("{setting}");
     let (mut all, mut failed) = (Vec::new(), Vec::new());
     for scenario in chosen {
-        let name = scenario.name;
+        let (name, began) = (scenario.name, Instant::now());
         match scenario.run() {
             Ok(results) => {
-                println!("{}", report::figures(&results));
-                all.push(results);
+                let section = report::Section::new(&results);
+                println!("{}", section.figures);
+                eprintln!("{name} took {} s.\n", began.elapsed().as_secs());
+                if options.docs {
+                    report::keep(&section)?;
+                }
+                all.push(section);
             }
             Err(error) => {
                 eprintln!("{name}: {error:#}\n");
@@ -68,14 +79,19 @@ fn main() -> Result<()> {
     eprintln!("\nThat took {} s.", began.elapsed().as_secs());
     ensure!(failed.is_empty(), "did not finish: {}", failed.join(", "));
     if options.docs {
-        report::write_docs(&setting, &all)?;
+        report::write_docs(&setting, &names())?;
     }
     Ok(())
 }
 
+fn names() -> Vec<&'static str> {
+    let all = scenarios::all(false);
+    all.iter().map(|scenario| scenario.name).collect()
+}
+
 fn choose(options: &Options) -> Result<Vec<Scenario>> {
     let mut chosen = scenarios::all(options.quick);
-    let known: Vec<_> = chosen.iter().map(|scenario| scenario.name).collect();
+    let known = names();
     let named: Vec<_> = (options.scenarios.iter())
         .map(|name| name.trim().to_lowercase().replace('_', "-"))
         .collect();
@@ -87,13 +103,16 @@ fn choose(options: &Options) -> Result<Vec<Scenario>> {
         );
     }
     chosen.retain(|scenario| named.is_empty() || named.iter().any(|name| name == scenario.name));
+    if options.against_release {
+        chosen = scenarios::against_release(chosen, !named.is_empty());
+    }
     if let Some(text) = &options.only {
         chosen.retain_mut(|scenario| scenario.keep_only(text));
         ensure!(!chosen.is_empty(), "no contestant's label has {text:?}");
     }
     for scenario in &mut chosen {
         if let Some(rounds) = options.rounds.or(options.quick.then_some(1)) {
-            scenario.rounds = rounds.into();
+            scenario.set_rounds(rounds.into());
         }
         if let Some(seconds) = options.seconds {
             scenario.measure_for(Duration::from_secs(seconds));

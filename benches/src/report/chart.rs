@@ -1,5 +1,7 @@
 //! The main scenarios as an SVG: a panel of bars for each, on a linear scale of its own.
 
+use serde::{Deserialize, Serialize};
+
 use crate::figure::Figure;
 use crate::job::{Contestant, Guard};
 use crate::scenario::Results;
@@ -17,15 +19,20 @@ const STYLE: &str = "text { font: 12px system-ui, sans-serif; fill: #1f2328 } \
     .label { text-anchor: end } .ours { fill: #d9622b } .peer { fill: #9aa5b1 } \
     line { stroke: #1f2328 }";
 
-pub fn draw(all: &[Results]) -> String {
-    let charted: Vec<_> = all.iter().filter(|each| each.scenario.charted).collect();
+#[derive(Serialize, Deserialize)]
+pub struct Panel {
+    svg: String,
+    bars: usize,
+}
+
+pub fn draw(charted: &[&Panel]) -> String {
     let (mut panels, mut top) = (String::new(), MARGIN);
     for row in charted.chunks(COLUMNS) {
-        for (column, results) in row.iter().enumerate() {
-            let (left, panel) = (MARGIN + column * PANEL_WIDTH, panel(results));
+        for (column, panel) in row.iter().enumerate() {
+            let (left, panel) = (MARGIN + column * PANEL_WIDTH, &panel.svg);
             panels += &format!("<g transform='translate({left} {top})'>\n{panel}</g>\n");
         }
-        let bars = row.iter().map(|results| results.scenario.entries.len());
+        let bars = row.iter().map(|panel| panel.bars);
         top += HEADER_HEIGHT + bars.fold(0, usize::max) * ROW_HEIGHT + MARGIN;
     }
     let width = 2 * MARGIN + COLUMNS * PANEL_WIDTH;
@@ -38,7 +45,7 @@ pub fn draw(all: &[Results]) -> String {
 }
 
 /// A bar is a median, and the line through its end runs from the least round to the most.
-fn panel(results: &Results) -> String {
+pub fn panel(results: &Results) -> Panel {
     let scenario = &results.scenario;
     let figure = scenario.figures[0];
     let bars: Vec<_> = (scenario.entries.iter())
@@ -64,7 +71,8 @@ fn panel(results: &Results) -> String {
              <text x='{most}' dx='6' y='12'>{value}</text></g>\n"
         );
     }
-    svg
+    let bars = bars.len();
+    Panel { svg, bars }
 }
 
 /// In the other panels, a longer bar is a better one.

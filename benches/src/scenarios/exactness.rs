@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{SELDOM, TASKS, timed};
-use crate::figure::{Figure::*, grouped};
-use crate::job::{Contestant::*, Function, Function::*, Length, Limit, Load};
+use crate::figure::{Figure, Figure::*, grouped};
+use crate::job::{Contestant::*, Function, Function::*, Length, Limit, Load, Pacing};
 use crate::scenario::Scenario;
 use crate::target::Bound::*;
 
@@ -18,11 +18,20 @@ const FLEET: Load = Load {
 pub fn fleet() -> Scenario {
     let load = Load {
         limit: Limit::ONE_WINDOW,
-        length: timed(0, 1500),
+        length: timed(0, 800),
         ..FLEET
     };
     let scenario = Scenario::new("fleet", "8 processes with leases, 1,200 a minute", load);
-    with_leases(scenario.charted().rounds(3), OneWindowCounter, OneWindowLog)
+    let scenario = scenario.charted().rounds(3).figures(&[
+        OfLimit,
+        Admitted,
+        Allowed,
+        Rate,
+        P50,
+        P99,
+        CpuPerDecision,
+    ]);
+    with_leases(scenario, [OneWindowCounter, OneWindowLog], &[OfLimit])
 }
 
 /// It stops half-way through a window, so that the count does not hang on the last instant.
@@ -32,24 +41,30 @@ pub fn fleet_steady(seconds: u64) -> Scenario {
         limit: Limit::STEADY,
         length: timed(0, seconds * 1000 + 500),
         timed_every: 1,
-        rest: Some(Duration::from_millis(1)),
+        pacing: Pacing::Resting(Duration::from_millis(1)),
         ..FLEET
     };
     let title = format!("8 processes with leases, 10,000 a second for {seconds}.5 s");
     let scenario = Scenario::new("fleet-steady", title, load);
-    with_leases(scenario.rounds(1), SteadyCounter, SteadyLog)
+    let scenario =
+        scenario
+            .rounds(1)
+            .figures(&[Sustained, OfLimit, Admitted, Rate, P50, P99, CpuPerDecision]);
+    with_leases(scenario, [SteadyCounter, SteadyLog], &[OfLimit, Sustained])
 }
 
-fn with_leases(scenario: Scenario, counter: Function, log: Function) -> Scenario {
+/// Each of `usage` must show that the leases leave the limit usable.
+fn with_leases(scenario: Scenario, [counter, log]: [Function; 2], usage: &[Figure]) -> Scenario {
+    let mut scenario = scenario.entry("trypema hybrid", TrypemaHybrid);
+    for (label, function) in [("ours, counter", counter), ("ours, sliding log", log)] {
+        scenario = scenario
+            .entry(label, Ours(function))
+            .wants(OfLimit, AtMost(1.0));
+        for &figure in usage {
+            scenario = scenario.wants(figure, AtLeast(0.95));
+        }
+    }
     scenario
-        .figures(&[OfLimit, Admitted, Allowed, Rate, P50, P99, CpuPerDecision])
-        .entry("trypema hybrid", TrypemaHybrid)
-        .entry("ours, counter", Ours(counter))
-        .wants(OfLimit, AtMost(1.0))
-        .wants(OfLimit, AtLeast(0.95))
-        .entry("ours, sliding log", Ours(log))
-        .wants(OfLimit, AtMost(1.0))
-        .wants(OfLimit, AtLeast(0.95))
 }
 
 pub fn waiters(count: u64) -> Scenario {

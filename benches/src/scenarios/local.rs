@@ -2,7 +2,7 @@
 
 use super::{MANY_KEYS, SELDOM, SLIDING, TASKS, cores, in_words, timed};
 use crate::figure::Figure::*;
-use crate::job::{Command::*, Contestant::*, Function::*, Guard, Limit, Load};
+use crate::job::{Command::*, Contestant::*, Function::*, Guard, Length, Limit, Load};
 use crate::scenario::Scenario;
 use crate::store::Topology;
 use crate::target::Bound::*;
@@ -13,13 +13,18 @@ pub fn flood() -> Scenario {
     let load = Load {
         callers: 200,
         limit: Limit::FIVE_A_SECOND,
-        length: timed(300, 1000),
+        length: timed(200, 1000),
         timed_every: SELDOM,
         ..TASKS
     };
+    // Only ours is held to a number of scripts, which takes a whole window to count.
+    let brief = Load {
+        length: timed(200, 300),
+        ..load
+    };
     Scenario::new("flood", "200 tasks flooding a limit of 5 a second", load)
         .charted()
-        .rounds(3)
+        .rounds(5)
         .figures(&[
             Rate,
             P50,
@@ -29,17 +34,17 @@ pub fn flood() -> Scenario {
             Admitted,
             Allowed,
         ])
-        .entry("bare sorted-set script", Bare(LogScript))
-        .entry("trypema hybrid", TrypemaHybrid)
+        .entry_under(brief, "bare sorted-set script", Bare(LogScript))
+        .entry_under(brief, "trypema hybrid", TrypemaHybrid)
         .entry(GOVERNOR, Governor)
         .entry("ours", Ours(FiveASecond))
-        .versus(GOVERNOR, Rate, AtLeast(0.5))
+        .versus(GOVERNOR, Rate, AtLeast(1.0))
         .wants(ScriptsPerSecond, AtMost(50.0))
         .wants(OfLimit, AtMost(1.0))
 }
 
-/// A lease lives for a tenth of its window, so the window decides how often Redis is asked.
-pub fn lease(name: &'static str, keys: u64) -> Scenario {
+/// The window bounds a lease's life, and so decides how often Redis is asked.
+pub fn lease(name: &'static str, keys: u64, ratio_on_a_second: f64) -> Scenario {
     const HYBRID_MINUTE: &str = "trypema hybrid, 1 min";
     const HYBRID_SECOND: &str = "trypema hybrid, 1 s";
     let second = Load {
@@ -49,6 +54,12 @@ pub fn lease(name: &'static str, keys: u64) -> Scenario {
     };
     let minute = Load {
         limit: Limit::AMPLE_MINUTE,
+        // Many keys take longer to be seen as busy, and to get their leases.
+        length: if keys == 1 {
+            TASKS.length
+        } else {
+            second.length
+        },
         ..second
     };
     Scenario::new(
@@ -57,7 +68,6 @@ pub fn lease(name: &'static str, keys: u64) -> Scenario {
         minute,
     )
     .charted()
-    .rounds(3)
     .entry(HYBRID_MINUTE, TrypemaHybrid)
     .entry("ours, counter, 1 min", Ours(LeasedCounter))
     .versus(HYBRID_MINUTE, Rate, AtLeast(1.0))
@@ -65,40 +75,58 @@ pub fn lease(name: &'static str, keys: u64) -> Scenario {
     .versus(HYBRID_MINUTE, Rate, AtLeast(1.0))
     .entry_under(second, HYBRID_SECOND, TrypemaHybrid)
     .entry_under(second, "ours, sliding log, 1 s", Ours(LeasedLog))
-    .versus(HYBRID_SECOND, Rate, AtLeast(1.0))
+    .versus(HYBRID_SECOND, Rate, AtLeast(ratio_on_a_second))
 }
 
 pub fn in_process(name: &'static str, keys: u64) -> Scenario {
     let load = Load {
         callers: cores(),
         keys,
-        length: timed(100, 400),
+        length: timed(30, 120),
         timed_every: SELDOM,
         ..TASKS
     };
     let title = format!("A thread a core, {}, no Redis", in_words(keys));
     let trimming = Load {
-        length: timed(1100, 400),
+        length: timed(1050, 120),
         ..load
     };
     Scenario::new(name, title, load)
         .on(Topology::InProcess)
-        .rounds(3)
+        .rounds(11)
         .figures(&[Rate, P50, P99, Passed])
         .entry(GOVERNOR, GovernorBlocking)
         .entry("governor with foldhash", GovernorFoldhash)
         .entry("ours, counter", Ours(BlockingCounter))
-        .versus(GOVERNOR, Rate, AtLeast(0.5))
+        .versus(GOVERNOR, Rate, AtLeast(0.7))
         .entry("ours, token bucket", Ours(BlockingBucket))
-        .versus(GOVERNOR, Rate, AtLeast(0.5))
+        .versus(GOVERNOR, Rate, AtLeast(0.7))
         .entry_under(trimming, "ours, sliding log", Ours(BlockingLog))
+}
+
+pub fn instructions() -> Scenario {
+    let load = Load {
+        callers: 1,
+        length: Length::Calls(250_000),
+        timed_every: u64::MAX,
+        ..TASKS
+    };
+    let title = "Instructions on the paths that stay in the process, one key";
+    Scenario::new("instructions", title, load)
+        .rounds(1)
+        .figures(&[Instructions, Passed])
+        .entry(GOVERNOR, GovernorBlocking)
+        .entry("ours, in-process counter", Ours(InProcessCounter))
+        .entry("ours, in-process token bucket", Ours(InProcessBucket))
+        .entry("ours, leased call", Ours(LeasedCounter))
+        .entry("ours, remembered denial", Ours(FiveASecond))
 }
 
 pub fn outage() -> Scenario {
     let load = Load {
         callers: cores(),
         keys: MANY_KEYS,
-        length: timed(500, 400),
+        length: timed(500, 150),
         timed_every: SELDOM,
         ..TASKS
     };
@@ -120,6 +148,7 @@ pub fn web() -> Scenario {
     };
     Scenario::new("web", "An axum handler under wrk, 64 connections", load)
         .charted()
+        .rounds(5)
         .entry("no limiter", Web(Guard::Nothing))
         .entry("tower_governor", Web(Guard::TowerGovernor))
         .entry(
@@ -137,7 +166,7 @@ pub fn metrics() -> Scenario {
         ..TASKS
     };
     Scenario::new("metrics", "256 tasks, one key, the cost of metrics", TASKS)
-        .rounds(3)
+        .rounds(9)
         .entry("ours, metrics off", Ours(Counter))
         .entry("ours, metrics on", OursMetered(Counter))
         .entry_under(leased, "ours, lease, metrics off", Ours(LeasedCounter))
@@ -146,4 +175,5 @@ pub fn metrics() -> Scenario {
             "ours, lease, metrics on",
             OursMetered(LeasedCounter),
         )
+        .versus("ours, lease, metrics off", Rate, AtLeast(0.8))
 }

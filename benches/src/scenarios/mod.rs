@@ -1,15 +1,17 @@
 //! Every scenario, with its contestants and targets.
 
+mod distance;
 mod exactness;
 mod footprint;
 mod local;
+mod pressure;
 mod round_trips;
 
 use std::num::NonZero;
 use std::thread;
 use std::time::Duration;
 
-use crate::job::{Length, Limit, Load};
+use crate::job::{Length, Limit, Load, Pacing};
 use crate::scenario::Scenario;
 
 const MANY_KEYS: u64 = 10_000;
@@ -20,15 +22,16 @@ const TASKS: Load = Load {
     callers: 256,
     keys: 1,
     limit: Limit::AMPLE_MINUTE,
-    length: timed(200, 600),
+    length: timed(150, 200),
     timed_every: 7,
-    rest: None,
+    pacing: Pacing::BackToBack,
+    round_trip: Duration::ZERO,
 };
 
 /// The same on a window of one second. The warm-up outlasts it, so that logs are being trimmed.
 const SLIDING: Load = Load {
     limit: Limit::AMPLE_SECOND,
-    length: timed(1100, 600),
+    length: timed(1050, 250),
     ..TASKS
 };
 
@@ -37,7 +40,6 @@ const SELDOM: u64 = 251;
 
 /// `quick` shrinks the scenarios that would take more than a few seconds.
 pub fn all(quick: bool) -> Vec<Scenario> {
-    let million = if quick { 100_000 } else { 1_000_000 };
     vec![
         round_trips::hot_key(),
         round_trips::counter(),
@@ -46,21 +48,39 @@ pub fn all(quick: bool) -> Vec<Scenario> {
         round_trips::threads("threads", MANY_KEYS, 2.0),
         round_trips::lone(),
         round_trips::cluster(),
+        distance::crowd("distance-1ms", 1),
+        distance::crowd("distance-10ms", 10),
+        distance::fixed_rate(),
+        pressure::noisy_neighbour(),
+        pressure::full_log(),
+        pressure::many_waiters(),
         local::flood(),
-        local::lease("lease-hot", 1),
-        local::lease("lease", MANY_KEYS),
+        local::lease("lease-hot", 1, 1.0),
+        local::lease("lease", MANY_KEYS, 0.5).rounds(5),
         local::in_process("in-process-hot", 1),
         local::in_process("in-process", MANY_KEYS),
+        local::instructions(),
         local::outage(),
         local::web(),
         local::metrics(),
         exactness::fleet(),
-        exactness::fleet_steady(if quick { 2 } else { 10 }),
+        exactness::fleet_steady(if quick { 3 } else { 5 }),
         exactness::waiters(if quick { 400 } else { 1_000 }),
         footprint::log_size(),
-        footprint::refused_keys(million),
-        footprint::redis_memory(million),
+        footprint::refused_keys(if quick { 50_000 } else { 200_000 }),
+        footprint::redis_memory(if quick { 62_500 } else { 250_000 }),
     ]
+}
+
+/// Adds the released library to the scenarios that guard against a slowdown. The others are
+/// dropped, unless `keep_others`.
+pub fn against_release(scenarios: Vec<Scenario>, keep_others: bool) -> Vec<Scenario> {
+    let compare = |scenario: Scenario| match scenario.name {
+        "hot-key" | "flood" | "lease" | "lease-hot" | "in-process" | "in-process-hot"
+        | "instructions" => Some(scenario.against_release()),
+        _ => keep_others.then_some(scenario),
+    };
+    scenarios.into_iter().filter_map(compare).collect()
 }
 
 const fn timed(warm_up_ms: u64, measure_ms: u64) -> Length {

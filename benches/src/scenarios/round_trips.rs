@@ -1,18 +1,19 @@
 //! Speed when Redis decides every call.
 
-use super::{MANY_KEYS, SLIDING, TASKS, in_words};
+use super::{MANY_KEYS, SLIDING, TASKS, in_words, timed};
 use crate::figure::Figure::*;
 use crate::job::{Command::*, Contestant::*, Function::*, Load};
 use crate::scenario::Scenario;
 use crate::store::Topology;
 use crate::target::Bound::*;
 
-const BARE_COUNTER: &str = "bare counter script";
+pub const BARE_COUNTER: &str = "bare counter script";
 const BARE_LOG: &str = "bare sorted-set script";
 const TRYPEMA: &str = "trypema Redis";
 
 const SPREAD_OUT: Load = Load {
     keys: MANY_KEYS,
+    length: timed(250, 200),
     ..TASKS
 };
 
@@ -23,7 +24,7 @@ pub fn hot_key() -> Scenario {
         .entry(BARE_LOG, Bare(LogScript))
         .entry(TRYPEMA, Trypema)
         .entry_under(TASKS, "ours, counter", Ours(Counter))
-        .versus(BARE_COUNTER, Rate, AtLeast(5.0))
+        .versus(BARE_COUNTER, Rate, AtLeast(10.0))
         .entry("ours, sliding log", Ours(Log))
         .versus(BARE_LOG, Rate, AtLeast(5.0))
         .versus(TRYPEMA, Rate, AtLeast(10.0))
@@ -32,10 +33,12 @@ pub fn hot_key() -> Scenario {
 pub fn counter() -> Scenario {
     Scenario::new("counter", "256 tasks, 10,000 keys, counter", SPREAD_OUT)
         .charted()
+        .rounds(9)
         .entry(BARE_COUNTER, Bare(CounterScript))
         .entry("INCREX", Bare(Increx))
         .entry("ours", Ours(Counter))
-        .versus(BARE_COUNTER, Rate, AtLeast(1.3))
+        .versus(BARE_COUNTER, Rate, AtLeast(2.0))
+        .versus("INCREX", Rate, AtLeast(1.0))
 }
 
 pub fn sliding_log() -> Scenario {
@@ -68,10 +71,12 @@ pub fn threads(name: &'static str, keys: u64, ratio: f64) -> Scenario {
 pub fn lone() -> Scenario {
     let load = Load {
         callers: 1,
+        length: timed(30, 120),
         timed_every: 1,
         ..TASKS
     };
     Scenario::new("lone", "One caller at a time, counter", load)
+        .rounds(11)
         .figures(&[P50, P99, Rate, CpuPerDecision, Passed])
         .entry(BARE_COUNTER, Bare(CounterScript))
         .entry("ours", Ours(Counter))

@@ -10,7 +10,7 @@ use super::stage::{Decide, Stage, leak};
 use crate::job::{Command, Limit, Load, Tally};
 
 /// Room for every caller's command, so that none waits to be written.
-pub const PIPELINE_BUFFER: usize = 1024;
+pub const PIPELINE_BUFFER: usize = 8192;
 
 pub fn multiplexed(stage: &Stage, command: Command) -> Result<Tally> {
     let config = AsyncConnectionConfig::new()

@@ -18,6 +18,7 @@ pub struct Caller {
     pub admitted: u64,
     pub measured: u64,
     pub latencies: Vec<Duration>,
+    pub admitted_at: Vec<f64>,
 }
 
 pub struct Call {
@@ -36,6 +37,7 @@ impl Caller {
             admitted: 0,
             measured: 0,
             latencies: Vec::new(),
+            admitted_at: Vec::new(),
         }
     }
 

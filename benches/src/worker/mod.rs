@@ -3,8 +3,10 @@
 
 mod bare;
 mod caller;
+mod open_loop;
 mod ours;
 mod peers;
+mod pressure;
 mod stage;
 mod web;
 
@@ -16,12 +18,12 @@ use stage::Stage;
 /// Carries out a job, given as JSON.
 pub fn work(job: &str) -> Result<()> {
     let job: Job = serde_json::from_str(job)?;
-    let stage = Stage::new(job.url, job.load)?;
+    let stage = Stage::new(job.url, job.load, job.process)?;
     let config = ours::config(&stage);
     let tally = match job.contestant {
-        Contestant::Ours(function) | Contestant::OursMetered(function) => {
-            ours::run(&stage, config, function)
-        }
+        Contestant::Ours(function)
+        | Contestant::OursMetered(function)
+        | Contestant::Released(function) => ours::run(&stage, config, function),
         Contestant::OursSpawnedOn(function) => {
             let handle = stage.tokio.handle().clone();
             ours::run(&stage, config.spawn_on(handle), function)

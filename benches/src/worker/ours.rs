@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ratelimit_runtime::{Config, ErrorKind, OnOutage, RateLimitError, rate_limit};
 
+use super::pressure;
 use super::stage::Stage;
 use crate::job::{Function, Limit, Tally};
 
@@ -24,11 +25,15 @@ pub fn run(stage: &Stage, config: Config, function: Function) -> Result<Tally> {
     use Function::*;
 
     let in_outage = matches!(function, OutageLocal | OutageAllow | OutageDeny);
-    if in_outage {
-        ratelimit_runtime::configure(config.timeout(OUTAGE_TIMEOUT))?;
-    } else {
-        let remember = !matches!(function, FiveASecondUnremembered);
-        ratelimit_runtime::configure(config.remember_denials(remember))?;
+    ratelimit_runtime::configure(match function {
+        _ if in_outage => config.timeout(OUTAGE_TIMEOUT),
+        // These ask whether the default deadline and outage policy come into play.
+        BesideAFlood | OnAFullLog => Config::new(&stage.url),
+        InProcessCounter | InProcessBucket => Config::new("memory://"),
+        FiveASecondUnremembered => config.remember_denials(false),
+        _ => config,
+    })?;
+    if !in_outage {
         ratelimit_runtime::ping_blocking()?;
     }
     match function {
@@ -37,9 +42,9 @@ pub fn run(stage: &Stage, config: Config, function: Function) -> Result<Tally> {
         LeasedCounter => tasks(stage, leased_counter),
         LeasedLog => tasks(stage, leased_log),
         LeasedMinuteLog => tasks(stage, leased_minute_log),
-        BlockingCounter => threads(stage, blocking_counter),
+        BlockingCounter | InProcessCounter => threads(stage, blocking_counter),
         BlockingLog => threads(stage, blocking_log),
-        BlockingBucket => threads(stage, blocking_bucket),
+        BlockingBucket | InProcessBucket => threads(stage, blocking_bucket),
         FiveASecond | FiveASecondUnremembered => tasks(stage, five_a_second),
         MillionASecond => tasks(stage, million_a_second),
         OneWindowCounter => tasks(stage, one_window_counter),
@@ -47,6 +52,9 @@ pub fn run(stage: &Stage, config: Config, function: Function) -> Result<Tally> {
         SteadyCounter => tasks(stage, steady_counter),
         SteadyLog => tasks(stage, steady_log),
         Waiting => tasks(stage, waiting),
+        WaitingBriefly => tasks(stage, waiting_briefly),
+        BesideAFlood => pressure::beside_a_flood(stage),
+        OnAFullLog => pressure::on_a_full_log(stage),
         RefusedAtOnce => tasks(stage, refused_at_once),
         OutageLocal => threads(stage, outage_local),
         OutageAllow => threads(stage, outage_allow),
@@ -121,6 +129,7 @@ limited! {
     [async fn five_a_second](per = "second", limit = Limit::FIVE_A_SECOND.permits);
     [async fn million_a_second](per = "second", limit = 1_000_000);
     [async fn waiting](per = "second", limit = Limit::WAITED_FOR.permits, wait = "1 min");
+    [async fn waiting_briefly](per = "20ms", limit = 1_000, wait = "5 min");
 
     [async fn one_window_counter](per = "minute", limit = ONE_WINDOW, lease = true);
     [async fn one_window_log](

@@ -4,13 +4,15 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Barrier, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
+use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Runtime;
 
 use super::caller::{Caller, MEASURING, STOPPED};
-use crate::job::{Length, Load, Progress, Tally};
+use super::open_loop;
+use crate::job::{Length, Load, Pacing, Progress, Tally};
 
 /// A call that is answered locally never yields. Left alone, a few tasks would starve the others
 /// and a limiter's background work.
@@ -37,22 +39,43 @@ where
 pub struct Stage {
     pub url: String,
     pub load: Load,
+    pub process: u64,
     pub tokio: Runtime,
 }
 
 impl Stage {
-    pub fn new(url: String, load: Load) -> Result<Self> {
+    pub fn new(url: String, load: Load, process: u64) -> Result<Self> {
         let tokio = Runtime::new()?;
-        Ok(Self { url, load, tokio })
+        Ok(Self {
+            url,
+            load,
+            process,
+            tokio,
+        })
     }
 
     pub fn tasks(&self, limiter: impl Decide) -> Result<Tally> {
         let (finished, callers) = mpsc::channel();
         self.conduct(callers, || {
             for index in 0..self.load.callers {
-                let caller = Caller::new(self.load, index);
-                let task = call_from_task(limiter.clone(), caller, self.load.rest);
-                let finished = finished.clone();
+                let (limiter, finished, load) = (limiter.clone(), finished.clone(), self.load);
+                let rest = match load.pacing {
+                    Pacing::BackToBack => None,
+                    Pacing::Resting(rest) => Some(rest),
+                    Pacing::OpenLoop(rate) => {
+                        let (tokio, seed) = (
+                            self.tokio.handle().clone(),
+                            self.process * load.callers + index,
+                        );
+                        thread::spawn(move || {
+                            finished
+                                .send(open_loop::call(&tokio, limiter, load, rate, seed))
+                                .ok()
+                        });
+                        continue;
+                    }
+                };
+                let task = call_from_task(limiter, Caller::new(load, index), rest);
                 self.tokio
                     .spawn(async move { finished.send(task.await).ok() });
             }
@@ -103,10 +126,14 @@ impl Stage {
             Length::Calls(_) => measuring(|| {
                 start();
                 loop {
-                    match callers.recv_timeout(MEMORY_POLL) {
+                    // Being woken for each caller would add to the CPU time of its call.
+                    match callers.try_recv() {
                         Ok(caller) => finished.push(caller),
-                        Err(mpsc::RecvTimeoutError::Timeout) => peak = peak.max(resident_bytes()?),
-                        Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(()),
+                        Err(mpsc::TryRecvError::Empty) => {
+                            thread::sleep(MEMORY_POLL);
+                            peak = peak.max(resident_bytes()?);
+                        }
+                        Err(mpsc::TryRecvError::Disconnected) => return Ok(()),
                     }
                 }
             })?,
@@ -131,6 +158,9 @@ async fn call_from_task(
         let admitted = limiter.decide(call.key).await?;
         caller.end(call, admitted);
         if let Some(rest) = rest {
+            if admitted {
+                caller.admitted_at.push(UNIX_EPOCH.elapsed()?.as_secs_f64());
+            }
             tokio::time::sleep(rest).await;
         } else if caller.calls.is_multiple_of(CALLS_BETWEEN_YIELDS) {
             tokio::task::yield_now().await;
@@ -150,31 +180,51 @@ fn call_from_thread(
     Ok(caller)
 }
 
-/// Counts the calls that end during `wait`, and says how long that was.
-pub fn measuring(wait: impl FnOnce() -> Result<()>) -> Result<Duration> {
+/// How long a measurement took.
+pub struct Measured {
+    wall: Duration,
+    cpu: Duration,
+}
+
+/// Counts the calls that end during `wait`.
+pub fn measuring(wait: impl FnOnce() -> Result<()>) -> Result<Measured> {
     announce(&Progress::WarmedUp)?;
-    let began = Instant::now();
+    let (began, cpu_before) = (Instant::now(), cpu_time()?);
     MEASURING.store(true, Relaxed);
     wait()?;
     MEASURING.store(false, Relaxed);
-    let measured = began.elapsed();
+    let measured = Measured {
+        wall: began.elapsed(),
+        cpu: cpu_time()? - cpu_before,
+    };
     announce(&Progress::Measured)?;
     Ok(measured)
 }
 
-fn add_up(callers: &[Caller], measured: Duration, growth: u64) -> Tally {
+fn add_up(callers: &[Caller], measured: Measured, growth: u64) -> Tally {
     let sum = |count: fn(&Caller) -> u64| callers.iter().map(count).sum::<u64>();
     let mut latencies: Vec<_> = callers.iter().flat_map(|c| &c.latencies).copied().collect();
     latencies.sort_unstable();
     let percentile = |p: usize| latencies.get(latencies.len() * p / 100).copied();
     Tally {
-        rate: sum(|caller| caller.measured) as f64 / measured.as_secs_f64(),
+        rate: sum(|caller| caller.measured) as f64 / measured.wall.as_secs_f64(),
         p50: percentile(50).unwrap_or_default(),
         p99: percentile(99).unwrap_or_default(),
         calls: sum(|caller| caller.calls),
         admitted: sum(|caller| caller.admitted),
         growth,
+        by_outage_policy: 0,
+        cpu: measured.cpu,
+        admitted_at: callers
+            .iter()
+            .flat_map(|c| &c.admitted_at)
+            .copied()
+            .collect(),
     }
+}
+
+fn cpu_time() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
 }
 
 fn resident_bytes() -> Result<u64> {

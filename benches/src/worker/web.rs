@@ -92,6 +92,6 @@ fn wrk(stage: &Stage, address: SocketAddr) -> Result<Tally> {
         p99: Duration::from_micros(p99),
         calls: requests,
         admitted: requests,
-        growth: 0,
+        ..Tally::default()
     })
 }

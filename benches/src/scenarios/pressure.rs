@@ -1,0 +1,89 @@
+//! Whether one heavy load hurts Redis, the process or another limit.
+
+use std::time::Duration;
+
+use super::{MANY_KEYS, TASKS, timed};
+use crate::figure::Figure::*;
+use crate::job::{Contestant::*, Function::*, Length, Load, Pacing};
+use crate::scenario::Scenario;
+use crate::store::Topology;
+use crate::target::Bound::*;
+
+/// The figures are the quiet limit's, but for Redis's load.
+pub fn noisy_neighbour() -> Scenario {
+    let near = Load {
+        callers: 1,
+        pacing: Pacing::OpenLoop(200),
+        keys: MANY_KEYS,
+        length: timed(500, 2500),
+        ..TASKS
+    };
+    let far = Load {
+        round_trip: Duration::from_millis(10),
+        ..near
+    };
+    let title = "200 calls a second, beside a flood of new keys on another limit";
+    let mut scenario = Scenario::new("noisy-neighbour", title, near)
+        .rounds(1)
+        .figures(&[Refused, ByOutagePolicy, Admitted, P50, P99, RedisLoad]);
+    for (load, label) in [(near, "ours, loopback"), (far, "ours, 10 ms")] {
+        scenario = scenario
+            .entry_under(load, label, Ours(BesideAFlood))
+            .wants(Refused, AtMost(0.0))
+            .wants(ByOutagePolicy, AtMost(0.0));
+    }
+    scenario
+}
+
+/// The targets after the first two show that the load was what the title says, and reached Redis.
+pub fn full_log() -> Scenario {
+    let load = Load {
+        processes: 8,
+        callers: 1,
+        pacing: Pacing::OpenLoop(5_000 / 8),
+        keys: 50_000,
+        length: timed(200, 2000),
+        ..TASKS
+    };
+    let title = "8 processes, 5,000 denials a second of varying large cost, on a full log";
+    Scenario::new("full-log", title, load)
+        .on(Topology::SlowLogged)
+        .rounds(1)
+        .figures(&[
+            RedisLoad,
+            LongestScript,
+            KeyEntries,
+            Rate,
+            P50,
+            P99,
+            ByOutagePolicy,
+        ])
+        .entry("ours", Ours(OnAFullLog))
+        .wants(RedisLoad, AtMost(0.5))
+        .wants(LongestScript, AtMost(0.005))
+        .wants(KeyEntries, AtLeast(1_000.0))
+        .wants(Rate, AtLeast(4_750.0))
+        .wants(Admitted, AtMost(0.0))
+        .wants(ByOutagePolicy, AtMost(0.0))
+}
+
+pub fn many_waiters() -> Scenario {
+    const FEW: &str = "ours, 10,000 waiters";
+    let waiters = |callers| Load {
+        callers,
+        length: Length::Calls(callers),
+        ..TASKS
+    };
+    let title = "Waiters on one key, 1,000 admitted every 20 ms";
+    Scenario::new("many-waiters", title, waiters(10_000))
+        .rounds(3)
+        .figures(&[OwnCpu, Rate, ScriptsPerAdmitted, Passed])
+        .entry(FEW, Ours(WaitingBriefly))
+        .entry_under(
+            waiters(100_000),
+            "ours, 100,000 waiters",
+            Ours(WaitingBriefly),
+        )
+        .versus(FEW, OwnCpu, AtMost(1.5))
+        .wants(Passed, AtLeast(1.0))
+}
