@@ -64,6 +64,7 @@ pub use ratelimit_macros::rate_limit;
 pub use runtime::Runtime;
 pub use runtime::config::{Config, OnOutage};
 pub use runtime::current::{configure, flush, flush_blocking, ping, ping_blocking};
+pub use store::redis::endpoint::credentials::Credentials;
 #[cfg(feature = "tower")]
 pub use web::{RateLimitLayer, RateLimitService, RequestClaims};
 #[cfg(feature = "_web")]

@@ -199,3 +199,32 @@ fn secrets_never_print() {
         .collect();
     assert_eq!(leaks, [""; 0]);
 }
+
+#[test]
+fn a_command_that_the_server_has_disabled_is_named_with_the_fix() {
+    for command in ["EVALSHA", "EVAL", "TIME", "ZADD", "SELECT", "AUTH"] {
+        let server = Server::with_args(&["--rename-command", command, ""]);
+        let login = if command == "AUTH" { ":sesame@" } else { "" };
+        let complaint = complaint(patient(format!("redis://{login}{}/1", server.address())));
+        for words in ["has disabled a command", &command.to_lowercase(), "enable"] {
+            assert_mentions(&complaint, words);
+        }
+    }
+}
+
+#[test]
+fn a_missing_permission_comes_with_the_fix() {
+    let server = Server::start();
+    let url = format!("redis://limiter:PASSWORD@{}", server.address());
+    for (rule, words) in [
+        ("-time", "time"),
+        ("-eval", "eval"),
+        ("resetkeys", "prefix"),
+    ] {
+        server.run(&documented_user());
+        server.run(&["ACL", "SETUSER", "limiter", rule]);
+        let complaint = complaint(patient(&url));
+        assert_mentions(&complaint, words);
+        assert_mentions(&complaint, "grant");
+    }
+}

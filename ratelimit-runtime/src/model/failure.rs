@@ -28,8 +28,12 @@ pub(crate) enum Cause {
     Timeout,
     ConnectionLost,
     Password,
+    Credentials,
     Permission,
+    Forbidden,
+    Database,
     Certificate,
+    Handshake,
     OutOfMemory,
     Busy,
     Loading,
@@ -47,6 +51,21 @@ impl Cause {
             detail: Some(one_line.into()),
             may_have_run: false,
         }
+    }
+}
+
+impl Fault {
+    /// Reads the text of a TLS error, for an alert by which the server refuses our certificate.
+    pub fn refused_certificate(error: &str) -> Option<Self> {
+        let (_, alert) = error.split_once("fatal alert")?;
+        let advice = if alert.contains("CertificateRequired") {
+            "the server wants a client certificate: name one with ?tls_cert=FILE&tls_key=FILE"
+        } else if alert.contains("Certificate") || alert.contains("UnknownCA") {
+            "the server refused the client certificate in `tls_cert`: check its issuer and its dates"
+        } else {
+            return None;
+        };
+        Some(Cause::Certificate.because(advice))
     }
 }
 
@@ -68,6 +87,10 @@ impl fmt::Display for Fault {
             Cause::ConnectionLost => "the connection to Redis was lost",
             Cause::Password => "the Redis user name or password is wrong or missing",
             Cause::Permission => "the Redis user lacks an ACL permission",
+            Cause::Credentials => "the credentials callback gave no login",
+            Cause::Forbidden => "Redis has disabled a command that the rate limiter needs",
+            Cause::Database => "Redis refused the database number in the URL",
+            Cause::Handshake => "the TLS handshake with Redis failed",
             Cause::Certificate => "a TLS certificate was not accepted",
             Cause::OutOfMemory => "Redis is out of memory",
             Cause::Busy => "Redis is busy with a script",

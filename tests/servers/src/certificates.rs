@@ -24,6 +24,27 @@ struct Identity {
 impl Certificates {
     /// Makes a new authority, whose server certificate is good for `host` alone.
     pub fn for_host(host: &str) -> Self {
+        Self::new(params_for(host), false)
+    }
+
+    /// Makes a server certificate as plain `openssl req -x509` does: it is its own authority, and
+    /// has no `subjectAltName`.
+    pub fn self_signed() -> Self {
+        let mut params = params_for("localhost");
+        params.subject_alt_names.clear();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self::new(params, true)
+    }
+
+    /// Makes a self-signed server certificate for `host` that ran out long ago.
+    pub fn expired(host: &str) -> Self {
+        let mut params = params_for(host);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+        Self::new(params, true)
+    }
+
+    fn new(server: CertificateParams, is_self_signed: bool) -> Self {
         let directory = TempDir::with_prefix("certificates-").expect("cannot create a directory");
         let save = |name: &str, pem: String| {
             let path = directory.path().join(name);
@@ -31,12 +52,17 @@ impl Certificates {
             path.display().to_string()
         };
 
-        let mut params = params_for("authority.test");
+        // OpenSSL cannot tell apart two authorities of one name in a file.
+        let mut params = params_for(&format!("authority-{}.test", fastrand::u32(..)));
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let authority = CertifiedIssuer::self_signed(params, new_key()).expect("cannot sign");
-        let issue = |role: &str, name: &str| {
+        let issue = |role: &str, params: CertificateParams, is_self_signed| {
             let key = new_key();
-            let certificate = params_for(name).signed_by(&key, &authority);
+            let certificate = if is_self_signed {
+                params.self_signed(&key)
+            } else {
+                params.signed_by(&key, &authority)
+            };
             Identity {
                 certificate: save(
                     &format!("{role}.crt"),
@@ -47,8 +73,8 @@ impl Certificates {
         };
         Self {
             authority: save("authority.crt", authority.pem()),
-            server: issue("server", host),
-            client: issue("client", "client.test"),
+            server: issue("server", server, is_self_signed),
+            client: issue("client", params_for("client.test"), false),
             _directory: directory,
         }
     }
@@ -71,6 +97,11 @@ impl Certificates {
     /// The path of the authority's certificate.
     pub fn authority(&self) -> &str {
         &self.authority
+    }
+
+    /// The path of the server's certificate.
+    pub fn server_certificate(&self) -> &str {
+        &self.server.certificate
     }
 
     /// The path of the client's certificate.

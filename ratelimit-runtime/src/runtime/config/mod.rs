@@ -10,6 +10,7 @@ use tokio::runtime::Handle;
 
 use crate::model::config_error::ConfigError;
 use crate::store::redis::endpoint::Endpoint;
+use crate::store::redis::endpoint::credentials::{Callback, Credentials};
 #[cfg(feature = "_web")]
 pub use web::HeaderStyle;
 #[cfg(feature = "_web")]
@@ -49,6 +50,7 @@ pub enum OnOutage {
 pub struct Config {
     /// `None` if the environment named no server.
     url: Option<SecretUrl>,
+    credentials: Option<Callback>,
     pub(crate) prefix: String,
     pub(crate) timeout: Duration,
     pub(crate) on_outage: OnOutage,
@@ -102,6 +104,7 @@ impl Config {
     fn with_url(url: Option<&str>) -> Self {
         Self {
             url: url.map(|url| SecretUrl(url.trim().to_owned())),
+            credentials: None,
             prefix: "ratelimit".to_owned(),
             timeout: Duration::from_millis(500),
             on_outage: OnOutage::default(),
@@ -113,6 +116,31 @@ impl Config {
             #[cfg(feature = "_web")]
             web: WebSettings::from_env(),
         }
+    }
+
+    /// Logs in with what `callback` gives, instead of the password in the URL: for tokens, and for
+    /// passwords that rotate.
+    ///
+    /// It is asked for each new connection, and again before [`Credentials::expires_at`]. It runs
+    /// on a thread and a Tokio runtime of the library's own, so it may block. If it fails, panics
+    /// or takes most of the [`timeout`](Self::timeout), a call that needs a new connection follows
+    /// its outage policy. The error's text is logged, so keep secrets out of it.
+    ///
+    /// ```
+    /// use ratelimit_runtime::{Config, Credentials};
+    ///
+    /// let config = Config::new("redis://127.0.0.1:6379").credentials(|| async {
+    ///     let password = std::fs::read_to_string("/run/secrets/redis")?;
+    ///     Ok::<_, std::io::Error>(Credentials::new("limiter", password.trim()))
+    /// });
+    /// ```
+    pub fn credentials<F, E>(mut self, callback: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + 'static,
+        E: fmt::Display,
+    {
+        self.credentials = Some(Callback::new(callback));
+        self
     }
 
     /// What every Redis key starts with, before a colon; `ratelimit` by default. Processes share
@@ -210,7 +238,7 @@ impl Config {
         #[cfg(feature = "_web")]
         self.web.check()?;
         match &self.url {
-            Some(url) => url.0.parse(),
+            Some(url) => Endpoint::new(&url.0, self.credentials.as_ref()),
             None => Ok(Endpoint::Memory),
         }
     }

@@ -1,25 +1,56 @@
 //! Names the cause of an error from Redis or the network.
 
-use std::error::Error;
 use std::fmt::Display;
-use std::io;
 
 use redis::{ErrorKind, RedisError};
 
 use crate::model::failure::{Cause, Fault};
+
+/// How servers say that a command is renamed, missing or barred from scripts.
+const FORBIDDEN: [&str; 6] = [
+    "unknown command",
+    "unsupported command",
+    "Unknown Redis command",
+    "Unknown command",
+    "not allowed from script",
+    "command is not allowed",
+];
+
+/// How they say that an ACL is in the way.
+const DENIED: [&str; 5] = [
+    "NOPERM",
+    "ACL",
+    "no permissions",
+    "can't run this command",
+    "can't access",
+];
+
+/// Redis does not always say which command of a script it refused.
+const COMMANDS: &str =
+    "EVAL, EVALSHA, TIME, MGET, SET, SETRANGE, DEL, ZADD, ZREM, ZRANGE and PEXPIREAT";
 
 pub(super) fn describe(error: &RedisError) -> Fault {
     let text = match (error.code(), error.detail()) {
         (Some(code), Some(detail)) => format!("{code} {detail}"),
         _ => error.to_string(),
     };
+    // An error may echo the command's arguments, which hold keys or a password.
+    let echo = [
+        ", with args beginning",
+        "with args beginning",
+        " to access the '",
+    ]
+    .iter()
+    .find_map(|start| text.find(start));
+    let text = &text[..echo.unwrap_or(text.len())];
     // Redis 6.2 wraps an error inside a script in ERR, and every version so wraps an ACL denial.
     let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    let cause = if error.kind() == ErrorKind::AuthenticationFailed || says(&["NOAUTH", "WRONGPASS"])
-    {
+    let cause = if says(&FORBIDDEN) {
+        return Cause::Forbidden.because(format_args!("{text}; {}", remedy("enable", text)));
+    } else if error.kind() == ErrorKind::AuthenticationFailed || says(&["NOAUTH", "WRONGPASS"]) {
         Cause::Password
-    } else if says(&["NOPERM", "ACL", "can't run this command", "can't access"]) {
-        Cause::Permission
+    } else if says(&DENIED) {
+        return Cause::Permission.because(format_args!("{text}; {}", remedy("grant", text)));
     } else if says(&["CROSSSLOT"]) {
         return not_standalone();
     } else if says(&["READONLY"]) {
@@ -32,21 +63,25 @@ pub(super) fn describe(error: &RedisError) -> Fault {
         Cause::Loading
     } else if says(&["MASTERDOWN", "CLUSTERDOWN"]) {
         Cause::NoPrimary
+    } else if says(&["switch database", "SELECT is not allowed", "DB index"]) {
+        Cause::Database
     } else if error.is_io_error() {
         // Under TLS 1.3 a server rejects a client's certificate only after the handshake.
-        if says(&["Certificate", "UnknownCA"]) {
-            Cause::Certificate
-        } else {
-            Cause::ConnectionLost
-        }
+        return Fault::refused_certificate(text).unwrap_or(Cause::ConnectionLost.because(text));
     } else {
         Cause::Unexpected
     };
-    // An error may echo the command's arguments, which hold keys or a password.
-    let echo = ["with args beginning", " to access the '"]
-        .iter()
-        .find_map(|start| text.find(start));
-    cause.because(&text[..echo.unwrap_or(text.len())])
+    cause.because(text)
+}
+
+fn remedy(verb: &str, text: &str) -> String {
+    if text.contains("command") && text.contains("script") {
+        format!("{verb} each of {COMMANDS}")
+    } else if text.contains("command") || verb == "enable" {
+        format!("{verb} that command")
+    } else {
+        format!("{verb} the keys that start with the limiter's prefix, as in ~ratelimit:*")
+    }
 }
 
 pub(super) fn not_standalone() -> Fault {
@@ -63,19 +98,4 @@ pub(super) fn at(place: impl Display, fault: Fault) -> Fault {
         detail: Some(detail.into()),
         ..fault
     }
-}
-
-pub(super) fn unreachable(error: &io::Error) -> Fault {
-    let is_certificate = |inner: &(dyn Error + Send + Sync)| {
-        inner
-            .to_string()
-            .to_ascii_lowercase()
-            .contains("certificate")
-    };
-    let cause = if error.get_ref().is_some_and(is_certificate) {
-        Cause::Certificate
-    } else {
-        Cause::Unreachable
-    };
-    cause.because(error)
 }

@@ -73,7 +73,8 @@ impl Sentinels {
 
     async fn consult(&self, sentinel: &Address) -> Result<(Connection, Address), Fault> {
         let asking = async {
-            let informant = Connection::open(&self.settings, sentinel, &self.login).await?;
+            let informant =
+                Connection::open_sentinel(&self.settings, sentinel, &self.login).await?;
             self.ask(informant).await
         };
         asking.await.map_err(|fault| fault::at("Sentinel", fault))

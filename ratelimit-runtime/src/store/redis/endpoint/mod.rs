@@ -2,22 +2,30 @@
 //!
 //! No message here quotes the URL, since any part of a malformed one may be the password.
 
+pub(crate) mod credentials;
+pub(crate) mod fetcher;
+mod keys;
+mod parts;
+mod query;
+#[cfg(test)]
+mod tests;
 #[cfg(feature = "tls")]
-mod tls;
+pub(crate) mod tls;
+#[cfg(feature = "tls")]
+mod verifier;
 
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use percent_encoding::percent_decode_str;
-use redis::{ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo};
-use url::Url;
+use redis::{ProtocolVersion, RedisConnectionInfo};
 
+use self::credentials::Callback;
+use self::fetcher::Fetcher;
+use self::keys::Setting;
+use self::parts::{Kind, Parts};
+use self::query::Query;
 use crate::model::config_error::ConfigError;
-
-const SCHEMES: &str = "it must start with redis://, rediss://, redis+unix://, redis+cluster://, \
-                       redis+sentinel:// or memory://";
-const TLS_KEYS: [&str; 3] = ["tls_ca", "tls_cert", "tls_key"];
 
 pub(crate) enum Endpoint {
     Memory,
@@ -27,6 +35,8 @@ pub(crate) enum Endpoint {
 pub(crate) struct Servers {
     pub layout: Layout,
     pub login: RedisConnectionInfo,
+    /// Gives the user and password that replace those of `login`.
+    pub credentials: Option<Fetcher>,
     /// What the URL says is behind its one address. `None` leaves it to be found out.
     pub topology: Option<Topology>,
     /// For the runtime to log once it has started, when a subscriber may safely call it.
@@ -102,200 +112,168 @@ impl FromStr for Endpoint {
     type Err = ConfigError;
 
     fn from_str(url: &str) -> Result<Self, ConfigError> {
-        let (scheme, rest) = url.split_once(':').ok_or_else(|| invalid(SCHEMES))?;
-        let scheme = scheme.to_ascii_lowercase();
-        let (protocol, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
-        let secure = match (protocol, topology) {
-            ("memory", "") if rest == "//" => return Ok(Self::Memory),
-            ("memory", "") => return Err(invalid("nothing may follow memory://")),
-            ("unix", "") | ("redis" | "valkey", "" | "unix" | "cluster" | "sentinel") => false,
-            ("rediss" | "valkeys", "" | "cluster" | "sentinel") => true,
-            _ => return Err(invalid(SCHEMES)),
-        };
-        require_feature(!secure || cfg!(feature = "tls"), "tls")?;
-        require_feature(
-            topology != "cluster" || cfg!(feature = "cluster"),
-            "cluster",
-        )?;
-        require_feature(
-            topology != "sentinel" || cfg!(feature = "sentinel"),
-            "sentinel",
-        )?;
+        Self::new(url, None)
+    }
+}
 
-        let mut urls = if protocol == "unix" || topology == "unix" {
-            vec![Url::parse(url).map_err(invalid)?]
-        } else {
-            url_for_each_host(rest)?
+impl Endpoint {
+    pub fn new(url: &str, callback: Option<&Callback>) -> Result<Self, ConfigError> {
+        let Some(parts) = Parts::of(url)? else {
+            return Ok(Self::Memory);
         };
-        let query = Query::of(&urls[0], secure)?;
-        let (layout, login) = match (topology, &mut urls[..]) {
-            #[cfg(feature = "cluster")]
-            ("cluster", urls) => cluster(urls)?,
-            #[cfg(feature = "sentinel")]
-            ("sentinel", urls) => sentinel(urls, &query)?,
-            (_, [url]) => server(url).map(|(address, login)| (Layout::Single(address), login))?,
-            _ => {
-                return Err(invalid(
-                    "several hosts need redis+cluster:// or redis+sentinel://",
-                ));
-            }
-        };
+        let query = Query::of(&parts)?;
+        let mut warnings = Vec::from_iter(query.warning());
+        let login = login(&parts, &query)?;
+        if callback.is_none() && login.username().is_some() && login.password().is_none() {
+            warnings.push(
+                "the Redis URL has a user name and no password, so the rate limiter does not log \
+                 in; a password goes after a colon, as in redis://:PASSWORD@host"
+                    .to_owned(),
+            );
+        }
+        let encryption = encryption(&parts, &query)?;
+        require_feature(
+            encryption == Encryption::Off || cfg!(feature = "tls"),
+            "tls",
+        )?;
+        if encryption == Encryption::Unverified {
+            warnings.push(
+                "the Redis URL turns certificate verification off, so the connection is encrypted \
+                 but the server could be anyone; to verify it, use ?tls_ca=FILE instead"
+                    .to_owned(),
+            );
+        }
         Ok(Self::Redis(Box::new(Servers {
-            layout,
+            layout: layout(&parts, &query)?,
             login,
-            topology: query.topology()?,
-            warnings: query.ignored(),
+            credentials: callback.cloned().map(Fetcher::new),
+            topology: topology(&parts, &query)?,
+            warnings,
             #[cfg(feature = "tls")]
-            tls: secure
-                .then(|| tls::Tls::load(TLS_KEYS.map(|key| query.get(key))))
+            tls: (encryption != Encryption::Off)
+                .then(|| tls::Tls::load(&query, &parts.addresses, encryption))
                 .transpose()?,
         })))
     }
 }
 
-/// Turns `//login@h1,h2/rest` into a plain `redis://` URL for each host; there is at least one.
-fn url_for_each_host(rest: &str) -> Result<Vec<Url>, ConfigError> {
-    let rest = rest.strip_prefix("//").ok_or_else(|| invalid(SCHEMES))?;
-    let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    if tail
-        .split('=')
-        .next()
-        .is_some_and(|tail| tail.contains('@'))
-    {
-        return Err(invalid(
-            "a password must have its /, ? and # percent-encoded",
-        ));
+#[cfg_attr(not(feature = "sentinel"), expect(unused_variables))]
+fn layout(parts: &Parts, query: &Query) -> Result<Layout, ConfigError> {
+    match (parts.kind, &parts.addresses[..]) {
+        #[cfg(feature = "cluster")]
+        (Kind::Cluster, seeds) => Ok(Layout::Cluster {
+            seeds: seeds.to_vec(),
+        }),
+        #[cfg(feature = "sentinel")]
+        (Kind::Sentinel, sentinels) => Ok(Layout::Sentinel {
+            sentinels: sentinels.to_vec(),
+            service: parts.service.clone(),
+            login: identity(
+                query.get(Setting::SentinelUser),
+                query.password(Setting::SentinelPassword, Setting::SentinelUser),
+            ),
+        }),
+        (_, [address]) => Ok(Layout::Single(address.clone())),
+        _ => Err(invalid(
+            "several hosts need redis+cluster:// or redis+sentinel:// (rediss+ with TLS)",
+        )),
     }
-    let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-    hosts
-        .split(',')
-        .map(|host| Url::parse(&format!("redis://{login}{}{tail}", host.trim())).map_err(invalid))
-        .collect()
 }
 
-fn server(url: &Url) -> Result<(Address, RedisConnectionInfo), ConfigError> {
-    let info = url.clone().into_connection_info().map_err(invalid)?;
-    let address = match info.addr().clone() {
-        ConnectionAddr::Tcp(host, port) => Address::Tcp { host, port },
-        #[cfg(unix)]
-        ConnectionAddr::Unix(path) => Address::Unix(path),
-        _ => {
-            return Err(invalid(
-                "this platform does not support its kind of address",
-            ));
-        }
-    };
-    if info.redis_settings().db() < 0 {
-        return Err(invalid("the database number is negative"));
-    }
-    Ok((
-        address,
-        info.redis_settings().clone().set_skip_set_lib_name(),
-    ))
-}
-
-#[cfg(feature = "cluster")]
-fn cluster(urls: &[Url]) -> Result<(Layout, RedisConnectionInfo), ConfigError> {
-    let (_, login) = server(&urls[0])?;
-    let seeds = urls
-        .iter()
-        .map(|url| Ok(server(url)?.0))
-        .collect::<Result<_, _>>()?;
-    Ok((Layout::Cluster { seeds }, login))
-}
-
-#[cfg(feature = "sentinel")]
-fn sentinel(urls: &mut [Url], query: &Query) -> Result<(Layout, RedisConnectionInfo), ConfigError> {
-    let path = urls[0].path().trim_matches('/').to_owned();
-    let (service, database) = path.split_once('/').unwrap_or((&path, ""));
-    if service.is_empty() {
-        return Err(invalid(
-            "name the service, as in redis+sentinel://host:26379/mymaster",
-        ));
-    }
-    for url in &mut *urls {
-        url.set_path(database);
-        // This fails only without a host, which `server` reports.
-        let _ = url.set_port(url.port().or(Some(26379)));
-    }
+fn identity(user: Option<&str>, password: Option<&str>) -> RedisConnectionInfo {
     let mut login = RedisConnectionInfo::default().set_skip_set_lib_name();
-    if let Some(username) = query.get("sentinel_username") {
-        login = login.set_username(username);
+    if let Some(user) = user {
+        login = login.set_username(user);
     }
-    if let Some(password) = query.get("sentinel_password") {
+    if let Some(password) = password {
         login = login.set_password(password);
     }
-    let layout = Layout::Sentinel {
-        sentinels: urls
-            .iter()
-            .map(|url| Ok(server(url)?.0))
-            .collect::<Result<_, _>>()?,
-        service: percent_decode_str(service).decode_utf8_lossy().into_owned(),
-        login,
+    login
+}
+
+fn login(parts: &Parts, query: &Query) -> Result<RedisConnectionInfo, ConfigError> {
+    let user = query.agreeing(Setting::User, parts.user.as_deref())?;
+    let password = query
+        .agreeing(Setting::Password, parts.password.as_deref())?
+        .or(query.password(Setting::Password, Setting::User));
+    let database = query.agreeing(Setting::Database, parts.database.as_deref())?;
+    let database = (database.unwrap_or("0").parse::<u32>())
+        .map_err(|_| invalid("the database must be a whole number, from 0 up"))?;
+    let protocol = match query.word(Setting::Protocol).as_deref() {
+        None | Some("2" | "resp2") => ProtocolVersion::RESP2,
+        Some("3" | "resp3") => ProtocolVersion::RESP3,
+        Some(_) => return Err(invalid("`protocol` must be resp2 or resp3")),
     };
-    Ok((layout, server(&urls[0])?.1))
+    let login = identity(user, password);
+    Ok(login.set_db(database.into()).set_protocol(protocol))
 }
 
-struct Query {
-    pairs: Vec<(String, String)>,
-    is_unix: bool,
-}
-
-impl Query {
-    fn of(url: &Url, secure: bool) -> Result<Self, ConfigError> {
-        // Unlike a form, a URL's password keeps its plus signs.
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let query = Self {
-            pairs: (url.query().unwrap_or_default().split('&'))
-                .filter_map(|pair| pair.split_once('='))
-                .map(|(key, value)| (key.trim().to_ascii_lowercase(), decode(value)))
-                .collect(),
-            is_unix: url.scheme().ends_with("unix"),
-        };
-        if secure && url.fragment().is_some() {
+fn topology(parts: &Parts, query: &Query) -> Result<Option<Topology>, ConfigError> {
+    let topology = match query.word(Setting::Topology).as_deref() {
+        None => return Ok(None),
+        Some("single") => Topology::Single,
+        Some("cluster") => Topology::Cluster,
+        Some("slots") => Topology::Slots,
+        Some("tags") => Topology::Tags,
+        Some("keys") => Topology::Keys,
+        Some(_) => {
             return Err(invalid(
-                "#insecure is not supported: trust the server's CA with ?tls_ca=FILE",
+                "`topology` must be single, cluster, slots, tags or keys",
             ));
         }
-        if !secure && TLS_KEYS.iter().any(|key| query.get(key).is_some()) {
-            return Err(invalid("it has TLS settings, so it must start with rediss"));
-        }
-        Ok(query)
+    };
+    require_feature(
+        topology != Topology::Cluster || cfg!(feature = "cluster"),
+        "cluster",
+    )?;
+    match (parts.kind, topology) {
+        (Kind::Host | Kind::Socket, _)
+        | (Kind::Cluster, Topology::Cluster)
+        | (Kind::Sentinel, Topology::Single) => Ok(Some(topology)),
+        _ => Err(invalid("`topology` contradicts its +cluster or +sentinel")),
     }
+}
 
-    fn get(&self, name: &str) -> Option<&str> {
-        let (_, value) = self.pairs.iter().find(|(key, _)| key == name)?;
-        Some(value)
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Encryption {
+    Off,
+    Verified,
+    Unverified,
+}
+
+fn encryption(parts: &Parts, query: &Query) -> Result<Encryption, ConfigError> {
+    let (asked, verify) = (query.switch(Setting::Tls)?, query.verifies()?);
+    let check_name = query.switch(Setting::CheckName)?;
+    let has = |setting| query.get(setting).is_some();
+    if parts.is_secure && asked == Some(false) {
+        return Err(invalid(
+            "it starts with rediss, but its query turns TLS off",
+        ));
     }
-
-    fn topology(&self) -> Result<Option<Topology>, ConfigError> {
-        let Some(name) = self.get("topology") else {
-            return Ok(None);
+    if !parts.is_secure && asked != Some(true) {
+        let has_files = has(Setting::Authority) || has(Setting::Certificate) || has(Setting::Key);
+        // Beside `ssl=false`, what is said of verification is moot.
+        return if has_files || (asked.is_none() && verify.or(check_name).is_some()) {
+            Err(invalid("it has TLS settings, so it must start with rediss"))
+        } else {
+            Ok(Encryption::Off)
         };
-        Ok(Some(match name.to_ascii_lowercase().as_str() {
-            "single" => Topology::Single,
-            "cluster" => Topology::Cluster,
-            "slots" => Topology::Slots,
-            "tags" => Topology::Tags,
-            "keys" => Topology::Keys,
-            _ => {
-                return Err(invalid(
-                    "`topology` must be single, cluster, slots, tags or keys",
-                ));
-            }
-        }))
     }
-
-    /// `REDIS_URL` is often shared with other clients, so their settings are no error.
-    fn ignored(&self) -> Vec<String> {
-        let is_known = |key: &str| match key {
-            "protocol" | "topology" | "sentinel_username" | "sentinel_password" => true,
-            "db" | "user" | "pass" => self.is_unix,
-            key => TLS_KEYS.contains(&key),
-        };
-        (self.pairs.iter())
-            .filter(|(key, _)| !is_known(key))
-            .map(|(key, _)| format!("the rate limiter ignores {key:?} in its Redis URL"))
-            .collect()
+    if parts.kind == Kind::Socket {
+        return Err(invalid("a Unix socket cannot use TLS"));
+    }
+    match (verify, check_name) {
+        (Some(false), _) if has(Setting::Authority) => Err(invalid(
+            "it names a `tls_ca` and also turns verification off: remove one of the two",
+        )),
+        (Some(false), Some(true)) => Err(invalid(
+            "`ssl_check_hostname` cannot be on while verification is off",
+        )),
+        (Some(false), _) => Ok(Encryption::Unverified),
+        (_, Some(false)) => Err(invalid(
+            "`ssl_check_hostname` cannot be turned off alone: remove it, and name the server's own \
+             certificate with ?tls_ca=FILE, which is trusted under any host name",
+        )),
+        _ => Ok(Encryption::Verified),
     }
 }
