@@ -51,6 +51,13 @@ impl Backend {
             other => panic!("RATELIMIT_TEST_BACKEND names no backend: {other:?}"),
         }
     }
+
+    pub fn url(&self) -> String {
+        match self {
+            Self::Server(server) => server.url(),
+            Self::Nutcracker(proxy) => proxy.url(),
+        }
+    }
 }
 
 pub trait HasUrl {
@@ -65,10 +72,7 @@ impl HasUrl for Server {
 
 impl HasUrl for Backend {
     fn url(&self) -> String {
-        match self {
-            Self::Server(server) => server.url(),
-            Self::Nutcracker(proxy) => proxy.url(),
-        }
+        Backend::url(self)
     }
 }
 
