@@ -9,6 +9,9 @@ mod configuration {}
 #[doc = include_str!("algorithms.md")]
 mod algorithms {}
 
+#[doc = include_str!("connecting.md")]
+mod connecting {}
+
 #[doc = include_str!("operations.md")]
 mod operations {}
 
