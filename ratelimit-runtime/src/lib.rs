@@ -55,6 +55,7 @@ pub use api::claim::Claim;
 pub use api::limiter::{Limiter, acquire, acquire_blocking};
 pub use api::permit::Permit;
 pub use api::testing;
+pub use model::call::OnOutage;
 pub use model::config_error::ConfigError;
 pub use model::error::{ErrorKind, RateLimitError};
 pub use model::key::{Hashed, Key};
@@ -62,7 +63,7 @@ pub use model::quota::{Algorithm, ParseQuotaError, Quota};
 pub use model::status::{DecidedBy, Status};
 pub use ratelimit_macros::rate_limit;
 pub use runtime::Runtime;
-pub use runtime::config::{Config, OnOutage};
+pub use runtime::config::Config;
 pub use runtime::current::{configure, flush, flush_blocking, ping, ping_blocking};
 pub use store::redis::endpoint::credentials::Credentials;
 #[cfg(feature = "tower")]

@@ -35,6 +35,9 @@ fn decisions_round_trips_and_the_breaker_are_recorded() {
     }
     limiter.claim("a").cost(3).acquire_blocking().unwrap_err();
 
+    wait_until("the last call is published", || {
+        count("never", "process") > 0.0
+    });
     assert_eq!(count("admitted", "redis"), 4.0);
     assert_eq!(count("would_refuse", "redis"), 1.0);
     assert_eq!(count("never", "process"), 1.0);
@@ -44,6 +47,18 @@ fn decisions_round_trips_and_the_breaker_are_recorded() {
     assert!(value("ratelimit_redis_latency_seconds_count") >= Some(6.0));
     assert!(value("ratelimit_batch_size_sum") >= Some(6.0));
     assert!(!exporter.render().contains("secret-subject"));
+    for metric in [
+        "decisions_total",
+        "redis_latency_seconds",
+        "batch_size",
+        "breaker_open",
+    ] {
+        assert!(
+            exporter
+                .render()
+                .contains(&format!("# HELP ratelimit_{metric} "))
+        );
+    }
 
     let breaker = format!(r#"ratelimit_breaker_open{{node="{}"}}"#, server.address());
     assert_eq!(value(&breaker), Some(0.0));
@@ -51,11 +66,15 @@ fn decisions_round_trips_and_the_breaker_are_recorded() {
     server.kill();
     unsettled.refund();
     runtime.flush_blocking().unwrap_err();
-    assert!(value("ratelimit_settlements_lost_total") >= Some(1.0));
+    wait_until("the loss is published", || {
+        value("ratelimit_settlements_lost_total") >= Some(1.0)
+    });
     for _ in 0..5 {
         limiter.acquire_blocking("a").unwrap_err();
     }
-    assert_eq!(count("unavailable", "outage"), 5.0);
+    wait_until("all five are published", || {
+        count("unavailable", "outage") == 5.0
+    });
     wait_until("the breaker opens", || value(&breaker) == Some(1.0));
     server.restart();
     wait_until("the breaker closes", || value(&breaker) == Some(0.0));

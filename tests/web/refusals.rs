@@ -158,11 +158,18 @@ async fn an_outage_is_a_503_only_under_deny() {
 
 #[tokio::test]
 async fn overload_is_a_503_even_under_allow() {
-    #[rate_limit(per = "minute", limit = 1, http)]
+    #[rate_limit(per = "minute", limit = 1, name = "shared", key = 1, http)]
     async fn first() -> &'static str {
         ""
     }
-    #[rate_limit(per = "minute", limit = 1, on_outage = "allow", http)]
+    #[rate_limit(
+        per = "minute",
+        limit = 1,
+        name = "shared",
+        key = 2,
+        on_outage = "allow",
+        http
+    )]
     async fn second() -> &'static str {
         ""
     }
@@ -170,7 +177,7 @@ async fn overload_is_a_503_even_under_allow() {
         assert_eq!(site.get("/first").await.status, 200);
         let refused = site.get("/second").await;
         assert_eq!((refused.status, refused.header("retry-after")), (503, None));
-        assert_eq!(refused.problem()["violated-policies"], json!(["second"]));
+        assert_eq!(refused.problem()["violated-policies"], json!(["shared"]));
     }
 }
 

@@ -17,11 +17,6 @@ impl Context<'_> {
         let runtime = &self.runtime;
         let claims = Ident::new(CLAIMS, Span::call_site());
         let (declare_output, evaluate) = (self.declare_output(), self.evaluate());
-        let verdict = if self.is_async {
-            quote!(#runtime::__private::check(&mut #claims).await)
-        } else {
-            quote!(#runtime::__private::check_blocking(&mut #claims))
-        };
         let refusal = self.refusal(&claims);
 
         let (mut names, mut slots, mut values) = (Vec::new(), Vec::new(), Vec::new());
@@ -30,9 +25,9 @@ impl Context<'_> {
                 slots.push(quote!(_));
                 continue;
             };
-            let claim = format_ident!("__claim_{at}");
-            slots.push(quote!(#claim));
-            values.push(quote!(#runtime::__private::permit(#claim)));
+            let granted = format_ident!("__granted_{at}");
+            slots.push(quote!(#granted));
+            values.push(quote!(#granted));
             names.push(match permit {
                 PermitUse::Bind(name) => name.clone(),
                 PermitUse::RefundIf(_) => refundable(at),
@@ -41,15 +36,22 @@ impl Context<'_> {
         let headers = self.stack.http.map(|http| {
             names.push(format_ident!("__headers"));
             values.push(quote!(__headers));
-            let headers = self.admitted(http, &claims);
+            let headers = self.admitted(http, &quote!(__permits));
             quote!(let __headers = #headers;)
         });
 
+        let verdict = match (names.is_empty(), self.is_async) {
+            (true, true) => quote!(admit(&#claims).await),
+            (true, false) => quote!(admit_blocking(&#claims)),
+            (false, true) => quote!(acquire(&#claims).await),
+            (false, false) => quote!(acquire_blocking(&#claims)),
+        };
         let check = quote! {
-            let mut #claims = #evaluate;
-            if let ::core::result::Result::Err(__error) = #verdict {
-                return #refusal;
-            }
+            let #claims = #evaluate;
+            let __permits = match #runtime::__private::#verdict {
+                ::core::result::Result::Ok(__permits) => __permits,
+                ::core::result::Result::Err(__error) => return #refusal,
+            };
         };
         if names.is_empty() {
             return quote!(#declare_output { #check });
@@ -59,7 +61,7 @@ impl Context<'_> {
             let (#(#names,)*) = {
                 #check
                 #headers
-                let [#(#slots),*] = #claims;
+                let [#(#slots),*] = __permits;
                 (#(#values,)*)
             };
         }
@@ -134,13 +136,13 @@ impl Context<'_> {
     }
 
     /// Without a web feature this call does not compile, and says so at `http`.
-    fn admitted(&self, http: Span, claims: &impl quote::ToTokens) -> TokenStream {
+    fn admitted(&self, http: Span, permits: &TokenStream) -> TokenStream {
         let site = Site::at(http);
-        let claims = quote_spanned!(site.first=> (#claims));
+        let permits = quote_spanned!(site.first=> (#permits));
         self.runtime.call(
             site,
             &quote!(Headers::admitted),
-            &quote_spanned!(site.first=> &#claims),
+            &quote_spanned!(site.first=> &#permits),
         )
     }
 

@@ -3,8 +3,8 @@
 //! ```text
 //! async fn send(user: u64) -> Result<(), Error> {
 //!     {
-//!         let mut claims = [claim(&Limiter::new(NAME, QUOTA), &user)];
-//!         if let Err(error) = check(&mut claims).await {
+//!         let claims = [claim(&Limiter::new(NAME, QUOTA), &user)];
+//!         if let Err(error) = admit(&claims).await {
 //!             return refuse(error);
 //!         }
 //!     }

@@ -1,12 +1,16 @@
-//! The lines in which calls wait for their permits. They do no I/O, and are handed the time.
+//! The queues in which calls wait for their permits. They do no I/O, and are handed the time.
 //!
-//! Once a call has been refused, only the first in its line asks again. That keeps the order,
-//! spares Redis a stampede, and stops small costs from starving a large one.
+//! Once a call has been refused, only the first in its queue asks again. That keeps the order,
+//! spares Redis a stampede, and stops small costs from starving a large one. No step visits more
+//! waiters than it wakes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use dashmap::DashMap;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use crate::model::status::Status;
@@ -15,18 +19,37 @@ use crate::model::time::Micros;
 /// How soon a sleeper sees a refund, a reset or a lifted pause from another process.
 const MAX_SLEEP: Micros = Micros::SECOND;
 
-#[derive(Default)]
-pub(crate) struct Lines(DashMap<u64, Line, foldhash::fast::RandomState>);
+/// The order of arrival.
+type Ticket = u64;
 
 #[derive(Default)]
-struct Line {
-    /// By ticket, which is the order of arrival.
-    waiters: BTreeMap<u64, Waiter>,
-    next_ticket: u64,
-    /// The refusal that closed the line. While there is none, every arrival tries for itself.
-    refusal: Option<Status>,
-    /// No waiter's deadline is earlier, which saves looking at them all.
-    earliest_deadline: Micros,
+pub(super) struct Queues {
+    state: Mutex<State>,
+    /// The number of queues, which spares most calls the lock.
+    len: AtomicUsize,
+}
+
+#[derive(Default)]
+struct State {
+    queues: HashMap<u64, Queue>,
+    /// Each budget's id, with the id of each queue that waits on it.
+    by_budget: BTreeSet<(u64, u64)>,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiters: BTreeMap<Ticket, Waiter>,
+    next_ticket: Ticket,
+    asleep: BTreeSet<Ticket>,
+    /// The sleepers that have not been told that they are out of time.
+    by_deadline: BTreeSet<(Micros, Ticket)>,
+    /// The costs of the waiters that are not asleep.
+    awake_cost: u64,
+    /// The budget and the refusal that closed the queue. Until then, every arrival tries for itself.
+    refusal: Option<(u64, Status)>,
+    /// Each budget, with the count of `wakeups` when permits last came back to it.
+    budgets: SmallVec<[(u64, u64); 1]>,
+    wakeups: u64,
 }
 
 struct Waiter {
@@ -37,51 +60,71 @@ struct Waiter {
     /// When it will try, once it is first.
     due: Micros,
     /// It may try once without being first.
-    cleared: bool,
-    asleep: bool,
-    bell: Arc<Notify>,
+    may_try: bool,
+    /// The queue's `wakeups` when its latest try began.
+    wakeups: u64,
+    signal: Arc<Notify>,
 }
 
-pub(crate) enum Turn {
+pub(super) enum Turn {
     Try,
-    /// It is first, and sleeps until then unless its bell rings.
+    /// It is first, and sleeps until then unless it is signalled.
     Sleep(Micros),
-    /// Others are ahead, and its bell will ring.
+    /// Others are ahead, and it will be signalled.
     Behind,
-    /// Those ahead will not be served by its deadline.
-    GiveUp(Status),
+    /// Those ahead wait on this budget, and will not be served by its deadline.
+    GiveUp(u64, Status),
 }
 
-/// A place in a line, given up when dropped.
-pub(crate) struct Place<'a> {
-    lines: &'a Lines,
-    line: u64,
-    ticket: u64,
-    pub bell: Arc<Notify>,
+/// A place in a queue, given up when dropped.
+pub(super) struct Place<'a> {
+    queues: &'a Queues,
+    queue: u64,
+    ticket: Ticket,
+    pub signal: Arc<Notify>,
 }
 
-impl Lines {
-    pub fn exists(&self, line: u64) -> bool {
-        self.0.contains_key(&line)
+impl Queues {
+    pub fn exists(&self, queue: u64) -> bool {
+        self.len.load(Ordering::SeqCst) > 0 && self.state.lock().queues.contains_key(&queue)
     }
 
     pub fn sleepers(&self) -> usize {
-        let asleep = |line: &Line| line.waiters.values().filter(|waiter| waiter.asleep).count();
-        self.0.iter().map(|line| asleep(&line)).sum()
+        let state = self.state.lock();
+        state.queues.values().map(|queue| queue.asleep.len()).sum()
     }
 
-    /// Lets the first in the line try again, after permits have come back early.
-    pub fn nudge(&self, line: u64) {
-        if let Some(mut line) = self.0.get_mut(&line)
-            && let Some(first) = line.waiters.values_mut().next()
-        {
-            (first.ready_at, first.due) = (Micros::ZERO, Micros::ZERO);
-            first.bell.notify_one();
+    /// Lets the first in each queue try again, if it waits for this budget.
+    pub fn wake(&self, budget: u64) {
+        if self.len.load(Ordering::SeqCst) == 0 {
+            return;
+        }
+        let State { queues, by_budget } = &mut *self.state.lock();
+        for (_, id) in by_budget.range((budget, 0)..=(budget, u64::MAX)) {
+            if let Some(queue) = queues.get_mut(id) {
+                queue.wake(|id| id == budget);
+            }
         }
     }
 
-    pub fn join(&self, id: u64, cost: u64, deadline: Micros, now: Micros) -> Place<'_> {
-        let mut line = self.0.entry(id).or_default();
+    pub fn join(
+        &self,
+        id: u64,
+        budgets: impl Iterator<Item = u64>,
+        cost: u64,
+        deadline: Micros,
+        now: Micros,
+    ) -> Place<'_> {
+        let State { queues, by_budget } = &mut *self.state.lock();
+        let queue = queues.entry(id).or_insert_with(|| {
+            self.len.fetch_add(1, Ordering::SeqCst);
+            let budgets: SmallVec<_> = budgets.map(|budget| (budget, 0)).collect();
+            by_budget.extend(budgets.iter().map(|&(budget, _)| (budget, id)));
+            Queue {
+                budgets,
+                ..Queue::default()
+            }
+        });
         // A cost above the first's cannot overtake it, and has to learn whether its own, longer
         // wait is within its deadline.
         let cannot_overtake = |first: &Waiter| cost > first.cost && now < first.ready_at;
@@ -90,26 +133,30 @@ impl Lines {
             deadline,
             ready_at: Micros::ZERO,
             due: Micros::ZERO,
-            cleared: line.refusal.is_none() || line.first().is_some_and(cannot_overtake),
-            asleep: false,
-            bell: Arc::default(),
+            may_try: queue.refusal.is_none() || queue.first().is_some_and(cannot_overtake),
+            wakeups: queue.wakeups,
+            signal: Arc::default(),
         };
-        let (ticket, bell) = (line.next_ticket, Arc::clone(&waiter.bell));
-        line.next_ticket += 1;
-        line.earliest_deadline = line.earliest_deadline.min(deadline);
-        line.waiters.insert(ticket, waiter);
+        let (ticket, signal) = (queue.next_ticket, Arc::clone(&waiter.signal));
+        queue.next_ticket += 1;
+        queue.awake_cost = queue.awake_cost.saturating_add(cost);
+        queue.waiters.insert(ticket, waiter);
         Place {
-            lines: self,
-            line: id,
+            queues: self,
+            queue: id,
             ticket,
-            bell,
+            signal,
         }
     }
 }
 
-impl Line {
+impl Queue {
     fn first(&self) -> Option<&Waiter> {
         self.waiters.values().next()
+    }
+
+    fn is_first(&self, ticket: Ticket) -> bool {
+        self.waiters.keys().next() == Some(&ticket)
     }
 
     /// Nobody is served before this.
@@ -117,15 +164,43 @@ impl Line {
         self.first().map_or(Micros::ZERO, |first| first.ready_at)
     }
 
+    fn wake(&mut self, has_room: impl Fn(u64) -> bool) {
+        self.wakeups += 1;
+        for (_, woken) in self.budgets.iter_mut().filter(|(id, _)| has_room(*id)) {
+            *woken = self.wakeups;
+        }
+        // Permits on any other budget would not help, and may be the first's own, given back.
+        if self.refusal.as_ref().is_some_and(|(id, _)| has_room(*id))
+            && let Some(first) = self.waiters.values_mut().next()
+        {
+            first.expect(Micros::ZERO, Micros::ZERO, Micros::ZERO);
+            first.signal.notify_one();
+        }
+    }
+
+    fn set_asleep(&mut self, ticket: Ticket, is_asleep: bool) {
+        let Some(&Waiter { cost, deadline, .. }) = self.waiters.get(&ticket) else {
+            return;
+        };
+        if is_asleep {
+            self.by_deadline.insert((deadline, ticket));
+            if self.asleep.insert(ticket) {
+                self.awake_cost = self.awake_cost.saturating_sub(cost);
+            }
+        } else if self.asleep.remove(&ticket) {
+            self.by_deadline.remove(&(deadline, ticket));
+            self.awake_cost = self.awake_cost.saturating_add(cost);
+        }
+    }
+
     fn wake_those_out_of_time(&mut self) {
         let opens_at = self.opens_at();
-        if opens_at > self.earliest_deadline {
-            self.earliest_deadline = Micros::MAX;
-            for waiter in self.waiters.values() {
-                self.earliest_deadline = self.earliest_deadline.min(waiter.deadline);
-                if waiter.deadline < opens_at {
-                    waiter.bell.notify_one();
-                }
+        while let Some(&(deadline, ticket)) = self.by_deadline.first()
+            && deadline < opens_at
+        {
+            self.by_deadline.pop_first();
+            if let Some(waiter) = self.waiters.get(&ticket) {
+                waiter.signal.notify_one();
             }
         }
     }
@@ -139,64 +214,80 @@ impl Waiter {
 }
 
 impl Place<'_> {
-    /// The line lasts as long as any place in it.
-    fn with_line<T>(&self, visit: impl FnOnce(&mut Line) -> Option<T>) -> Option<T> {
-        visit(&mut *self.lines.0.get_mut(&self.line)?)
+    /// The queue lasts as long as any place in it.
+    fn with_queue<T>(&self, visit: impl FnOnce(&mut Queue) -> Option<T>) -> Option<T> {
+        visit(self.queues.state.lock().queues.get_mut(&self.queue)?)
     }
 
     pub fn turn(&self, now: Micros, out_of_time: bool) -> Turn {
-        let turn = self.with_line(|line| {
-            let is_first = line.waiters.keys().next() == Some(&self.ticket);
-            let opens_at = line.opens_at();
-            let waiter = line.waiters.get_mut(&self.ticket)?;
-            let turn = match &line.refusal {
-                _ if std::mem::take(&mut waiter.cleared) => Turn::Try,
+        let turn = self.with_queue(|queue| {
+            let (is_first, opens_at) = (queue.is_first(self.ticket), queue.opens_at());
+            let waiter = queue.waiters.get_mut(&self.ticket)?;
+            waiter.wakeups = queue.wakeups;
+            let turn = match &queue.refusal {
+                _ if std::mem::take(&mut waiter.may_try) => Turn::Try,
                 Some(_) if is_first && now < waiter.due => Turn::Sleep(waiter.due),
-                Some(refusal) if !is_first && (out_of_time || opens_at > waiter.deadline) => {
+                Some((budget, status))
+                    if !is_first && (out_of_time || opens_at > waiter.deadline) =>
+                {
                     let wait = opens_at.max(waiter.ready_at) - now;
-                    Turn::GiveUp(refusal.retrying_after(wait.max(Micros::MILLISECOND)))
+                    Turn::GiveUp(
+                        *budget,
+                        status.retrying_after(wait.max(Micros::MILLISECOND)),
+                    )
                 }
                 Some(_) if !is_first => Turn::Behind,
                 _ => Turn::Try,
             };
-            waiter.asleep = matches!(turn, Turn::Sleep(_) | Turn::Behind);
+            queue.set_asleep(self.ticket, matches!(turn, Turn::Sleep(_) | Turn::Behind));
             Some(turn)
         });
         turn.unwrap_or(Turn::Try)
     }
 
-    /// Its permits are `wait` away, and it will ask `delay` later than that.
-    pub fn refused(&self, refusal: Status, wait: Micros, delay: Micros, now: Micros) {
-        self.with_line(|line| {
-            line.waiters.get_mut(&self.ticket)?.expect(wait, delay, now);
-            line.refusal = Some(refusal);
-            line.wake_those_out_of_time();
+    /// Whether permits have come back to the budget since this try began, too late for it to see.
+    pub fn has_missed_permits(&self, budget: u64) -> bool {
+        let missed = self.with_queue(|queue| {
+            let seen = queue.waiters.get(&self.ticket)?.wakeups;
+            Some((queue.budgets.iter()).any(|&(id, woken)| id == budget && woken > seen))
+        });
+        missed.unwrap_or_default()
+    }
+
+    /// The budget's permits are `wait` away, and it will ask `delay` later than that.
+    pub fn refused(&self, budget: u64, status: Status, wait: Micros, delay: Micros, now: Micros) {
+        self.with_queue(|queue| {
+            let waiter = queue.waiters.get_mut(&self.ticket)?;
+            if (queue.budgets.iter()).any(|&(id, woken)| id == budget && woken > waiter.wakeups) {
+                waiter.expect(Micros::ZERO, Micros::ZERO, now);
+            } else {
+                waiter.expect(wait, delay, now);
+            }
+            queue.refusal = Some((budget, status));
+            queue.wake_those_out_of_time();
             Some(())
         });
     }
 
     /// It has its permits. Those behind it may go together as far as `room` lasts, and another
     /// call of the same cost would have to `wait`.
-    pub fn served(self, mut room: u64, wait: Micros, now: Micros) {
-        self.with_line(|line| {
-            line.refusal.as_ref()?;
-            let mut waiters = line.waiters.iter_mut();
-            let (_, first) = waiters
-                .next()
-                .filter(|(ticket, _)| **ticket == self.ticket)?;
-            for (_, waiter) in waiters {
-                let Some(rest) = room.checked_sub(waiter.cost) else {
-                    if waiter.cost >= first.cost && now + wait <= waiter.deadline {
+    pub fn served(self, room: u64, wait: Micros, now: Micros) {
+        self.with_queue(|queue| {
+            let first = queue.first().filter(|_| queue.is_first(self.ticket))?;
+            let (own_cost, room) = (first.cost, room.saturating_add(first.cost));
+            while let Some(&ticket) = queue.asleep.first() {
+                let waiter = queue.waiters.get_mut(&ticket)?;
+                if queue.awake_cost.saturating_add(waiter.cost) > room {
+                    let is_next = queue.awake_cost == own_cost;
+                    if is_next && waiter.cost >= own_cost && now + wait <= waiter.deadline {
                         waiter.expect(wait, Micros::ZERO, now);
                     }
                     break;
-                };
-                room = rest;
-                waiter.expect(Micros::ZERO, Micros::ZERO, now);
-                if std::mem::take(&mut waiter.asleep) {
-                    waiter.cleared = true;
-                    waiter.bell.notify_one();
                 }
+                waiter.expect(Micros::ZERO, Micros::ZERO, now);
+                waiter.may_try = true;
+                waiter.signal.notify_one();
+                queue.set_asleep(ticket, false);
             }
             Some(())
         });
@@ -205,16 +296,28 @@ impl Place<'_> {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.lines.0.remove_if_mut(&self.line, |_, line| {
-            line.waiters.remove(&self.ticket);
-            let Some((&ticket, first)) = line.waiters.first_key_value() else {
-                return true;
-            };
-            if ticket > self.ticket {
-                first.bell.notify_one();
-                line.wake_those_out_of_time();
+        let State { queues, by_budget } = &mut *self.queues.state.lock();
+        let Some(queue) = queues.get_mut(&self.queue) else {
+            return;
+        };
+        let was_first = queue.is_first(self.ticket);
+        queue.set_asleep(self.ticket, false);
+        if let Some(waiter) = queue.waiters.remove(&self.ticket) {
+            queue.awake_cost = queue.awake_cost.saturating_sub(waiter.cost);
+        }
+        match queue.first() {
+            Some(first) if was_first => {
+                first.signal.notify_one();
+                queue.wake_those_out_of_time();
             }
-            false
-        });
+            Some(_) => {}
+            None => {
+                for &(budget, _) in &queue.budgets {
+                    by_budget.remove(&(budget, self.queue));
+                }
+                queues.remove(&self.queue);
+                self.queues.len.fetch_sub(1, Ordering::SeqCst);
+            }
+        }
     }
 }

@@ -1,95 +1,106 @@
-//! Settles the claims that need no store: the unlimited, the invalid, and those that can never pass.
+//! Stage 2: decides the limits that need no store, because they are unlimited, invalid or too small
+//! for the call ever to pass.
 
-use super::stack::{MAX_CLAIMS, Picks};
-use crate::api::claim::{Claim, Grant, Terms};
+use crate::model::call::{Grant, Resolved, Terms};
 use crate::model::error::{Flaw, RateLimitError};
 use crate::model::operation::Answer;
+use crate::model::refusal::{Origin, Refusal};
 use crate::model::status::{DecidedBy, Status};
-use crate::store::redis::driver::Lane;
+use crate::model::subset::{MAX_STACK, Subset};
 
-/// Returns the claims that a store has to decide, no two of them on one budget.
+/// Returns the limits that a store has to decide, no two of them on one budget.
 #[inline(always)]
-pub(super) fn screen(claims: &mut [Claim], lane: Lane) -> Result<Picks, RateLimitError> {
-    if let Some(extra) = claims.get(MAX_CLAIMS) {
-        return Err(RateLimitError::invalid(
-            extra.charge.budget.name,
-            Flaw::TallStack,
-        ));
+pub(super) fn screen(limits: &mut [Resolved], grants: &mut [Grant]) -> Result<Subset, Refusal> {
+    if let Some(extra) = limits.get(MAX_STACK) {
+        return Err(refusal(MAX_STACK, invalid(extra, Flaw::TallStack)));
     }
-    let mut open = Picks::NONE;
-    for index in 0..claims.len() {
-        let claim = &mut claims[index];
-        (claim.charge.cost, claim.lane) = (claim.cost, lane);
-        match claim.terms {
-            Terms::Limited => match earlier_twin(claims, open, index) {
-                None => open = open | Picks::only(index),
-                Some(twin) => fold_into(twin, index, claims)?,
+    let mut open = Subset::NONE;
+    for index in 0..limits.len() {
+        let limit = &limits[index];
+        match limit.terms {
+            Terms::Limited => match first_on_budget(&limits[..index], limit) {
+                None => open = open | Subset::only(index),
+                Some(first) => combine(first, index, limits, grants)?,
             },
-            Terms::Unlimited => {}
-            Terms::Invalid(flaw) => refuse(
-                claim,
-                RateLimitError::invalid(claim.charge.budget.name, flaw),
-            )?,
+            Terms::Unlimited | Terms::Skipped => {}
+            Terms::Invalid(flaw) => refuse(index, invalid(limit, flaw), limits, grants)?,
         }
     }
     for index in open.indexes() {
-        let claim = &mut claims[index];
-        if claim.charge.cost > claim.charge.rule.capacity {
-            refuse(
-                claim,
-                RateLimitError::never(Status::new(&claim.charge, &Answer::default())),
-            )?;
-            open = open - Picks::only(index);
+        let charge = &limits[index].charge;
+        if charge.cost > charge.rule.capacity {
+            let error = RateLimitError::never(Status::new(charge, &Answer::default()));
+            refuse(index, error, limits, grants)?;
+            open = open - Subset::only(index);
         }
     }
     Ok(open)
 }
 
-/// Gives each claim that was folded into an earlier one that claim's grant.
+/// For an admitted call: gives each limit that was combined with an earlier one that one's grant.
 #[inline(always)]
-pub(super) fn share_grants(claims: &mut [Claim]) {
-    for index in 1..claims.len() {
-        let (earlier, [claim, ..]) = claims.split_at_mut(index) else {
-            return;
-        };
-        let is_twin = |other: &&Claim| {
-            other.terms == Terms::Limited && other.charge.budget == claim.charge.budget
-        };
-        if let (Terms::Limited, Some(twin)) = (claim.terms, earlier.iter().find(is_twin)) {
-            (claim.grant, claim.lane) = (twin.grant, twin.lane);
+pub(super) fn share_grants(limits: &[Resolved], grants: &mut [Grant]) {
+    for (index, limit) in limits.iter().enumerate().skip(1) {
+        if limit.terms == Terms::Limited
+            && let Some(first) = first_on_budget(&limits[..index], limit)
+        {
+            grants[index] = grants[first];
         }
     }
 }
 
 #[inline(always)]
-fn earlier_twin(claims: &[Claim], open: Picks, index: usize) -> Option<usize> {
-    open.indexes()
-        .find(|&earlier| claims[earlier].charge.budget == claims[index].charge.budget)
+fn first_on_budget(earlier: &[Resolved], limit: &Resolved) -> Option<usize> {
+    (earlier.iter()).position(|other| {
+        other.terms == Terms::Limited && other.charge.budget == limit.charge.budget
+    })
 }
 
-/// Two claims on one budget, such as a transfer to oneself, have to fit it together.
+/// Two claims on one budget, such as a transfer to oneself, have to fit it together. So the first
+/// takes the cost of both.
 #[cold]
-fn fold_into(twin: usize, index: usize, claims: &mut [Claim]) -> Result<(), RateLimitError> {
-    let charge = claims[index].charge;
-    if charge.rule != claims[twin].charge.rule {
-        return refuse(
-            &mut claims[index],
-            RateLimitError::invalid(charge.budget.name, Flaw::ConflictingQuotas),
-        );
+fn combine(
+    first: usize,
+    index: usize,
+    limits: &mut [Resolved],
+    grants: &mut [Grant],
+) -> Result<(), Refusal> {
+    let limit = limits[index];
+    if limit.charge.rule != limits[first].charge.rule {
+        let flaw = Flaw::ConflictingQuotas;
+        limits[index].terms = Terms::Invalid(flaw);
+        return refuse(index, invalid(&limit, flaw), limits, grants);
     }
-    claims[twin].charge.cost = claims[twin].charge.cost.saturating_add(charge.cost);
+    let cost = &mut limits[first].charge.cost;
+    *cost = cost.saturating_add(limit.charge.cost);
     Ok(())
 }
 
-/// A shadow limit only notes that it would have.
-#[cold]
-fn refuse(claim: &mut Claim, error: RateLimitError) -> Result<(), RateLimitError> {
-    if !claim.is_shadow() {
-        return Err(error);
+/// A shadow limit only notes that it would have refused.
+#[inline(always)]
+fn refuse(
+    index: usize,
+    error: RateLimitError,
+    limits: &[Resolved],
+    grants: &mut [Grant],
+) -> Result<(), Refusal> {
+    if limits[index].charge.enforced {
+        return Err(refusal(index, error));
     }
-    if error.status().is_none() {
-        tracing::warn!(%error, "a shadow rate limit cannot be checked");
-    }
-    claim.grant = Grant::counted(DecidedBy::Unlimited, Answer::default());
+    grants[index] = Grant::counted(DecidedBy::Unlimited, Answer::default());
     Ok(())
+}
+
+#[inline]
+fn invalid(limit: &Resolved, flaw: Flaw) -> RateLimitError {
+    RateLimitError::invalid(limit.charge.budget.name, flaw)
+}
+
+#[inline]
+fn refusal(limit: usize, error: RateLimitError) -> Refusal {
+    Refusal {
+        limit,
+        error,
+        origin: Origin::Process,
+    }
 }

@@ -1,65 +1,64 @@
-//! Some of the claims in a stack.
+//! The requests of one call, and room for a value beside each.
 
-use std::ops::{BitOr, Sub};
+use smallvec::SmallVec;
 
-use crate::api::claim::Claim;
+use crate::model::call::Request;
+use crate::model::time::Micros;
 
-pub(crate) const MAX_CLAIMS: usize = 64;
+pub(crate) trait AsRequest {
+    fn as_request(&self) -> &Request;
+}
 
-/// A set of indexes into a stack of at most [`MAX_CLAIMS`].
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Picks(u64);
+/// An array, whose values need no allocation, or a slice.
+pub(crate) trait Stack {
+    type Item: AsRequest;
+    type Of<T>: AsRef<[T]> + AsMut<[T]>;
 
-impl Picks {
-    pub const NONE: Self = Self(0);
+    fn items(&self) -> &[Self::Item];
 
-    #[inline]
-    pub fn only(index: usize) -> Self {
-        Self(1 << index)
+    fn map<T>(&self, each: impl FnMut(usize, &Request) -> T) -> Self::Of<T>;
+
+    #[inline(always)]
+    fn max_wait(&self) -> Micros {
+        let waits = self.items().iter().map(|item| item.as_request().max_wait);
+        waits.max().unwrap_or_default()
     }
 
-    #[inline]
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    /// The index, if there is exactly one.
-    #[inline]
-    pub fn single(self) -> Option<usize> {
-        self.0
-            .is_power_of_two()
-            .then(|| self.0.trailing_zeros() as usize)
-    }
-
-    #[inline]
-    pub fn indexes(mut self) -> impl Iterator<Item = usize> {
-        std::iter::from_fn(move || {
-            let lowest = (!self.is_empty()).then(|| self.0.trailing_zeros() as usize)?;
-            self.0 &= self.0 - 1;
-            Some(lowest)
-        })
-    }
-
-    #[inline]
-    pub fn of(self, claims: &[Claim]) -> impl Iterator<Item = (usize, &Claim)> {
-        self.indexes().map(|index| (index, &claims[index]))
+    fn requests(&self) -> Vec<Request> {
+        self.items().iter().map(|item| *item.as_request()).collect()
     }
 }
 
-impl BitOr for Picks {
-    type Output = Self;
+impl<R: AsRequest, const N: usize> Stack for [R; N] {
+    type Item = R;
+    type Of<T> = [T; N];
 
-    #[inline]
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+    #[inline(always)]
+    fn items(&self) -> &[R] {
+        self
+    }
+
+    #[inline(always)]
+    fn map<T>(&self, mut each: impl FnMut(usize, &Request) -> T) -> [T; N] {
+        std::array::from_fn(
+            #[inline(always)]
+            |at| each(at, self[at].as_request()),
+        )
     }
 }
 
-impl Sub for Picks {
-    type Output = Self;
+impl<R: AsRequest> Stack for [R] {
+    type Item = R;
+    type Of<T> = SmallVec<[T; 2]>;
 
-    #[inline]
-    fn sub(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
+    fn items(&self) -> &[R] {
+        self
+    }
+
+    fn map<T>(&self, mut each: impl FnMut(usize, &Request) -> T) -> Self::Of<T> {
+        let items = self.iter().enumerate();
+        items
+            .map(|(at, item)| each(at, item.as_request()))
+            .collect()
     }
 }

@@ -1,102 +1,120 @@
-//! A call that waits for its permits.
+//! A call that waits for its permits: it runs the stages again each time that its turn comes.
 
+use std::hash::BuildHasher;
 use std::pin::pin;
 
+use foldhash::quality::FixedState;
 use futures_util::future::{Either, select};
 
-use super::attempt::{Attempt, Progress};
-use super::stack::Picks;
-use super::{Origin, Refusal, Verdict};
-use crate::admission::queue::{Place, Turn};
-use crate::api::claim::Claim;
-use crate::model::error::RateLimitError;
+use super::Admission;
+use super::decide::Progress;
+use super::queue::{Place, Turn};
+use super::unfinished::Call;
+use crate::model::call::{Grant, Request, Resolved, Terms};
+use crate::model::error::{ErrorKind, RateLimitError};
+use crate::model::operation::Charge;
+use crate::model::refusal::{Origin, Refusal};
 use crate::model::status::Status;
+use crate::model::subset::Subset;
 use crate::model::time::{Clock, Micros};
-use crate::runtime::{Shared, Store};
+use crate::store::Pending;
 
 const MAX_JITTER: Micros = Micros::from_millis(100);
 
-/// The claims that could make the call wait.
-#[inline]
-fn binding(claims: &[Claim], open: Picks) -> impl Iterator<Item = &Claim> {
-    open.of(claims)
-        .map(|(_, claim)| claim)
-        .filter(|claim| !claim.is_shadow() && claim.charge.cost > 0)
+/// The longest pause after each try that found the process overloaded doubles within this range.
+const FIRST_BACKOFF: Micros = Micros::from_millis(20);
+const MAX_BACKOFF: Micros = Micros::SECOND;
+
+/// Whether the limit could make the call wait.
+fn can_refuse(limit: &Resolved) -> bool {
+    limit.terms == Terms::Limited && limit.charge.enforced && limit.charge.cost > 0
 }
 
-#[inline(always)]
-pub(super) fn is_patient(claims: &[Claim], open: Picks) -> bool {
-    claims.iter().any(|claim| !claim.patience.is_zero()) && binding(claims, open).next().is_some()
+fn charges(limits: &[Resolved]) -> impl Iterator<Item = &Charge> {
+    (limits.iter().filter(|limit| can_refuse(limit))).map(|limit| &limit.charge)
 }
 
-/// Calls on the same budgets share a line. A single budget's line has that budget's id.
-pub(super) fn line_of(claims: &[Claim], open: Picks) -> u64 {
-    binding(claims, open).fold(0, |line, claim| line ^ claim.charge.budget.id)
+/// Calls share a queue if they have the same budgets under the same quotas. So a call under a
+/// larger limit never waits behind one under a smaller.
+fn queue_of(limits: &[Resolved]) -> u64 {
+    let hash = |charge: &Charge| FixedState::default().hash_one((charge.budget.id, charge.rule));
+    charges(limits).map(hash).fold(0, u64::wrapping_add)
 }
 
-pub(super) async fn in_line(
-    runtime: &Shared,
-    claims: &mut [Claim],
-    open: Picks,
-    mut begun: Option<Progress>,
-) -> Verdict {
-    let clock = &runtime.clock;
-    let is_shared = matches!(runtime.store, Store::Redis(_));
+impl Admission {
+    /// `decide`, for a call that may wait. It does not overtake those that are waiting already.
+    pub(super) fn decide_or_queue(
+        &self,
+        limits: &[Resolved],
+        open: Subset,
+        grants: &mut [Grant],
+        now: Micros,
+    ) -> Result<Progress, Refusal> {
+        if limits.iter().any(can_refuse) && self.queues.exists(queue_of(limits)) {
+            return Ok(Progress::Queued);
+        }
+        (self.decide(limits, open, grants, now)).or_else(|refusal| match refusal.error.kind() {
+            ErrorKind::Exceeded | ErrorKind::Overloaded => Ok(Progress::Queued),
+            _ => Err(refusal),
+        })
+    }
+}
+
+pub(super) async fn in_queue(
+    call: &mut Call<'_>,
+    requests: &[Request],
+    mut begun: Option<Pending>,
+) -> Result<(), Refusal> {
+    let (clock, is_shared) = (&call.admission.clock, call.admission.store.is_shared());
     let arrived = clock.now();
-    let deadline = arrived
-        + claims
-            .iter()
-            .map(|claim| claim.patience)
-            .max()
-            .unwrap_or_default();
-    let cost = binding(claims, open)
-        .map(|claim| claim.charge.cost)
-        .max()
-        .unwrap_or_default();
-    let place = runtime
-        .lines
-        .join(line_of(claims, open), cost, deadline, arrived);
-    let mut expected_at = Micros::MAX;
+    let max_wait = requests.iter().map(|request| request.max_wait).max();
+    let deadline = arrived + max_wait.unwrap_or_default();
+    let cost = charges(&call.limits).map(|charge| charge.cost).max();
+    let place = call.admission.queues.join(
+        queue_of(&call.limits),
+        charges(&call.limits).map(|charge| charge.budget.id),
+        cost.unwrap_or_default(),
+        deadline,
+        arrived,
+    );
     if begun.is_some() {
-        // This try is under way already, and uses up the one that an open line allows.
+        // This try is under way already, and uses up the one that an open queue allows.
         place.turn(arrived, false);
     }
 
+    let (mut expected_at, mut backoff) = (Micros::MAX, FIRST_BACKOFF);
     loop {
         if begun.is_none() {
-            await_turn(clock, &place, deadline).await?;
+            await_turn(clock, &place, &call.limits, deadline).await?;
         }
         let asked = clock.now();
-        let verdict = match begun
-            .take()
-            .map_or_else(|| Attempt::locally(runtime, claims, open), |p| Ok(Some(p)))
-        {
-            Ok(Some(progress)) => Attempt::remotely(runtime, claims, progress).await,
-            decided => decided.map(drop),
+        let verdict = match begun.take() {
+            Some(pending) => call.submit(pending).await,
+            None => call.retry(requests).await,
         };
         // Redis decided before its reply came. A store in this process decided after `asked`.
         let decided = if is_shared { clock.now() } else { asked };
 
         let Err(refusal) = verdict else {
-            let answers = || binding(claims, open).map(|claim| claim.grant.answer);
-            // Letting several go at once hides Redis's latency. Without any, strict order is free.
-            let room = answers()
-                .map(|answer| answer.remaining)
-                .min()
-                .filter(|_| is_shared);
-            let wait = answers()
-                .map(|answer| answer.retry_after)
-                .max()
-                .unwrap_or_default();
-            place.served(room.unwrap_or(0), wait, decided);
+            pass_on(place, call, decided);
             return Ok(());
         };
+        if refusal.error.kind() == ErrorKind::Overloaded {
+            let retry_at = decided + Micros(fastrand::u64(backoff.0 / 2..=backoff.0));
+            if retry_at > deadline {
+                return Err(refusal);
+            }
+            backoff = (backoff + backoff).min(MAX_BACKOFF);
+            clock.sleep_until(retry_at).await;
+            continue;
+        }
         let (Some(status), Some(wait)) = (refusal.error.status(), refusal.error.retry_after())
         else {
             return Err(refusal);
         };
+        let budget = call.limits[refusal.limit].charge.budget.id;
         let opens_at = decided + wait.into();
-        if opens_at > deadline {
+        if opens_at > deadline && (decided > deadline || !place.has_missed_permits(budget)) {
             return Err(refusal);
         }
         let lost_a_race = is_shared && asked >= expected_at;
@@ -105,37 +123,62 @@ pub(super) async fn in_line(
         } else {
             Micros::ZERO
         };
-        place.refused(status, wait.into(), delay, decided);
+        place.refused(budget, status, wait.into(), delay, decided);
         expected_at = opens_at;
     }
+}
+
+/// Tells the queue what an admitted call learnt of its budgets.
+fn pass_on(place: Place<'_>, call: &Call<'_>, decided: Micros) {
+    let answers = || {
+        let granted = call.limits.iter().zip(&call.grants);
+        (granted.filter(|(limit, _)| can_refuse(limit))).map(|(_, grant)| grant.answer)
+    };
+    // Letting several go at once hides Redis's latency. Without any, strict order is free.
+    let room = answers().map(|answer| answer.remaining).min();
+    let room = room.filter(|_| call.admission.store.is_shared());
+    let wait = answers().map(|answer| answer.retry_after).max();
+    place.served(room.unwrap_or(0), wait.unwrap_or_default(), decided);
 }
 
 /// Processes that all wake for one permit each cost Redis a script. Waking a little late finds
 /// several permits instead, and leaves at most a fiftieth of the limit unused.
 fn jitter(status: &Status) -> Micros {
-    Micros(fastrand::u64(
-        ..=(Micros::from(status.reset_after()) / 50).min(MAX_JITTER).0,
-    ))
+    let most = (Micros::from(status.reset_after()) / 50).min(MAX_JITTER);
+    Micros(fastrand::u64(..=most.0))
 }
 
-async fn await_turn(clock: &Clock, place: &Place<'_>, deadline: Micros) -> Verdict {
+async fn await_turn(
+    clock: &Clock,
+    place: &Place<'_>,
+    limits: &[Resolved],
+    deadline: Micros,
+) -> Result<(), Refusal> {
     let mut out_of_time = false;
     loop {
-        let alarm = match (place.turn(clock.now(), out_of_time), clock) {
-            (Turn::Try, _) => return Ok(()),
-            (Turn::GiveUp(status), _) => {
+        let alarm = match place.turn(clock.now(), out_of_time) {
+            Turn::Try => return Ok(()),
+            Turn::GiveUp(budget, status) => {
+                let limit = limits.iter().position(|l| l.charge.budget.id == budget);
                 return Err(Refusal {
+                    limit: limit.unwrap_or_default(),
                     error: RateLimitError::exceeded(status),
                     origin: Origin::Remembered,
                 });
             }
-            (Turn::Sleep(until), _) => until,
-            // In case the first in line is stalled.
-            (Turn::Behind, Clock::Steady(_)) => deadline,
+            Turn::Sleep(until) => until,
             // One step of a test's clock may pass many deadlines, and must still serve in order.
-            (Turn::Behind, Clock::Manual(_)) => Micros::MAX,
+            Turn::Behind if clock.is_manual() => {
+                place.signal.notified().await;
+                continue;
+            }
+            // In case the first in the queue is stalled.
+            Turn::Behind => deadline,
         };
-        let (bell, sleep) = (pin!(place.bell.notified()), pin!(clock.sleep_until(alarm)));
-        out_of_time = matches!(select(bell, sleep).await, Either::Right(_)) && alarm == deadline;
+        let (signal, sleep) = (
+            pin!(place.signal.notified()),
+            pin!(clock.sleep_until(alarm)),
+        );
+        out_of_time = matches!(select(signal, sleep).await, Either::Right(_)) && alarm == deadline;
     }
 }

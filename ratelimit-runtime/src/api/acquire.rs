@@ -1,11 +1,10 @@
 //! Turns claims into permits.
 
-use std::slice;
-
-use crate::admission::{check, check_blocking};
-use crate::api::claim::Claim;
-use crate::api::permit::Permit;
+use super::admit::{admit, admit_blocking};
+use super::claim::Claim;
+use super::permit::Permit;
 use crate::model::error::RateLimitError;
+use crate::model::subset::MAX_STACK;
 
 impl Claim {
     /// Makes the call. If the future is dropped first, the call costs nothing.
@@ -13,9 +12,8 @@ impl Claim {
     /// # Errors
     ///
     /// If the call is refused; [`RateLimitError::kind`] says why.
-    pub async fn acquire(mut self) -> Result<Permit, RateLimitError> {
-        check(slice::from_mut(&mut self)).await?;
-        Ok(Permit(self))
+    pub async fn acquire(self) -> Result<Permit, RateLimitError> {
+        admit(&[self]).await.map(|[permit]| permit)
     }
 
     /// [`acquire`](Self::acquire), for a caller that is not async.
@@ -23,9 +21,8 @@ impl Claim {
     /// # Errors
     ///
     /// As `acquire`.
-    pub fn acquire_blocking(mut self) -> Result<Permit, RateLimitError> {
-        check_blocking(slice::from_mut(&mut self))?;
-        Ok(Permit(self))
+    pub fn acquire_blocking(self) -> Result<Permit, RateLimitError> {
+        admit_blocking(&[self]).map(|[permit]| permit)
     }
 }
 
@@ -48,11 +45,8 @@ impl Claim {
 pub fn acquire_all<I: IntoIterator<Item = Claim>>(
     claims: I,
 ) -> impl Future<Output = Result<Vec<Permit>, RateLimitError>> + Send + use<I> {
-    let mut claims = gather(claims);
-    async move {
-        check(&mut claims).await?;
-        Ok(claims.into_iter().map(Permit).collect())
-    }
+    let claims = gather(claims);
+    async move { Ok(admit(&claims[..]).await?.into_vec()) }
 }
 
 /// [`acquire_all`], for a caller that is not async.
@@ -63,15 +57,10 @@ pub fn acquire_all<I: IntoIterator<Item = Claim>>(
 pub fn acquire_all_blocking(
     claims: impl IntoIterator<Item = Claim>,
 ) -> Result<Vec<Permit>, RateLimitError> {
-    let mut claims = gather(claims);
-    check_blocking(&mut claims)?;
-    Ok(claims.into_iter().map(Permit).collect())
+    Ok(admit_blocking(&gather(claims)[..])?.into_vec())
 }
 
 /// One claim too many is enough to refuse the call.
 fn gather(claims: impl IntoIterator<Item = Claim>) -> Vec<Claim> {
-    claims
-        .into_iter()
-        .take(crate::admission::MAX_CLAIMS + 1)
-        .collect()
+    claims.into_iter().take(MAX_STACK + 1).collect()
 }

@@ -3,17 +3,16 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::api::claim::{Claim, Grant, Terms};
-use crate::api::permit::Permit;
+use super::claim::Claim;
+use super::permit::Permit;
+use crate::model::call::{OnOutage, Options, Request, Terms};
 use crate::model::error::{Flaw, RateLimitError};
-use crate::model::key::{Budget, Key, Subject};
-use crate::model::operation::{Action, Charge};
+use crate::model::key::{Key, Subject};
+use crate::model::operation::Action;
 use crate::model::quota::{Algorithm, MAX_SPAN, Quota, Rule};
-use crate::model::status::{DecidedBy, Status};
+use crate::model::status::Status;
 use crate::model::time::Micros;
-use crate::runtime::Runtime;
-use crate::runtime::config::OnOutage;
-use crate::store::redis::driver::Lane;
+use crate::runtime::{Runtime, block_on, current};
 
 /// A named quota, with a budget for each key. It holds no counts itself: limiters with the same
 /// name, algorithm and window share budgets, in every process.
@@ -38,9 +37,7 @@ pub struct Limiter {
     quota: Quota,
     rule: Rule,
     terms: Terms,
-    lease: bool,
-    shadow: bool,
-    on_outage: Option<OnOutage>,
+    options: Options,
     pub(crate) runtime: Option<Runtime>,
 }
 
@@ -59,9 +56,11 @@ impl Limiter {
             quota,
             rule,
             terms,
-            lease: false,
-            shadow: false,
-            on_outage: None,
+            options: Options {
+                lease: false,
+                shadow: false,
+                on_outage: None,
+            },
             runtime: None,
         }
     }
@@ -72,21 +71,21 @@ impl Limiter {
     /// A token bucket cannot be leased: its calls are refused as invalid.
     #[inline]
     pub const fn lease(mut self, lease: bool) -> Self {
-        self.lease = lease;
+        self.options.lease = lease;
         self
     }
 
     /// Counts calls in budgets of its own and reports those that it would refuse, but refuses none.
     #[inline]
     pub const fn shadow(mut self, shadow: bool) -> Self {
-        self.shadow = shadow;
+        self.options.shadow = shadow;
         self
     }
 
     /// What decides while Redis does not answer, instead of [`Config::on_outage`](crate::Config::on_outage).
     #[inline]
     pub const fn on_outage(mut self, policy: OnOutage) -> Self {
-        self.on_outage = Some(policy);
+        self.options.on_outage = Some(policy);
         self
     }
 
@@ -95,9 +94,7 @@ impl Limiter {
     #[inline(always)]
     pub fn with_quota(&self, quota: Quota) -> Self {
         Self {
-            lease: self.lease,
-            shadow: self.shadow,
-            on_outage: self.on_outage,
+            options: self.options,
             runtime: self.runtime.clone(),
             ..Self::new(self.name, quota)
         }
@@ -119,42 +116,37 @@ impl Limiter {
 
     #[inline(always)]
     pub(crate) fn claim_borrowed<S>(&self, key: &(impl Key<S> + ?Sized)) -> Claim {
-        let mut subject = Subject::EVERYONE;
-        let printed = subject.write(key);
-        let terms = match (self.terms, self.rule.algorithm) {
+        let mut claim = Claim {
+            request: Request {
+                name: self.name,
+                subject: Subject::EVERYONE,
+                rule: self.rule,
+                terms: self.terms,
+                options: self.options,
+                cost: 1,
+                max_wait: Micros::ZERO,
+            },
+            runtime: self.runtime.clone(),
+        };
+        let printed = claim.request.subject.write(key);
+        claim.request.terms = match (self.terms, self.rule.algorithm) {
             (Terms::Limited, _) if printed.is_err() => Terms::Invalid(Flaw::UnprintableKey),
-            (Terms::Limited, Algorithm::TokenBucket) if self.lease => {
+            (Terms::Limited, Algorithm::TokenBucket) if self.options.lease => {
                 Terms::Invalid(Flaw::LeasedBucket)
             }
             (terms, _) => terms,
         };
-        let budget = Budget::new(self.name, subject, &self.rule, self.shadow);
-        let charge = Charge {
-            budget,
-            rule: self.rule,
-            cost: 1,
-        };
-        Claim {
-            grant: Grant::free(DecidedBy::Unlimited, &charge),
-            charge,
-            cost: 1,
-            terms,
-            lease: self.lease,
-            on_outage: self.on_outage,
-            patience: Micros::ZERO,
-            runtime: self.runtime.clone(),
-            lane: Lane::Own,
-        }
+        claim
     }
 }
 
 type Outcome<T> = Result<T, RateLimitError>;
 
-/// Writes an async method and its blocking twin from one body, which is handed the lane.
+/// Writes an async method and its blocking twin from one body.
 macro_rules! async_and_blocking {
     ($(
         $(#[$doc:meta])*
-        fn $name:ident / $blocking:ident($claim:ident, $lane:ident $(, $argument:ident: $type:ty)?) -> $output:ty $body:block
+        fn $name:ident / $blocking:ident($claim:ident $(, $argument:ident: $type:ty)?) -> $output:ty $body:block
     )*) => {$(
         $(#[$doc])*
         ///
@@ -162,7 +154,7 @@ macro_rules! async_and_blocking {
         ///
         /// If Redis does not answer, whatever the outage policy, or the limiter is invalid.
         pub fn $name<S, K: Key<S>>(&self, key: K $(, $argument: $type)?) -> impl Future<Output = Outcome<$output>> + Send + use<S, K> {
-            let ($claim, $lane) = (self.claim(key), Lane::Hosted);
+            let $claim = self.claim(key);
             async move { $body }
         }
 
@@ -172,8 +164,8 @@ macro_rules! async_and_blocking {
         ///
         #[doc = concat!("As `", stringify!($name), "`.")]
         pub fn $blocking<S>(&self, key: impl Key<S> $(, $argument: $type)?) -> Outcome<$output> {
-            let ($claim, $lane) = (self.claim(key), Lane::Own);
-            pollster::block_on(async move { $body })
+            let $claim = self.claim(key);
+            block_on(async move { $body })
         }
     )*};
 }
@@ -202,45 +194,43 @@ impl Limiter {
 
     async_and_blocking! {
         /// Reads the key's budget, and charges nothing.
-        fn peek / peek_blocking(claim, lane) -> Status {
-            administer(&claim, lane, Action::Check).await
+        fn peek / peek_blocking(claim) -> Status {
+            administer(&claim, Action::Check).await
         }
 
         /// Forgets the key's usage, in every process. A pause stays.
-        fn reset / reset_blocking(claim, lane) -> () {
-            administer(&claim, lane, Action::Reset).await.map(drop)
+        fn reset / reset_blocking(claim) -> () {
+            administer(&claim, Action::Reset).await.map(drop)
         }
 
         /// Refuses the key in every process for this long, at most 366 days. It never shortens a
         /// pause that is under way.
-        fn pause / pause_blocking(claim, lane, duration: Duration) -> () {
-            let refuse = |flaw| Err(RateLimitError::invalid(claim.charge.budget.name, flaw));
+        fn pause / pause_blocking(claim, duration: Duration) -> () {
+            let refuse = |flaw| Err(RateLimitError::invalid(claim.request.name, flaw));
             match Micros::from(duration) {
-                _ if claim.terms == Terms::Unlimited => refuse(Flaw::PausedUnlimited),
+                _ if claim.request.terms == Terms::Unlimited => refuse(Flaw::PausedUnlimited),
                 span if span > MAX_SPAN => refuse(Flaw::LongPause),
-                span => administer(&claim, lane, Action::Pause(span)).await.map(drop),
+                span => administer(&claim, Action::Pause(span)).await.map(drop),
             }
         }
 
         /// Lifts a pause. The usage stays.
-        fn resume / resume_blocking(claim, lane) -> () {
-            administer(&claim, lane, Action::Resume).await.map(drop)
+        fn resume / resume_blocking(claim) -> () {
+            administer(&claim, Action::Resume).await.map(drop)
         }
     }
 }
 
-async fn administer(claim: &Claim, lane: Lane, action: Action) -> Outcome<Status> {
-    let name = claim.charge.budget.name;
-    match claim.terms {
-        Terms::Limited => {}
-        Terms::Unlimited => return Ok(claim.status()),
-        Terms::Invalid(flaw) => return Err(RateLimitError::invalid(name, flaw)),
-    }
-    let runtime = claim.runtime.clone().map_or_else(Runtime::current, Ok)?;
-    match runtime.0.administer(lane, action, &claim.charge).await {
-        Ok(answer) => Ok(Status::new(&claim.charge, &answer)),
-        Err(failure) => Err(RateLimitError::failed(name, failure)),
-    }
+async fn administer(claim: &Claim, action: Action) -> Outcome<Status> {
+    let sandbox = current::sandbox();
+    let runtime = match claim.runtime.as_ref().or(sandbox.as_ref()) {
+        Some(runtime) => runtime,
+        None => current::global_for([claim.request.terms].into_iter())?,
+    };
+    runtime
+        .admission()?
+        .administer(&claim.request, action)
+        .await
 }
 
 impl fmt::Debug for Limiter {
@@ -248,9 +238,9 @@ impl fmt::Debug for Limiter {
         f.debug_struct("Limiter")
             .field("name", &self.name)
             .field("quota", &format_args!("{}", self.quota))
-            .field("lease", &self.lease)
-            .field("shadow", &self.shadow)
-            .field("on_outage", &self.on_outage)
+            .field("lease", &self.options.lease)
+            .field("shadow", &self.options.shadow)
+            .field("on_outage", &self.options.on_outage)
             .finish_non_exhaustive()
     }
 }
@@ -288,8 +278,8 @@ pub fn acquire_blocking<S>(quota: Quota, key: impl Key<S>) -> Outcome<Permit> {
 
 fn one_line_claim<S>(quota: Quota, key: impl Key<S>) -> Claim {
     let mut claim = Limiter::new("default", quota).claim(key);
-    if claim.terms == Terms::Limited && claim.charge.budget.subject().is_blank() {
-        claim.terms = Terms::Invalid(Flaw::EmptyKey);
+    if claim.request.terms == Terms::Limited && claim.request.subject.is_blank() {
+        claim.request.terms = Terms::Invalid(Flaw::EmptyKey);
     }
     claim
 }

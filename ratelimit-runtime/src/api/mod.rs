@@ -1,6 +1,7 @@
 //! What users hold.
 
 pub(crate) mod acquire;
+pub(crate) mod admit;
 pub(crate) mod claim;
 pub(crate) mod limiter;
 pub(crate) mod permit;

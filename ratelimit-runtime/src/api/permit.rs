@@ -1,16 +1,34 @@
 //! An admitted call, and the way to correct what it cost.
 
-use std::cmp::Ordering;
 use std::fmt;
 use std::time::Duration;
 
-use crate::api::claim::Claim;
-use crate::model::operation::{Action, Charge, MAX_USED};
+use super::admit::Keep;
+use super::claim::Claim;
+use crate::model::call::{Grant, Resolved};
+use crate::model::operation::Charge;
 use crate::model::status::{DecidedBy, Status};
-use crate::runtime::current;
+use crate::runtime::{Runtime, current};
 
 /// Proof that a call was admitted. Dropping it gives nothing back.
-pub struct Permit(pub(crate) Claim);
+pub struct Permit {
+    pub(crate) charge: Charge,
+    pub(crate) grant: Grant,
+    /// `None` is the global runtime.
+    pub(crate) runtime: Option<Runtime>,
+}
+
+impl Keep for Permit {
+    #[inline(always)]
+    fn keep(claim: &Claim, limit: &Resolved, grant: &Grant, runtime: Option<&Runtime>) -> Self {
+        Self {
+            // Where a stack claims one budget twice, the first limit has the cost of both.
+            charge: limit.charge.costing(claim.request.cost),
+            grant: *grant,
+            runtime: runtime.cloned(),
+        }
+    }
+}
 
 impl Permit {
     /// The permits in each window; `u64::MAX` if unlimited.
@@ -34,19 +52,19 @@ impl Permit {
     /// How the limit stood after this call.
     #[must_use]
     pub fn status(&self) -> Status {
-        self.0.status()
+        Status::new(&self.charge, &self.grant.answer)
     }
 
     /// Where the call was decided: [`DecidedBy::Outage`] if Redis did not answer.
     #[must_use]
     pub fn decided_by(&self) -> DecidedBy {
-        self.0.grant.decided_by
+        self.grant.decided_by
     }
 
     /// Whether this is a shadow limit that would have refused the call.
     #[must_use]
     pub fn would_refuse(&self) -> bool {
-        self.0.grant.answer.granted == 0
+        self.grant.would_refuse()
     }
 
     /// Corrects the call's cost to `actual`.
@@ -58,42 +76,9 @@ impl Permit {
     /// under [`Config::spawn_on`](crate::Config::spawn_on). If Redis does not answer, the change is
     /// lost; so it is if the process exits first, which [`flush`](crate::flush) prevents.
     pub fn settle(self, actual: u64) {
-        let Claim {
-            charge,
-            cost,
-            grant,
-            lane,
-            ..
-        } = self.0;
-        if !grant.counted {
-            return;
-        }
-        let (action, charge) = match actual.cmp(&cost) {
-            Ordering::Equal => return,
-            Ordering::Less => {
-                let (amount, receipt) = (cost - actual, grant.answer.receipt);
-                (Action::Refund { amount, receipt }, charge.costing(cost))
-            }
-            // A limit of 0 refuses everything already, and could never pay a debt off.
-            Ordering::Greater if charge.rule.capacity == 0 => return,
-            Ordering::Greater => {
-                let (rule, cost) = (charge.rule.coarsened(), (actual - cost).min(MAX_USED));
-                (
-                    Action::Owe,
-                    Charge {
-                        rule,
-                        cost,
-                        ..charge
-                    },
-                )
-            }
-        };
-        match self.0.runtime.as_ref().or_else(|| current::global().ok()) {
-            Some(runtime) if grant.decided_by == DecidedBy::Outage => {
-                runtime.0.settle_fallback(action, &charge)
-            }
-            Some(runtime) => runtime.0.settle(lane, action, &charge),
-            None => {}
+        let runtime = self.runtime.as_ref().or(current::started());
+        if let Some(Ok(admission)) = runtime.map(Runtime::admission) {
+            admission.settle(&self.charge, &self.grant, actual);
         }
     }
 

@@ -3,13 +3,14 @@
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::pin::pin;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::time::{Clock, ManualClock, Micros};
+use crate::model::time::{Clock, Micros};
+use crate::runtime::Runtime;
+use crate::runtime::assemble::assemble;
 use crate::runtime::config::Config;
 use crate::runtime::current::SANDBOXES;
-use crate::runtime::{Runtime, Store};
 
 /// 2030-01-01 00:00 UTC, where a fixed window of a second, a minute, an hour or a day begins.
 const START: Micros = Micros::from_millis(1_893_456_000_000);
@@ -52,7 +53,8 @@ impl Sandbox {
     /// A sandbox with the application's settings, such as its outage policy. The URL is not used.
     #[must_use]
     pub fn with_config(config: Config) -> Self {
-        Self(Runtime::simulated(config, ManualClock::starting_at(START)))
+        let admission = assemble(&config, Clock::manual(START), None, None);
+        Self(Runtime::around(Arc::new(admission), config))
     }
 
     /// Enters the sandbox on this thread, which covers a `#[test]` or a single-threaded
@@ -80,16 +82,17 @@ impl Sandbox {
 
     /// Moves the clock forward, and wakes the calls that were waiting for that.
     pub fn advance(&self, span: Duration) {
-        if let Clock::Manual(clock) = &self.0.0.clock {
-            clock.advance(span.into());
+        if let Ok(admission) = self.0.admission() {
+            admission.clock.advance(span.into());
+            admission.maintain();
         }
     }
 
     /// Starts or ends an outage, in which calls follow their outage policy. The store keeps its
     /// counts, as Redis would.
     pub fn set_outage(&self, down: bool) {
-        if let Store::Memory(embedded) = &self.0.0.store {
-            embedded.down.store(down, Ordering::Relaxed);
+        if let Ok(admission) = self.0.admission() {
+            admission.store.simulate_outage(down);
         }
     }
 
@@ -97,7 +100,9 @@ impl Sandbox {
     /// or threads can watch this to know when to [`advance`](Self::advance).
     #[must_use]
     pub fn waiting(&self) -> usize {
-        self.0.0.lines.sleepers()
+        self.0
+            .admission()
+            .map_or(0, |admission| admission.sleepers())
     }
 }
 

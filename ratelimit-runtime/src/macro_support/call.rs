@@ -1,11 +1,14 @@
 //! The steps of a call, as the attribute's prologue takes them.
 
-pub use crate::admission::{check, check_blocking};
-use crate::api::claim::{Claim, Terms};
+use crate::api::admit as stages;
+use crate::api::claim::Claim;
 use crate::api::limiter::Limiter;
 use crate::api::permit::Permit;
-use crate::model::error::Flaw;
+use crate::model::call::Terms;
+use crate::model::error::{Flaw, RateLimitError};
 use crate::model::key::Key;
+
+type Outcome<T> = Result<T, RateLimitError>;
 
 /// [`Limiter::claim`], for a key that is only borrowed.
 #[inline(always)]
@@ -17,14 +20,31 @@ pub fn claim<S, K: Key<S> + ?Sized>(limiter: &Limiter, key: &K) -> Claim {
 #[inline]
 pub fn cost(mut claim: Claim, cost: i128) -> Claim {
     if cost < 0 {
-        claim.terms = Terms::Invalid(Flaw::NegativeCost);
+        claim.request.terms = Terms::Invalid(Flaw::NegativeCost);
     }
     claim.cost(u64::try_from(cost).unwrap_or(u64::MAX))
 }
 
-/// The permit of a claim that [`check`] has admitted.
+/// Admits all of the claims, or charges none of them.
 #[inline]
-#[must_use]
-pub fn permit(claim: Claim) -> Permit {
-    Permit(claim)
+pub fn admit<const N: usize>(claims: &[Claim; N]) -> impl Future<Output = Outcome<[(); N]>> {
+    stages::admit(claims)
+}
+
+/// [`admit`], on a thread that may block.
+#[inline]
+pub fn admit_blocking<const N: usize>(claims: &[Claim; N]) -> Outcome<[(); N]> {
+    stages::admit_blocking(claims)
+}
+
+/// [`admit`], for a function that needs its permits.
+#[inline]
+pub fn acquire<const N: usize>(claims: &[Claim; N]) -> impl Future<Output = Outcome<[Permit; N]>> {
+    stages::admit(claims)
+}
+
+/// [`acquire`], on a thread that may block.
+#[inline]
+pub fn acquire_blocking<const N: usize>(claims: &[Claim; N]) -> Outcome<[Permit; N]> {
+    stages::admit_blocking(claims)
 }

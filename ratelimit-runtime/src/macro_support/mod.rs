@@ -10,7 +10,7 @@ mod refusal;
 mod skip;
 mod values;
 
-pub use call::{check, check_blocking, claim, cost, permit};
+pub use call::{acquire, acquire_blocking, admit, admit_blocking, claim, cost};
 pub use default_name::DefaultName;
 pub use output::{Output, branch, holds};
 pub use refusal::{fall_back, kind_of, refuse};

@@ -19,7 +19,7 @@ pub struct Headers;
 
 impl Headers {
     /// Cannot be called.
-    pub fn admitted<C: WebFramework>(_: &[C]) -> Self {
+    pub fn admitted<P: WebFramework>(_: &[P]) -> Self {
         Self
     }
 

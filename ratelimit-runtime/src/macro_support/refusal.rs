@@ -14,13 +14,13 @@ use crate::model::error::RateLimitError;
     note = "or add `fallback = |error| …` to make the value yourself,",
     note = "or add `http` if this is a web handler"
 )]
-pub trait Refusal {
+pub trait FromRefusal {
     /// The value for a call that was refused.
     fn from_error(error: RateLimitError) -> Self;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T, E: From<RateLimitError>> Refusal for Result<T, E> {
+impl<T, E: From<RateLimitError>> FromRefusal for Result<T, E> {
     #[inline]
     fn from_error(error: RateLimitError) -> Self {
         Err(error.into())
@@ -29,7 +29,7 @@ impl<T, E: From<RateLimitError>> Refusal for Result<T, E> {
 
 /// The value of a function that has neither `fallback` nor `http`.
 #[inline]
-pub fn refuse<R: Refusal>(error: RateLimitError) -> R {
+pub fn refuse<R: FromRefusal>(error: RateLimitError) -> R {
     R::from_error(error)
 }
 

@@ -52,7 +52,7 @@ pub fn signed(value: &impl Integer) -> i128 {
     value.widen()
 }
 
-/// A `limit` or a `burst`. Less than none is none.
+/// A `limit` or a `burst`. A negative one counts as zero.
 #[inline]
 pub fn permits(value: &impl Integer) -> u64 {
     u64::try_from(value.widen().max(0)).unwrap_or(u64::MAX)

@@ -83,6 +83,7 @@ impl RateLimitError {
 
     /// What kind of refusal this is.
     #[must_use]
+    #[inline]
     pub fn kind(&self) -> ErrorKind {
         match self.0 {
             Reason::Exceeded(_) => ErrorKind::Exceeded,

@@ -1,5 +1,6 @@
 //! The terms that every other folder shares. Nothing here does I/O.
 
+pub(crate) mod call;
 pub(crate) mod config_error;
 pub(crate) mod error;
 pub(crate) mod failure;
@@ -7,5 +8,7 @@ pub(crate) mod key;
 pub(crate) mod operation;
 pub(crate) mod per_process;
 pub(crate) mod quota;
+pub(crate) mod refusal;
 pub(crate) mod status;
+pub(crate) mod subset;
 pub(crate) mod time;

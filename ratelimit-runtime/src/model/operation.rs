@@ -15,6 +15,8 @@ pub(crate) struct Charge {
     pub budget: Budget,
     pub rule: Rule,
     pub cost: u64,
+    /// False if the limit only counts, and refuses nothing.
+    pub enforced: bool,
 }
 
 impl Charge {

@@ -1,9 +1,11 @@
 //! Time in microseconds, the unit of Redis's clock, and the clocks that tell it.
 
 use std::ops::{Add, Div, Sub};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
+use boot_time::Instant;
 use tokio::sync::Notify;
 
 /// A span, or a moment as the span since the Unix epoch. Its arithmetic saturates.
@@ -66,6 +68,7 @@ impl Div<u64> for Micros {
 }
 
 /// Real time. It is set by the wall clock once, to align fixed windows, and never steps back.
+/// It runs on while the machine is suspended, so a lease does not outlive its window.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SteadyClock {
     started: Instant,
@@ -94,31 +97,34 @@ pub(crate) struct ManualClock {
     advanced: Notify,
 }
 
-impl ManualClock {
-    pub fn starting_at(now: Micros) -> Self {
-        Self {
-            now: AtomicU64::new(now.0),
-            advanced: Notify::new(),
-        }
-    }
-
-    pub fn advance(&self, span: Micros) {
-        // Half of the range stays free, so that a window opened at any time still has an end.
-        let later = |now| Some((Micros(now) + span).min(Micros::MAX / 2).0);
-        let _ = self
-            .now
-            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, later);
-        self.advanced.notify_waiters();
-    }
-}
-
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Clock {
     Steady(SteadyClock),
-    Manual(ManualClock),
+    Manual(Arc<ManualClock>),
 }
 
 impl Clock {
+    pub fn manual(now: Micros) -> Self {
+        Self::Manual(Arc::new(ManualClock {
+            now: AtomicU64::new(now.0),
+            advanced: Notify::new(),
+        }))
+    }
+
+    pub fn is_manual(&self) -> bool {
+        matches!(self, Self::Manual(_))
+    }
+
+    /// Moves a manual clock, and wakes its sleepers.
+    pub fn advance(&self, span: Micros) {
+        if let Self::Manual(clock) = self {
+            // Half of the range stays free, so that a window opened at any time still has an end.
+            let later = |now| Some((Micros(now) + span).min(Micros::MAX / 2).0);
+            let _ = (clock.now).fetch_update(Ordering::SeqCst, Ordering::SeqCst, later);
+            clock.advanced.notify_waiters();
+        }
+    }
+
     #[inline]
     pub fn now(&self) -> Micros {
         match self {

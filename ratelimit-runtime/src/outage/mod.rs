@@ -1,3 +1,6 @@
-//! What decides while the store does not.
+//! What decides while the store does not. A sandbox's outage runs the same code.
 
-pub(crate) mod known;
+mod known;
+mod policy;
+
+pub(crate) use policy::Outage;

@@ -11,7 +11,7 @@ use super::{START, charge, seeds};
 use crate::model::operation::{Action, Answer, Answers, Charge, MAX_USED, Operation, Receipt};
 use crate::model::quota::{Algorithm, MAX_SPAN, Quota};
 use crate::model::time::Micros;
-use crate::store::memory::Memory;
+use crate::store::memory::Table;
 
 /// A budget, and the quotas that the fleet's processes apply to it.
 struct Limit {
@@ -39,7 +39,7 @@ struct Timeline {
     rng: Rng,
     now: Micros,
     limits: Vec<Limit>,
-    memory: Memory,
+    memory: Table,
     held: Vec<Held>,
     calls: usize,
     /// The end of the latest wait, since the instants around it are the ones that matter.
@@ -101,7 +101,7 @@ impl Timeline {
         Self {
             limits: limits.collect(),
             now: START + Micros(rng.u64(..1_000_000)),
-            memory: Memory::new(100),
+            memory: Table::new(100),
             held: Vec::new(),
             calls: 0,
             boundary: START,

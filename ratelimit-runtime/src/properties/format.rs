@@ -31,6 +31,7 @@ fn at(millis: u64) -> Micros {
 
 #[test]
 fn keys_are_named_as_in_version_1() {
+    let _entered = crate::testing::Sandbox::new().enter();
     let limiter = Limiter::new("shop::login", Quota::per_second(5));
     let claims: [Claim; 13] = [
         limiter.claim(42),
@@ -48,7 +49,7 @@ fn keys_are_named_as_in_version_1() {
         Limiter::new("a {b} 100%", Quota::per_second(5)).claim(()),
     ];
     assert_eq!(
-        claims.map(|claim| key_of(&claim.charge)),
+        claims.map(|claim| key_of(&claim.acquire_blocking().unwrap().charge)),
         section("keys")[..]
     );
 }

@@ -1,9 +1,10 @@
 //! Tests that run the real script on a real Redis, at times of their own choosing.
 
 mod agreement;
+mod fleet;
 mod format;
 mod model;
-mod processes;
+mod network;
 mod redis;
 mod timelines;
 
@@ -18,7 +19,12 @@ const START: Micros = Micros::from_millis(4_102_444_800_000);
 fn charge(subject: impl std::fmt::Display, quota: Quota, cost: u64, shadow: bool) -> Charge {
     let rule = quota.rule().unwrap().unwrap();
     let budget = Budget::new("test", Subject::of(subject), &rule, shadow);
-    Charge { budget, rule, cost }
+    Charge {
+        budget,
+        rule,
+        cost,
+        enforced: !shadow,
+    }
 }
 
 /// The seeds to try: a quick few, or as many as `RATELIMIT_TEST_SEEDS` says.

@@ -1,14 +1,16 @@
 //! The runtime that a call uses unless it is bound to one: this thread's sandbox, or the global.
 
 use std::cell::RefCell;
-use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use once_cell::sync::OnceCell;
+use once_cell::sync::{Lazy, OnceCell};
 
+use crate::model::call::Terms;
 use crate::model::config_error::ConfigError;
 use crate::model::error::RateLimitError;
-use crate::runtime::Runtime;
 use crate::runtime::config::Config;
+use crate::runtime::{Runtime, Warnings, assemble};
+use crate::store::redis::endpoint::Endpoint;
 
 static GLOBAL: OnceCell<Runtime> = OnceCell::new();
 
@@ -28,11 +30,7 @@ thread_local! {
 /// settings is harmless.
 pub fn configure(config: impl Into<Config>) -> Result<(), ConfigError> {
     let config = config.into();
-    if *GLOBAL
-        .get_or_try_init(|| Runtime::new(config.clone()))?
-        .config()
-        == config
-    {
+    if *start_global(|| config.clone())?.config() == config {
         return Ok(());
     }
     config.check()?;
@@ -86,11 +84,37 @@ pub fn flush_blocking() -> Result<(), RateLimitError> {
     started().map_or(Ok(()), Runtime::flush_blocking)
 }
 
-#[inline(always)]
+fn start_global(config: impl FnOnce() -> Config) -> Result<&'static Runtime, ConfigError> {
+    let mut warnings = None;
+    let runtime = GLOBAL.get_or_try_init(|| {
+        let (runtime, said) = Runtime::start(config())?;
+        warnings = Some(said);
+        Ok(runtime)
+    });
+    warnings.into_iter().for_each(Warnings::log);
+    runtime
+}
+
+/// The global runtime, which starts from the environment if it has to.
 pub(crate) fn global() -> Result<&'static Runtime, RateLimitError> {
-    GLOBAL
-        .get_or_try_init(|| Runtime::new(Config::from_env()))
-        .map_err(misconfigured)
+    start_global(Config::from_env).map_err(misconfigured)
+}
+
+/// The runtime for a call that is not bound to one, and whose limits have these terms.
+#[inline(always)]
+pub(crate) fn global_for(
+    mut terms: impl Iterator<Item = Terms>,
+) -> Result<&'static Runtime, RateLimitError> {
+    /// Serves calls with no quota, which must not stand in the way of a later `configure`.
+    static UNCONFIGURED: Lazy<Runtime> = Lazy::new(|| {
+        let config = Config::new("memory://").max_local_keys(1);
+        Runtime::around(assemble::live(&config, Endpoint::Memory), config)
+    });
+    match started() {
+        Some(runtime) => Ok(runtime),
+        None if terms.any(|terms| terms == Terms::Limited) => global(),
+        None => Ok(&UNCONFIGURED),
+    }
 }
 
 /// The global runtime, without starting it.
@@ -101,10 +125,10 @@ pub(crate) fn started() -> Option<&'static Runtime> {
 
 #[cold]
 fn misconfigured(error: ConfigError) -> RateLimitError {
-    static LOGGED: Once = Once::new();
-    LOGGED.call_once(
-        || tracing::error!(%error, "rate limiting cannot start, and refuses every call"),
-    );
+    static IS_LOGGED: AtomicBool = AtomicBool::new(false);
+    if !IS_LOGGED.swap(true, Ordering::Relaxed) {
+        tracing::error!(%error, "rate limiting cannot start, and refuses every call");
+    }
     RateLimitError::misconfigured(error)
 }
 

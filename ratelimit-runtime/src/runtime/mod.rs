@@ -1,24 +1,21 @@
-//! Where limits are counted: a store, its fallback, and the clock that they go by.
+//! A runtime: its settings, the global one, and the scheduler of its background work.
 
+pub(crate) mod assemble;
 pub(crate) mod config;
 pub(crate) mod current;
+mod scheduler;
 
-use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fmt, mem};
 
-use crate::admission::queue::Lines;
+use self::config::Config;
+use crate::admission::Admission;
 use crate::model::config_error::ConfigError;
 use crate::model::error::RateLimitError;
-use crate::model::failure::{Cause, Failure, Fault};
-use crate::model::operation::{Action, Answer, Charge, Operation};
-use crate::model::time::{Clock, ManualClock, SteadyClock};
-use crate::runtime::config::Config;
-use crate::store::memory::{Full, Memory};
-use crate::store::redis::Fleet;
-use crate::store::redis::driver::Lane;
+use crate::model::per_process::PerProcess;
 use crate::store::redis::endpoint::Endpoint;
 use crate::telemetry::warning;
+use crate::{store, telemetry};
 
 /// A store of limits with its own settings and connections, for a program that needs more than the
 /// global one that [`configure`](crate::configure) sets up.
@@ -26,45 +23,20 @@ use crate::telemetry::warning;
 /// Bind a limiter to it with [`Limiter::with_runtime`](crate::Limiter::with_runtime). Clones are
 /// cheap, and its connections close when the last is dropped.
 #[derive(Clone)]
-pub struct Runtime(pub(crate) Arc<Shared>);
+pub struct Runtime(Arc<Shared>);
 
-pub(crate) struct Shared {
-    pub config: Config,
-    pub clock: Clock,
-    pub store: Store,
-    /// What `OnOutage::Local` counts in.
-    pub fallback: Memory,
-    pub lines: Lines,
+struct Shared {
+    config: Config,
+    /// An error only in a forked child that can no longer read a file which the URL names.
+    admission: PerProcess<Result<Arc<Admission>, ConfigError>>,
 }
 
-pub(crate) enum Store {
-    Memory(Embedded),
-    Redis(Arc<Fleet>),
-}
-
-/// The in-process store in the place of Redis.
-pub(crate) struct Embedded {
-    memory: Memory,
-    /// Only a sandbox sets it.
-    pub down: AtomicBool,
-}
-
-impl Embedded {
-    fn new(config: &Config) -> Self {
-        Self {
-            memory: Memory::new(config.max_local_keys),
-            down: AtomicBool::new(false),
-        }
-    }
-
-    #[inline]
-    pub fn reach(&self) -> Result<&Memory, Fault> {
-        if self.down.load(Ordering::Relaxed) {
-            Err(Cause::Simulated.into())
-        } else {
-            Ok(&self.memory)
-        }
-    }
+/// What a new runtime has to say. A subscriber may call a limited function, so it is said only once
+/// the runtime can be found.
+#[must_use]
+struct Warnings {
+    has_url: bool,
+    about_url: Vec<String>,
 }
 
 impl Runtime {
@@ -74,32 +46,41 @@ impl Runtime {
     ///
     /// If the URL is malformed or needs a cargo feature that is off, or a setting is out of range.
     pub fn new(config: impl Into<Config>) -> Result<Self, ConfigError> {
-        let (config, clock) = (config.into(), SteadyClock::start());
-        let store = match config.check()? {
-            Endpoint::Memory => Store::Memory(Embedded::new(&config)),
-            Endpoint::Redis(servers) => {
-                Store::Redis(Arc::new(Fleet::new(*servers, &config, clock)))
-            }
+        let (runtime, warnings) = Self::start(config.into())?;
+        warnings.log();
+        Ok(runtime)
+    }
+
+    fn start(config: Config) -> Result<(Self, Warnings), ConfigError> {
+        let mut endpoint = config.check()?;
+        let warnings = Warnings {
+            has_url: config.has_url(),
+            about_url: match &mut endpoint {
+                Endpoint::Memory => Vec::new(),
+                Endpoint::Redis(servers) => mem::take(&mut servers.warnings),
+            },
         };
-        if !config.has_url() {
-            warn_of_no_url();
+        let admission = assemble::live(&config, endpoint);
+        Ok((Self::around(admission, config), warnings))
+    }
+
+    pub(crate) fn around(admission: Arc<Admission>, config: Config) -> Self {
+        let admission = PerProcess::new(Ok(admission));
+        Self(Arc::new(Shared { config, admission }))
+    }
+
+    #[inline(always)]
+    pub(crate) fn admission(&self) -> Result<&Admission, RateLimitError> {
+        let after_fork = || {
+            // The threads of the parent's Tokio runtime are gone too.
+            let mut config = self.0.config.clone();
+            config.spawn_on = None;
+            Ok(assemble::live(&config, config.check()?))
+        };
+        match self.0.admission.get(after_fork) {
+            Ok(admission) => Ok(admission),
+            Err(error) => Err(RateLimitError::misconfigured(error.clone())),
         }
-        Ok(Self::assemble(config, Clock::Steady(clock), store))
-    }
-
-    pub(crate) fn simulated(config: Config, clock: ManualClock) -> Self {
-        let store = Store::Memory(Embedded::new(&config));
-        Self::assemble(config, Clock::Manual(clock), store)
-    }
-
-    fn assemble(config: Config, clock: Clock, store: Store) -> Self {
-        Self(Arc::new(Shared {
-            fallback: Memory::new(config.max_local_keys),
-            lines: Lines::default(),
-            config,
-            clock,
-            store,
-        }))
     }
 
     /// Checks that Redis can decide limits now, on every primary of a Cluster.
@@ -108,7 +89,13 @@ impl Runtime {
     ///
     /// With the cause in its message, such as a wrong password.
     pub async fn ping(&self) -> Result<(), RateLimitError> {
-        self.ping_on(Lane::Hosted).await
+        let Err(failure) = self.admission()?.store.ping().await else {
+            return Ok(());
+        };
+        if !self.admission()?.clock.is_manual() {
+            telemetry::catch_up().await;
+        }
+        Err(RateLimitError::failed("", failure))
     }
 
     /// [`ping`](Self::ping), for a caller that is not async.
@@ -117,15 +104,7 @@ impl Runtime {
     ///
     /// As `ping`.
     pub fn ping_blocking(&self) -> Result<(), RateLimitError> {
-        pollster::block_on(self.ping_on(Lane::Own))
-    }
-
-    async fn ping_on(&self, lane: Lane) -> Result<(), RateLimitError> {
-        match &self.0.store {
-            Store::Memory(embedded) => embedded.reach().map(drop).map_err(Failure::Outage),
-            Store::Redis(fleet) => fleet.ping(lane).await,
-        }
-        .map_err(|failure| RateLimitError::failed("", failure))
+        block_on(self.ping())
     }
 
     /// [`flush`](crate::flush), for this runtime.
@@ -134,7 +113,7 @@ impl Runtime {
     ///
     /// If a refund or a debt has been lost since the last flush.
     pub async fn flush(&self) -> Result<(), RateLimitError> {
-        self.flush_on(Lane::Hosted).await
+        self.admission()?.flush().await
     }
 
     /// [`flush_blocking`](crate::flush_blocking), for this runtime.
@@ -143,90 +122,22 @@ impl Runtime {
     ///
     /// As `flush`.
     pub fn flush_blocking(&self) -> Result<(), RateLimitError> {
-        pollster::block_on(self.flush_on(Lane::Own))
-    }
-
-    async fn flush_on(&self, lane: Lane) -> Result<(), RateLimitError> {
-        match &self.0.store {
-            Store::Memory(_) => Ok(()),
-            Store::Redis(fleet) => fleet.flush(lane).await,
-        }
-        .map_err(|failure| RateLimitError::failed("", failure))
+        block_on(self.flush())
     }
 
     pub(crate) fn config(&self) -> &Config {
         &self.0.config
     }
 
+    #[inline]
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
-impl Shared {
-    /// Runs an operation that only the store itself may answer.
-    pub async fn administer(
-        &self,
-        lane: Lane,
-        action: Action,
-        charge: &Charge,
-    ) -> Result<Answer, Failure> {
-        let answer = match &self.store {
-            Store::Memory(embedded) => {
-                let memory = embedded.reach().map_err(Failure::Outage)?;
-                memory
-                    .run(action, charge, self.clock.now())
-                    .map_err(|Full| Failure::Overloaded)?
-            }
-            Store::Redis(fleet) => fleet.run(lane, action, charge).await?,
-        };
-        // What this process has paused or reset stays so through an outage.
-        match (action, &self.store) {
-            (Action::Check, _) => {}
-            // A fleet keeps its own note of a pause, which a resume in another process can end.
-            (Action::Pause(_), Store::Redis(_)) => {}
-            _ => self.settle_fallback(action, charge),
-        }
-        Ok(answer)
-    }
-
-    /// Applies a refund or a debt to the store, without waiting.
-    pub fn settle(&self, lane: Lane, action: Action, charge: &Charge) {
-        match &self.store {
-            Store::Memory(embedded) => {
-                if let Ok(memory) = embedded.reach() {
-                    // As with Redis, a settlement that cannot be recorded is lost.
-                    let _ = memory.run(action, charge, self.clock.now());
-                }
-            }
-            Store::Redis(fleet) => fleet.settle(lane, Operation::single(action, *charge)),
-        }
-        self.nudge_waiters(action, charge);
-    }
-
-    pub fn settle_fallback(&self, action: Action, charge: &Charge) {
-        let _ = self
-            .fallback
-            .run(action, &self.local_share(charge), self.clock.now());
-        self.nudge_waiters(action, charge);
-    }
-
-    /// The charge as this process alone enforces it.
-    pub fn local_share(&self, charge: &Charge) -> Charge {
-        Charge {
-            rule: charge.rule.shared_between(self.config.instances.max(1)),
-            ..*charge
-        }
-    }
-
-    fn nudge_waiters(&self, action: Action, charge: &Charge) {
-        if matches!(
-            action,
-            Action::Refund { .. } | Action::Reset | Action::Resume
-        ) {
-            self.lines.nudge(charge.budget.id);
-        }
-    }
+/// Runs one of our futures for a caller that is not async.
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    store::blocking(|| pollster::block_on(future))
 }
 
 impl fmt::Debug for Runtime {
@@ -235,9 +146,17 @@ impl fmt::Debug for Runtime {
     }
 }
 
-fn warn_of_no_url() {
-    const WARNING: &str = "no Redis URL is set, so rate limits hold in this process only; set \
-                           RATELIMIT_REDIS_URL, or set it to memory:// if that is what you want";
-    tracing::warn!("{WARNING}");
-    warning::print_if_unheard(WARNING);
+impl Warnings {
+    fn log(self) {
+        const NO_URL: &str = "no Redis URL is set, so rate limits hold in this process only; set \
+                              RATELIMIT_REDIS_URL, or set it to memory:// if that is what you want";
+        if !self.has_url {
+            tracing::warn!("{NO_URL}");
+            warning::print_if_unheard(NO_URL);
+        }
+        for warning in self.about_url {
+            tracing::warn!("{warning}");
+            warning::print_if_unheard(warning);
+        }
+    }
 }

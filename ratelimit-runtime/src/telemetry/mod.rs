@@ -2,6 +2,7 @@
 
 pub(crate) mod metrics;
 mod reporter;
+pub(crate) mod tally;
 pub(crate) mod warning;
 
 pub(crate) use reporter::{catch_up, defer};

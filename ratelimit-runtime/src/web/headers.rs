@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::policy::{Policy, PolicyName, whole_seconds};
 use super::settings::with_settings;
-use crate::{Claim, HeaderStyle, RateLimitError};
+use crate::{Claim, HeaderStyle, RateLimitError, Runtime};
 
 /// What a check has to tell the client, kept as figures until there is a response to write to.
 #[derive(Debug)]
@@ -19,21 +19,25 @@ pub struct Headers {
 }
 
 impl Headers {
-    /// For a stack that has passed its check. It leaves out shadow limits, which bind nobody, and
-    /// those that an outage waved through, whose figures nobody knows.
+    /// For a stack that was admitted. It leaves out shadow limits, which bind nobody, and
+    /// those that an outage admitted uncounted, whose figures nobody knows.
     #[cfg(any(feature = "axum", feature = "actix", feature = "tower"))]
-    pub fn admitted(stack: &[Claim]) -> Self {
+    pub fn admitted(stack: &[crate::Permit]) -> Self {
         let mut policies = SmallVec::new();
-        for (at, claim) in stack.iter().enumerate() {
-            let waved_through =
-                claim.grant.decided_by == crate::DecidedBy::Outage && !claim.grant.counted;
-            if !claim.is_shadow() && !waved_through {
-                let name = PolicyName::new(claim.charge.budget.name, &stack[..at]);
-                policies.extend(Policy::new(name, claim.status()));
+        for (at, permit) in stack.iter().enumerate() {
+            let is_uncounted =
+                permit.grant.decided_by == crate::DecidedBy::Outage && !permit.grant.counted;
+            if permit.charge.enforced && !is_uncounted {
+                let earlier = stack[..at].iter().map(|permit| &permit.charge.budget);
+                let earlier = earlier
+                    .filter(|budget| !budget.shadow)
+                    .map(|budget| budget.name);
+                let name = PolicyName::new(permit.charge.budget.name, earlier);
+                policies.extend(Policy::new(name, permit.status()));
             }
         }
         Self {
-            style: style(stack),
+            style: style(stack.first().and_then(|permit| permit.runtime.as_ref())),
             policies,
             retry_after: None,
         }
@@ -51,7 +55,7 @@ impl Headers {
             ..policy
         });
         Self {
-            style: style(stack),
+            style: style(stack.first().and_then(|claim| claim.runtime.as_ref())),
             policies: policy.into_iter().collect(),
             retry_after,
         }
@@ -111,8 +115,7 @@ impl Headers {
     }
 }
 
-fn style(stack: &[Claim]) -> HeaderStyle {
-    let bound = stack.first().and_then(|claim| claim.runtime.as_ref());
+fn style(bound: Option<&Runtime>) -> HeaderStyle {
     with_settings(bound, |settings| settings.header_style)
 }
 

@@ -8,12 +8,12 @@ use crate::{Claim, RateLimitError};
 /// the framework, so this is a response in each one that accepts `T`.
 #[derive(Debug)]
 pub struct Limited<T> {
-    pub(super) outcome: Result<T, Box<Refusal>>,
+    pub(super) outcome: Result<T, Box<RefusedResponse>>,
     pub(super) headers: Headers,
 }
 
 #[derive(Debug)]
-pub(super) struct Refusal {
+pub(super) struct RefusedResponse {
     pub(super) problem: Problem,
     pub(super) error: RateLimitError,
 }
@@ -32,7 +32,7 @@ impl<T> Limited<T> {
         let problem = Problem::refusal(&error, stack);
         Self {
             headers: Headers::refused(&error, stack),
-            outcome: Err(Box::new(Refusal { problem, error })),
+            outcome: Err(Box::new(RefusedResponse { problem, error })),
         }
     }
 }

@@ -19,27 +19,26 @@ pub(super) struct PolicyName {
 }
 
 impl PolicyName {
-    /// The name of the limit `name`, which follows the claims `earlier` in its stack.
-    pub(super) fn new(name: &'static str, earlier: &[Claim]) -> Self {
+    /// The name of the limit `name`, which follows the limits `earlier` in its stack.
+    pub(super) fn new(name: &'static str, earlier: impl Iterator<Item = &'static str>) -> Self {
         let own = stem(name);
-        let is_namesake = |claim: &&Claim| !claim.is_shadow() && stem(claim.status().name()) == own;
         Self {
             stem: own,
-            ordinal: earlier.iter().filter(is_namesake).count() + 1,
+            ordinal: earlier.filter(|name| stem(name) == own).count() + 1,
         }
     }
 
     /// The name under which admitted responses list the limit that raised `error`.
     pub(super) fn of_refusal(error: &RateLimitError, stack: &[Claim]) -> Self {
-        let at = stack.iter().position(|claim| {
-            let claimed = claim.status();
-            !claim.is_shadow()
-                && claimed.name() == error.name()
-                && error
-                    .status()
-                    .is_none_or(|refused| refused.window() == claimed.window())
+        let requests = stack.iter().map(|claim| &claim.request);
+        let requests = requests.filter(|request| !request.options.shadow);
+        let window = error.status().map(|status| status.window());
+        let at = requests.clone().position(|request| {
+            request.name == error.name()
+                && window.is_none_or(|window| window == request.rule.per.duration())
         });
-        Self::new(error.static_name(), &stack[..at.unwrap_or(0)])
+        let earlier = requests.take(at.unwrap_or(0)).map(|request| request.name);
+        Self::new(error.static_name(), earlier)
     }
 
     pub(super) fn write_quoted(self, out: &mut Vec<u8>) {

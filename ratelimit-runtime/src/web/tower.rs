@@ -18,6 +18,7 @@ use super::headers::Headers;
 use super::opaque::{ResponseBody, ResponseFuture};
 use super::problem::Problem;
 use super::{ClientIp, ClientIpError};
+use crate::api::admit::admit;
 use crate::{Claim, Limiter, RateLimitError};
 
 type Stack = SmallVec<[Claim; 1]>;
@@ -121,14 +122,16 @@ where
         let Self { mut inner, layer } = mem::replace(self, unpolled);
         ResponseFuture::new(async move {
             let (head, body) = request.into_parts();
-            let mut stack = match (layer.claims)(&head) {
+            let stack = match (layer.claims)(&head) {
                 Ok(stack) => stack,
                 Err(error) => return Ok(unknown_client(&head, &error).map(ResponseBody::refusal)),
             };
-            if let Err(error) = crate::admission::check(&mut stack).await {
-                return Ok(refusal(&layer, &head, error, &stack).map(ResponseBody::refusal));
-            }
-            let headers = Headers::admitted(&stack);
+            let headers = match admit(&stack[..]).await {
+                Ok(permits) => Headers::admitted(&permits),
+                Err(error) => {
+                    return Ok(refusal(&layer, &head, error, &stack).map(ResponseBody::refusal));
+                }
+            };
             drop(stack);
             let mut response = inner.call(Request::from_parts(head, body)).await?;
             headers.write_to(response.headers_mut());

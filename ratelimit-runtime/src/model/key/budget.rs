@@ -23,7 +23,11 @@ static HASHER: Lazy<RandomState> = Lazy::new(RandomState::default);
 pub(crate) struct Budget {
     /// A hash of the other fields, which every table on a call's way shares.
     pub id: u64,
+    /// A hash of the name alone, and one of the subject alone.
+    pub name_id: u64,
+    pub subject_id: u64,
     pub name: &'static str,
+    /// It is kept apart from the budget of the same limit when that is not in shadow.
     pub shadow: bool,
     subject: Subject,
     algorithm: Algorithm,
@@ -35,8 +39,11 @@ impl Budget {
     pub fn new(name: &'static str, subject: Subject, rule: &Rule, shadow: bool) -> Self {
         // A window is below 2^48 microseconds, which leaves room beside it.
         let kind = rule.per.0 << 16 | (rule.algorithm as u64) << 8 | u64::from(shadow);
+        let (name_id, subject_id) = (id_of(name.as_bytes()), id_of(subject.as_bytes()));
         Self {
-            id: id_of(name, &subject, kind),
+            id: HASHER.hash_one((name_id ^ kind, subject_id)),
+            name_id,
+            subject_id,
             name,
             shadow,
             subject,
@@ -45,6 +52,7 @@ impl Budget {
         }
     }
 
+    #[inline]
     pub fn subject(&self) -> &Subject {
         &self.subject
     }
@@ -86,12 +94,10 @@ impl Budget {
     }
 }
 
-fn id_of(name: &str, subject: &Subject, kind: u64) -> u64 {
+#[inline(always)]
+fn id_of(bytes: &[u8]) -> u64 {
     let mut hasher = HASHER.build_hasher();
-    hasher.write(name.as_bytes());
-    hasher.write(subject.as_bytes());
-    hasher.write_u64(kind);
-    hasher.write_usize(name.len());
+    hasher.write(bytes);
     hasher.finish()
 }
 

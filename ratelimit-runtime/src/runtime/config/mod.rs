@@ -8,6 +8,7 @@ use std::{env, fmt};
 
 use tokio::runtime::Handle;
 
+use crate::model::call::OnOutage;
 use crate::model::config_error::ConfigError;
 use crate::store::redis::endpoint::Endpoint;
 use crate::store::redis::endpoint::credentials::{Callback, Credentials};
@@ -17,19 +18,6 @@ pub use web::HeaderStyle;
 pub(crate) use web::WebSettings;
 
 const URL_VARIABLES: [&str; 2] = ["RATELIMIT_REDIS_URL", "REDIS_URL"];
-
-/// What decides a call while Redis does not answer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum OnOutage {
-    /// Each process enforces the quota alone, divided by [`Config::instances`].
-    #[default]
-    Local,
-    /// Every call passes.
-    Allow,
-    /// Every call is refused with [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable).
-    Deny,
-}
 
 /// Settings for [`configure`](crate::configure) or [`Runtime::new`](crate::Runtime::new), which
 /// check them.
@@ -170,7 +158,8 @@ impl Config {
     }
 
     /// The most keys that the in-process store holds; 100,000 by default. When full, it forgets
-    /// the least used, but never one that is exhausted or paused.
+    /// the least used keys of the largest limit, but never one that is exhausted, paused or busy. If
+    /// that limit has only such keys, the other limits may add as many again between them.
     pub fn max_local_keys(mut self, keys: usize) -> Self {
         self.max_local_keys = keys;
         self

@@ -1,233 +1,113 @@
-//! The in-process store: the default without Redis, and the fallback during an outage.
+//! The in-process store: for `memory://`, and for the sandbox.
 
 mod algorithm;
+mod eviction;
+mod table;
 
-use std::sync::Once;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use crossbeam_utils::CachePadded;
-use hashbrown::HashTable;
-use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use crate::model::key::Budget;
-use crate::model::operation::{Action, Answer, Answers, Charge};
-use crate::model::quota::Rule;
-use crate::model::time::Micros;
-use crate::store::memory::algorithm::Ledger;
+pub(crate) use self::table::{Full, Table};
+use super::decision::{Decision, Undecided};
+use super::listener::Listener;
+use crate::model::call::{Grant, Resolved};
+use crate::model::failure::{Cause, Failure};
+use crate::model::operation::{Action, Answer, Charge};
+use crate::model::refusal::{Denial, Origin};
+use crate::model::status::DecidedBy;
+use crate::model::subset::Subset;
+use crate::model::time::{Clock, Micros};
 
-/// The store is full of keys that it may not drop.
-#[derive(Debug)]
-pub(crate) struct Full;
-
-/// A concurrent map would not do: a stacked call has to hold several keys at once.
-pub(crate) struct Memory {
-    shards: Box<[CachePadded<Mutex<Shard>>]>,
-    keys_per_shard: usize,
-    warned_full: Once,
+pub(crate) struct MemoryStore {
+    table: Table,
+    clock: Clock,
+    /// Only a sandbox can go down, so only a sandbox has a listener.
+    listener: Option<Arc<dyn Listener>>,
+    is_down: AtomicBool,
 }
 
-#[derive(Default)]
-struct Shard {
-    /// By [`Budget::id`]. Bare pointers keep the table itself in the CPU's cache.
-    entries: HashTable<Box<Entry>>,
-    generation: u64,
-    /// After a search for room has failed, another is pointless until then.
-    full_until: Micros,
-}
-
-struct Entry {
-    budget: Budget,
-    ledger: Ledger,
-    /// The rule of the latest call, by which the entry is judged when room is short.
-    rule: Rule,
-}
-
-impl Memory {
-    pub fn new(max_keys: usize) -> Self {
-        let shards = 1 << (max_keys / 1_024).clamp(1, 64).ilog2();
+impl MemoryStore {
+    pub fn new(max_keys: usize, clock: Clock, listener: Option<Arc<dyn Listener>>) -> Self {
         Self {
-            shards: (0..shards).map(|_| CachePadded::default()).collect(),
-            keys_per_shard: max_keys / shards,
-            warned_full: Once::new(),
+            table: Table::new(max_keys),
+            clock,
+            listener,
+            is_down: AtomicBool::new(false),
         }
     }
 
-    /// Runs an operation on one budget.
-    #[inline(always)]
-    pub fn run(&self, action: Action, charge: &Charge, now: Micros) -> Result<Answer, Full> {
-        let mut shard = self.shards[self.shard_of(charge)].lock();
-        if let Some(answer) = shard.apply(action, charge, true, now) {
-            return Ok(answer);
-        }
-        if adds_usage(action, charge) {
-            self.insert(&mut shard, charge, &[], now)?;
-        }
-        Ok(shard.apply_or_imagine(action, charge, true, now))
-    }
-
-    /// Runs a `Take` or a `Check` on several budgets, all or nothing.
-    pub fn run_all(
-        &self,
-        action: Action,
-        charges: &[&Charge],
-        now: Micros,
-    ) -> Result<Answers, Full> {
-        // Locking in one order rules out deadlock.
-        let mut order: SmallVec<[usize; 4]> = charges.iter().map(|c| self.shard_of(c)).collect();
-        order.sort_unstable();
-        order.dedup();
-        let mut shards: SmallVec<[MutexGuard<'_, Shard>; 4]> = order
-            .iter()
-            .map(|&index| self.shards[index].lock())
-            .collect();
-        let held = |charge: &Charge| order.partition_point(|&index| index < self.shard_of(charge));
-
-        let allowed = charges.iter().all(|charge| {
-            let entry = shards[held(charge)].find(&charge.budget);
-            let room = entry.map_or(charge.rule.capacity, |e| e.ledger.room(&charge.rule, now));
-            charge.budget.shadow || charge.cost <= room
-        });
-        for charge in charges
-            .iter()
-            .filter(|charge| allowed && adds_usage(action, charge))
-        {
-            let shard = &mut shards[held(charge)];
-            if shard.find(&charge.budget).is_none() {
-                match self.insert(shard, charge, charges, now) {
-                    Err(Full) if !charge.budget.shadow => return Err(Full),
-                    _ => {}
-                }
-            }
-        }
-        let apply =
-            |charge: &&Charge| shards[held(charge)].apply_or_imagine(action, charge, allowed, now);
-        Ok(charges.iter().map(apply).collect())
+    pub fn set_down(&self, down: bool) {
+        self.is_down.store(down, Ordering::Relaxed);
     }
 
     #[inline]
-    fn shard_of(&self, charge: &Charge) -> usize {
-        // The table goes by the id's lowest and highest bits.
-        (charge.budget.id >> 32) as usize & (self.shards.len() - 1)
-    }
-
-    fn insert(
-        &self,
-        shard: &mut Shard,
-        charge: &Charge,
-        keep: &[&Charge],
-        now: Micros,
-    ) -> Result<(), Full> {
-        let len = shard.entries.len();
-        let is_full = len >= self.keys_per_shard;
-        if is_full && now < shard.full_until {
-            return Err(Full);
+    pub fn ping(&self) -> Result<(), Failure> {
+        if self.is_down.load(Ordering::Relaxed) {
+            return Err(Failure::Outage(Cause::Simulated.into()));
         }
-        // Sweeping before the table grows keeps it near the size of what is live.
-        if is_full || (len >= 64 && len == shard.entries.capacity()) {
-            let kept = |budget: &Budget| keep.iter().any(|charge| charge.budget == *budget);
-            shard
-                .entries
-                .retain(|e| !e.ledger.is_spent(&e.rule, now) || kept(&e.budget));
-            if shard.entries.len() >= self.keys_per_shard {
-                self.warned_full.call_once(|| {
-                    tracing::warn!(
-                        "the in-process rate limit store is full, and forgets its least used keys; \
-                         raise `Config::max_local_keys`"
-                    );
-                });
-                shard.drop_least_used(kept, now)?;
-            } else if !is_full {
-                shard
-                    .entries
-                    .reserve(shard.entries.len() / 2, |e| e.budget.id);
-            }
-        }
-        let entry = Entry {
-            budget: charge.budget,
-            ledger: Ledger::new(charge.rule.algorithm),
-            rule: charge.rule,
-        };
-        shard
-            .entries
-            .insert_unique(charge.budget.id, Box::new(entry), |e| e.budget.id);
         Ok(())
-    }
-}
-
-fn adds_usage(action: Action, charge: &Charge) -> bool {
-    match action {
-        Action::Take | Action::Lease { .. } | Action::Owe => charge.cost > 0,
-        Action::Pause(_) => true,
-        Action::Check | Action::Refund { .. } | Action::Reset | Action::Resume => false,
-    }
-}
-
-impl Shard {
-    fn find(&self, budget: &Budget) -> Option<&Entry> {
-        self.entries
-            .find(budget.id, |e| e.budget == *budget)
-            .map(Box::as_ref)
     }
 
     #[inline(always)]
-    fn apply(
-        &mut self,
-        action: Action,
-        charge: &Charge,
-        allowed: bool,
+    pub fn take(
+        &self,
+        limits: &[Resolved],
+        open: Subset,
+        grants: &mut [Grant],
         now: Micros,
-    ) -> Option<Answer> {
-        let budget = &charge.budget;
-        let entry = self.entries.find_mut(budget.id, |e| e.budget == *budget)?;
-        self.generation += 1;
-        match action {
-            Action::Take if entry.rule != charge.rule => entry.rule = charge.rule,
-            Action::Take | Action::Check => {}
-            _ => self.full_until = Micros::ZERO,
+    ) -> Decision {
+        if let Err(failure) = self.ping() {
+            return Decision::Undecided(Undecided::because(open, failure));
         }
-        Some(
-            entry
-                .ledger
-                .apply(action, charge, allowed, now, self.generation),
-        )
-    }
-
-    /// A budget without an entry answers as an unused one, and keeps nothing.
-    fn apply_or_imagine(
-        &mut self,
-        action: Action,
-        charge: &Charge,
-        allowed: bool,
-        now: Micros,
-    ) -> Answer {
-        self.apply(action, charge, allowed, now).unwrap_or_else(|| {
-            Ledger::new(charge.rule.algorithm).apply(action, charge, allowed, now, 0)
+        let decision = match open.single() {
+            Some(index) => (self.table.run(Action::Take, &limits[index].charge, now))
+                .map(|answer| self.decide(limits, open, &[answer], grants, now)),
+            None => {
+                let charges: SmallVec<[&Charge; 4]> =
+                    open.of(limits).map(|(_, limit)| &limit.charge).collect();
+                (self.table.run_all(Action::Take, &charges, now))
+                    .map(|answers| self.decide(limits, open, &answers, grants, now))
+            }
+        };
+        decision.unwrap_or_else(|Full| {
+            Decision::Undecided(Undecided::because(open, Failure::Overloaded))
         })
     }
 
-    /// Drops an eighth of the keys, so that one search pays for many insertions. An exhausted or
-    /// paused key stays, or a flood of new keys would unlock it.
-    fn drop_least_used(&mut self, kept: impl Fn(&Budget) -> bool, now: Micros) -> Result<(), Full> {
-        let mut candidates: Vec<(f64, Budget)> = (self.entries.iter())
-            .filter(|e| e.ledger.room(&e.rule, now) > 0 && !kept(&e.budget))
-            .map(|e| {
-                (
-                    e.ledger.used(&e.rule, now) as f64 / e.rule.capacity as f64,
-                    e.budget,
-                )
-            })
-            .collect();
-        if candidates.is_empty() {
-            self.full_until = now + Micros::MILLISECOND;
-            return Err(Full);
-        }
-        let last = (self.entries.len() / 8).min(candidates.len() - 1);
-        candidates.select_nth_unstable_by(last, |a, b| a.0.total_cmp(&b.0));
-        for (_, budget) in &candidates[..=last] {
-            if let Ok(entry) = self.entries.find_entry(budget.id, |e| e.budget == *budget) {
-                entry.remove();
+    #[inline(always)]
+    fn decide(
+        &self,
+        limits: &[Resolved],
+        open: Subset,
+        answers: &[Answer],
+        grants: &mut [Grant],
+        now: Micros,
+    ) -> Decision {
+        if let Some(listener) = &self.listener {
+            for ((_, limit), &answer) in open.of(limits).zip(answers) {
+                listener.answered(Action::Take, &limit.charge, &answer, now, now);
             }
         }
-        Ok(())
+        match Denial::or_grant(limits, open, answers, DecidedBy::Memory, grants) {
+            Some(denial) => Decision::Denied(denial, Origin::Store(DecidedBy::Memory)),
+            None => Decision::Granted,
+        }
+    }
+
+    pub fn run(&self, action: Action, charge: &Charge) -> Result<Answer, Failure> {
+        self.ping()?;
+        let now = self.clock.now();
+        let answer = (self.table.run(action, charge, now)).map_err(|Full| Failure::Overloaded)?;
+        if let Some(listener) = &self.listener {
+            listener.answered(action, charge, &answer, now, now);
+        }
+        Ok(answer)
+    }
+
+    pub fn settle(&self, action: Action, charge: &Charge) {
+        // As with Redis, a settlement that cannot be recorded is lost.
+        let _ = self.run(action, charge);
     }
 }

@@ -11,6 +11,7 @@ use foldhash::quality::FixedState;
 
 use crate::model::key::Budget;
 use crate::model::operation::{Answer, Charge};
+use crate::model::refusal::Denial;
 use crate::model::time::Micros;
 
 const PLACES: usize = 1 << 15;
@@ -49,13 +50,6 @@ struct Entry {
     recheck_at: Micros,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Denial {
-    /// Which of the call's limits refused.
-    pub limit: usize,
-    pub answer: Answer,
-}
-
 pub(crate) enum Recall {
     Denied(Denial),
     /// Denied, but it falls to this caller to ask again. The others go on being refused.
@@ -80,8 +74,11 @@ impl Denials {
         // A budget's id is already a secret hash.
         let mut call = FixedState::default().build_hasher();
         let mut epoch = 0_u32;
-        for (index, Charge { budget, rule, cost }) in charges {
-            if budget.shadow {
+        for (index, charge) in charges {
+            let Charge {
+                budget, rule, cost, ..
+            } = charge;
+            if !charge.enforced {
                 continue;
             }
             call.write_u64(budget.id.wrapping_add(index as u64));

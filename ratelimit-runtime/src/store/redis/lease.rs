@@ -1,4 +1,4 @@
-//! One budget's lease: permits that Redis has charged already, to be spent here before they die.
+//! One budget's lease: permits that Redis has charged already, to be spent here before they expire.
 //!
 //! No call waits for a lease. One that finds too few permits asks Redis like any other, and more
 //! are drawn in the background. This does no I/O, and is handed the time.
@@ -41,12 +41,12 @@ pub(super) struct Lease {
 
 struct Block {
     left: u64,
-    dies: Micros,
+    expires: Micros,
     receipt: Receipt,
 }
 
-/// What Redis has to be told and asked.
-pub(crate) struct Errands {
+/// The permits to give back to Redis, and the request for more.
+pub(crate) struct Renewal {
     pub unspent: Vec<Operation>,
     pub request: Option<Request>,
 }
@@ -84,14 +84,14 @@ impl Lease {
     }
 
     #[inline(always)]
-    pub fn spend(&mut self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Errands>) {
+    pub fn spend(&mut self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Renewal>) {
         // Permits drawn under one limit say nothing about another.
         if charge.rule != self.rule || !self.is_for(&charge.budget) {
             return (None, None);
         }
         self.demand = self.demand.saturating_add(charge.cost);
         let (mut receipt, mut left) = (None, 0);
-        for block in self.blocks.iter_mut().filter(|block| now < block.dies) {
+        for block in self.blocks.iter_mut().filter(|block| now < block.expires) {
             if receipt.is_none() && block.left >= charge.cost {
                 block.left -= charge.cost;
                 receipt = Some(block.receipt);
@@ -106,12 +106,12 @@ impl Lease {
             receipt,
         });
         let is_low = left < self.low_water.max(charge.cost) || now >= self.renew_at;
-        let errands = (is_low && now >= self.quiet_until).then(|| self.errands(charge, now));
-        (answer, errands)
+        let renewal = (is_low && now >= self.quiet_until).then(|| self.renewal(charge, now));
+        (answer, renewal)
     }
 
     #[cold]
-    fn errands(&mut self, charge: &Charge, now: Micros) -> Errands {
+    fn renewal(&mut self, charge: &Charge, now: Micros) -> Renewal {
         let unspent = self.take_unspent(now);
         let (life, worthwhile) = (self.life(), MIN_CALLS * charge.cost.max(1));
         let mut request = None;
@@ -122,11 +122,11 @@ impl Lease {
             (self.demand, self.demand_since) = (0, now);
             if permits >= worthwhile {
                 request = Some(Request { permits, life });
-                // A reply later than this would bring nothing alive.
+                // A reply later than this would bring only expired permits.
                 (self.awaited, self.owed, self.quiet_until) = (Some(now), 0, now + life);
             }
         }
-        Errands { unspent, request }
+        Renewal { unspent, request }
     }
 
     /// Takes Redis's answer to the request sent at `sent`, and returns whether it kept a block.
@@ -138,12 +138,12 @@ impl Lease {
             self.quiet_until = sent + self.life() / 4;
             return false;
         }
-        // Redis decided after `sent`, so by its clock too the block dies within its life and
+        // Redis decided after `sent`, so by its clock too the block expires within its life and
         // before its window ends.
         let life = answer.retry_after.min(answer.reset_after);
         self.blocks.push(Block {
             left: answer.granted,
-            dies: sent + life,
+            expires: sent + life,
             receipt: answer.receipt,
         });
         (self.low_water, self.renew_at) = (answer.granted / 2, sent + life - life / 4);
@@ -168,19 +168,20 @@ impl Lease {
         debt > room && !self.blocks.is_empty()
     }
 
-    /// Removes the blocks that are dead or empty, and returns the refunds for what they held.
+    /// Removes the blocks that have expired or are empty, and returns the refunds for what they held.
     pub fn take_unspent(&mut self, now: Micros) -> Vec<Operation> {
         let mut refunds = Vec::new();
         self.blocks.retain(|block| {
-            if now >= block.dies && block.left > 0 {
+            if now >= block.expires && block.left > 0 {
                 let unspent = Charge {
                     budget: self.budget,
                     rule: self.rule,
                     cost: block.left,
+                    enforced: true,
                 };
                 refunds.push(Operation::refund(unspent, block.receipt));
             }
-            now < block.dies && block.left > 0
+            now < block.expires && block.left > 0
         });
         refunds
     }

@@ -1,11 +1,11 @@
 //! The leases of all budgets, in a bounded table.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use dashmap::DashMap;
 use dashmap::mapref::one::RefMut;
 
-use super::lease::{Errands, Lease};
+use super::lease::{Lease, Renewal};
 use crate::model::key::Budget;
 use crate::model::operation::{Answer, Charge, Operation, Receipt};
 use crate::model::time::Micros;
@@ -19,6 +19,8 @@ pub(crate) struct Leases {
     table: DashMap<u64, Box<Lease>, foldhash::fast::RandomState>,
     /// The table's own `len` locks every shard.
     len: AtomicUsize,
+    /// When the next sweep is due; `MAX` while there is nothing to sweep.
+    sweep_at: AtomicU64,
 }
 
 impl Default for Leases {
@@ -27,17 +29,18 @@ impl Default for Leases {
             // Enough shards that a thread descheduled with one locked holds up few others.
             table: DashMap::with_hasher_and_shard_amount(Default::default(), 64),
             len: AtomicUsize::new(0),
+            sweep_at: AtomicU64::new(u64::MAX),
         }
     }
 }
 
 impl Leases {
-    pub fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.len.load(Ordering::Relaxed)
     }
 
     #[inline(always)]
-    pub fn spend(&self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Errands>) {
+    pub fn spend(&self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Renewal>) {
         if let Some(mut lease) = self.table.get_mut(&charge.budget.id) {
             return lease.spend(charge, now);
         }
@@ -45,7 +48,7 @@ impl Leases {
     }
 
     #[cold]
-    fn spend_from_new(&self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Errands>) {
+    fn spend_from_new(&self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Renewal>) {
         if self.len() >= MAX_LEASES {
             return (None, None);
         }
@@ -56,13 +59,13 @@ impl Leases {
         lease.spend(charge, now)
     }
 
-    /// Returns whether the permits have found a home.
+    /// Returns false if no lease took the permits, so the caller must refund them.
     pub fn receive(&self, budget: &Budget, answer: &Answer, sent: Micros) -> bool {
         self.of(budget)
             .is_some_and(|mut lease| lease.receive(answer, sent))
     }
 
-    /// Returns whether the permits have found a home.
+    /// Returns false if no lease took the permits, so the caller must refund them.
     pub fn put_back(&self, charge: &Charge, receipt: Receipt) -> bool {
         self.of(&charge.budget)
             .is_some_and(|mut lease| lease.put_back(charge.cost, receipt))
@@ -92,7 +95,30 @@ impl Leases {
         lease.take_unspent(Micros::MAX)
     }
 
-    /// Drops the idle leases, and returns the refunds for all permits that have died.
+    /// Returns true if no sweep was planned, so the scheduler has to be told.
+    pub fn start_sweeping(&self) -> bool {
+        self.sweep_at.load(Ordering::SeqCst) == u64::MAX
+            && self.sweep_at.swap(0, Ordering::SeqCst) == u64::MAX
+    }
+
+    /// Sweeps if it is time to, and says when it next will be. A large table is swept less often.
+    pub fn sweep_if_due(&self, now: Micros) -> (Vec<Operation>, Micros) {
+        let due = Micros(self.sweep_at.load(Ordering::SeqCst));
+        if now < due {
+            return (Vec::new(), due);
+        }
+        // A lease that is added from here on plans a sweep of its own.
+        self.sweep_at.store(u64::MAX, Ordering::SeqCst);
+        let refunds = self.sweep(now);
+        let next = match self.len() as u64 {
+            0 => Micros::MAX,
+            keys => now + Micros(keys * 5).max(Micros::from_millis(10)),
+        };
+        self.sweep_at.fetch_min(next.0, Ordering::SeqCst);
+        (refunds, next)
+    }
+
+    /// Drops the idle leases, and returns the refunds for all permits that have expired.
     pub fn sweep(&self, now: Micros) -> Vec<Operation> {
         let mut refunds = Vec::new();
         self.table.retain(|_, lease| {

@@ -111,7 +111,7 @@ impl Request {
                 action: operation.action,
                 more: index + 1 < operation.charges.len(),
                 key: key.index,
-                shadow: charge.budget.shadow,
+                shadow: !charge.enforced,
                 rule: charge.rule,
                 cost: charge.cost,
                 calls: 1,

@@ -68,6 +68,15 @@ impl Ledger {
         }
     }
 
+    pub fn changed_at(&self) -> Micros {
+        self.clock
+    }
+
+    /// In a table, a later generation is a larger number.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
     #[inline(always)]
     pub fn used(&self, rule: &Rule, now: Micros) -> u64 {
         with_usage!(&self.usage, usage => usage.used(rule, now.max(self.clock)))
@@ -89,7 +98,7 @@ impl Ledger {
     }
 
     /// Whether it holds nothing that a new ledger would not, as when a Redis key expires.
-    pub fn is_spent(&self, rule: &Rule, now: Micros) -> bool {
+    pub fn is_unused(&self, rule: &Rule, now: Micros) -> bool {
         self.clock <= now && !self.is_paused(now) && self.used(rule, now) == 0
     }
 
@@ -171,7 +180,7 @@ impl Ledger {
             Action::Resume => self.paused_until = Micros::ZERO,
             Action::Take | Action::Check | Action::Lease { .. } => {}
         }
-        if self.is_spent(rule, now) {
+        if self.is_unused(rule, now) {
             *self = Self::new(rule.algorithm);
         }
     }

@@ -77,5 +77,6 @@ pub(crate) fn ping_charge(subject: u32, algorithm: Algorithm) -> Charge {
         budget: Budget::new("ratelimit-ping", subject, &rule, false),
         rule,
         cost: 0,
+        enforced: true,
     }
 }

@@ -1,0 +1,76 @@
+//! Stages 3 and 4: asks the store, and leaves to the outage policy what the store does not decide.
+//!
+//! After a refusal the call holds nothing.
+
+use super::Admission;
+use crate::model::call::{Grant, Resolved};
+use crate::model::refusal::Refusal;
+use crate::model::subset::Subset;
+use crate::model::time::Micros;
+use crate::store::{Decision, Pending};
+
+/// How far a call has come without waiting.
+pub(super) enum Progress {
+    Admitted,
+    /// It has to wait for the store.
+    Pending(Pending),
+    /// It has to wait for its turn.
+    Queued,
+}
+
+impl Admission {
+    #[inline(always)]
+    pub(super) fn decide(
+        &self,
+        limits: &[Resolved],
+        open: Subset,
+        grants: &mut [Grant],
+        now: Micros,
+    ) -> Result<Progress, Refusal> {
+        if open.is_empty() {
+            return Ok(Progress::Admitted);
+        }
+        match self.store.answer_now(limits, open, grants, now) {
+            Ok(decision) => (self.conclude(decision, limits, grants)).map(|_| Progress::Admitted),
+            Err(pending) => Ok(Progress::Pending(pending)),
+        }
+    }
+
+    /// Finishes what `decide` left pending.
+    pub(super) async fn decide_later(
+        &self,
+        limits: &[Resolved],
+        mut pending: Pending,
+        grants: &mut [Grant],
+    ) -> Result<(), Refusal> {
+        loop {
+            let decision = self.store.submit(limits, &pending, grants).await;
+            match self.conclude(decision, limits, grants)? {
+                Subset::NONE => return Ok(()),
+                postponed => pending = pending.for_limits(postponed),
+            }
+        }
+    }
+
+    /// Returns the limits that the store postponed until the outage policy had admitted the others.
+    #[inline(always)]
+    fn conclude(
+        &self,
+        decision: Decision,
+        limits: &[Resolved],
+        grants: &mut [Grant],
+    ) -> Result<Subset, Refusal> {
+        let refusal = match decision {
+            Decision::Granted => return Ok(Subset::NONE),
+            Decision::Denied(denial, origin) => denial.refusal(limits, origin),
+            Decision::Undecided(undecided) => {
+                match (self.outage).decide(limits, &undecided, grants, self.clock.now()) {
+                    Ok(()) => return Ok(undecided.postponed),
+                    Err(refusal) => refusal,
+                }
+            }
+        };
+        self.give_back(limits, grants);
+        Err(refusal)
+    }
+}

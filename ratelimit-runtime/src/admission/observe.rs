@@ -1,0 +1,113 @@
+//! Stage 5: the one place that sees how every call ended, with its subject and cost. Logs, metrics
+//! and statistics all start here.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::task::Waker;
+
+use crate::model::call::{Grant, Resolved, Terms};
+use crate::model::error::RateLimitError;
+use crate::model::refusal::{Origin, Refusal};
+use crate::model::status::Status;
+use crate::model::time::Micros;
+use crate::telemetry::tally::{Outcome, Tallies};
+use crate::telemetry::{self, metrics};
+
+/// How far the metrics may lag behind the calls.
+const PUBLISH_INTERVAL: Micros = Micros::from_millis(100);
+
+pub(crate) struct Observer {
+    tallies: Arc<Tallies>,
+    /// `None` in a sandbox, which records metrics at once and on the test's own thread.
+    scheduler: Option<Waker>,
+    has_news: AtomicBool,
+    publish_at: AtomicU64,
+}
+
+impl Observer {
+    pub fn new(scheduler: Option<Waker>) -> Self {
+        Self {
+            tallies: Arc::default(),
+            scheduler,
+            has_news: AtomicBool::new(false),
+            publish_at: AtomicU64::new(0),
+        }
+    }
+
+    /// A refused call counts for the limit that refused.
+    #[inline(always)]
+    pub fn refused(&self, limits: &[Resolved], refusal: Refusal) -> RateLimitError {
+        let outcome = Outcome::of(refusal.error.kind());
+        self.count(&limits[refusal.limit], outcome, refusal.origin);
+        refusal.error
+    }
+
+    /// An admitted call counts for each of its limits.
+    #[inline(always)]
+    pub fn admitted(&self, limits: &[Resolved], grants: &[Grant]) {
+        for (limit, grant) in limits.iter().zip(grants) {
+            let outcome = if grant.would_refuse() {
+                log_shadow(limit, *grant);
+                Outcome::WouldRefuse
+            } else {
+                Outcome::Admitted
+            };
+            self.count(limit, outcome, Origin::Store(grant.decided_by));
+        }
+    }
+
+    #[inline(always)]
+    fn count(&self, limit: &Resolved, outcome: Outcome, origin: Origin) {
+        if !metrics::ENABLED {
+            return;
+        }
+        let budget = &limit.charge.budget;
+        let Some(scheduler) = &self.scheduler else {
+            return metrics::decisions(budget.name, outcome.name(), origin.name(), 1);
+        };
+        self.tallies.of(budget).count(outcome, origin);
+        if !self.has_news.load(Ordering::SeqCst) {
+            self.has_news.store(true, Ordering::SeqCst);
+            scheduler.wake_by_ref();
+        }
+    }
+
+    /// Publishes the metrics if they are due, and returns when they next are.
+    pub fn maintain(&self, now: Micros) -> Micros {
+        let due = Micros(self.publish_at.load(Ordering::Relaxed));
+        if now < due {
+            return due;
+        }
+        if self.has_news.swap(false, Ordering::SeqCst) {
+            self.publish();
+            (self.publish_at).store((now + PUBLISH_INTERVAL).0, Ordering::Relaxed);
+        }
+        Micros::MAX
+    }
+
+    /// Hands the totals to the recorder, on the reporter's thread. False if there are no metrics.
+    pub fn publish(&self) -> bool {
+        let is_wanted = metrics::ENABLED && self.scheduler.is_some();
+        if is_wanted {
+            let tallies = Arc::clone(&self.tallies);
+            telemetry::defer(move || metrics::publish(&tallies));
+        }
+        is_wanted
+    }
+}
+
+/// It runs on the caller's thread, so that the event lies within the caller's span.
+#[cold]
+fn log_shadow(limit: &Resolved, grant: Grant) {
+    let status = Status::new(&limit.charge, &grant.answer);
+    if let Terms::Invalid(flaw) = limit.terms {
+        let error = RateLimitError::invalid(limit.charge.budget.name, flaw);
+        tracing::warn!(%error, "a shadow rate limit cannot be checked");
+    }
+    tracing::info!(
+        limit = status.name(),
+        cost = limit.charge.cost,
+        retry_after = ?status.retry_after(),
+        "a shadow rate limit would have refused this call"
+    );
+}

@@ -1,0 +1,94 @@
+//! What changes a budget outside a call: refunds and debts, and resets and pauses.
+
+use std::cmp::Ordering;
+
+use super::Admission;
+use crate::model::call::{Grant, Request, Resolved, Terms};
+use crate::model::error::RateLimitError;
+use crate::model::operation::{Action, Charge, MAX_USED};
+use crate::model::status::{DecidedBy, Status};
+use crate::telemetry;
+
+impl Admission {
+    /// Corrects the cost of a grant to `actual`. Every refund and debt takes this path.
+    pub fn settle(&self, charge: &Charge, grant: &Grant, actual: u64) {
+        let (cost, receipt) = (charge.cost, grant.answer.receipt);
+        let (action, charge) = match actual.cmp(&cost) {
+            _ if !grant.counted => return,
+            Ordering::Equal => return,
+            Ordering::Less => {
+                let amount = cost - actual;
+                (Action::Refund { amount, receipt }, *charge)
+            }
+            // A limit of 0 refuses everything already, and could never pay a debt off.
+            Ordering::Greater if charge.rule.capacity == 0 => return,
+            Ordering::Greater => {
+                let debt = Charge {
+                    rule: charge.rule.coarsened(),
+                    cost: (actual - cost).min(MAX_USED),
+                    ..*charge
+                };
+                (Action::Owe, debt)
+            }
+        };
+        match grant.decided_by {
+            DecidedBy::Outage => self.outage.settle(action, &charge, self.clock.now()),
+            _ => self.store.settle(action, &charge, Some(receipt.connection)),
+        }
+        self.wake_waiters(action, &charge);
+    }
+
+    /// Undoes the grants of a call that was refused or cancelled.
+    #[inline(always)]
+    pub(super) fn give_back(&self, limits: &[Resolved], grants: &mut [Grant]) {
+        for (limit, grant) in limits.iter().zip(grants) {
+            if grant.counted {
+                self.undo(&limit.charge, grant);
+                grant.counted = false;
+            }
+        }
+    }
+
+    #[cold]
+    fn undo(&self, charge: &Charge, grant: &Grant) {
+        let is_leased = grant.decided_by == DecidedBy::Lease;
+        if !(is_leased && self.store.return_to_lease(charge, grant.answer.receipt)) {
+            self.settle(charge, grant, 0);
+        }
+    }
+
+    /// Reads, resets, pauses or resumes a budget. Only the store itself may answer.
+    pub async fn administer(
+        &self,
+        request: &Request,
+        action: Action,
+    ) -> Result<Status, RateLimitError> {
+        let Resolved { charge, terms, .. } = self.resolve(request);
+        let answer = match terms {
+            Terms::Limited => (self.store.administer(action, &charge).await)
+                .map_err(|failure| RateLimitError::failed(request.name, failure))?,
+            Terms::Unlimited | Terms::Skipped => Grant::free(DecidedBy::Unlimited, &charge).answer,
+            Terms::Invalid(flaw) => return Err(RateLimitError::invalid(request.name, flaw)),
+        };
+        self.wake_waiters(action, &charge);
+        Ok(Status::new(&charge, &answer))
+    }
+
+    /// Waits for every settlement made so far, and briefly for the logs and metrics.
+    pub async fn flush(&self) -> Result<(), RateLimitError> {
+        let flushed = self.store.flush().await;
+        if self.observer.publish() || flushed.is_err() {
+            telemetry::catch_up().await;
+        }
+        flushed.map_err(|failure| RateLimitError::failed("", failure))
+    }
+
+    fn wake_waiters(&self, action: Action, charge: &Charge) {
+        if matches!(
+            action,
+            Action::Refund { .. } | Action::Reset | Action::Resume
+        ) {
+            self.queues.wake(charge.budget.id);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Takes claims through the stages of their runtime, and makes their permits.
+
+use super::claim::Claim;
+use crate::admission::{Admitted, Begun, Stack};
+use crate::model::call::{Grant, Resolved, Terms};
+use crate::model::error::{Flaw, RateLimitError};
+use crate::runtime::{Runtime, current};
+use crate::store;
+use crate::telemetry::metrics;
+
+/// What a caller keeps of each limit: a [`Permit`](super::permit::Permit), or nothing.
+pub(crate) trait Keep {
+    /// `runtime` is `None` for the global one.
+    fn keep(claim: &Claim, limit: &Resolved, grant: &Grant, runtime: Option<&Runtime>) -> Self;
+}
+
+impl Keep for () {
+    #[inline(always)]
+    fn keep(_: &Claim, _: &Resolved, _: &Grant, _: Option<&Runtime>) {}
+}
+
+/// Admits all of the claims, or charges none of them.
+#[inline]
+pub(crate) async fn admit<S, K>(claims: &S) -> Result<S::Of<K>, RateLimitError>
+where
+    S: Stack<Item = Claim> + ?Sized,
+    K: Keep,
+{
+    let sandbox = current::sandbox();
+    let rest = match begin(claims, sandbox.as_ref()) {
+        Begun::Admitted(kept) => return Ok(kept),
+        Begun::Refused(error) => return Err(error),
+        Begun::Unfinished(rest) => rest,
+    };
+    Ok(keep(claims, &rest.await?, sandbox.as_ref()))
+}
+
+/// [`admit`], on a thread that may block.
+#[inline]
+pub(crate) fn admit_blocking<S, K>(claims: &S) -> Result<S::Of<K>, RateLimitError>
+where
+    S: Stack<Item = Claim> + ?Sized,
+    K: Keep,
+{
+    let sandbox = current::sandbox();
+    store::blocking(|| match begin(claims, sandbox.as_ref()) {
+        Begun::Admitted(kept) => Ok(kept),
+        Begun::Refused(error) => Err(error),
+        Begun::Unfinished(rest) => Ok(keep(claims, &pollster::block_on(rest)?, sandbox.as_ref())),
+    })
+}
+
+#[inline(never)]
+fn begin<'a, S, K>(claims: &'a S, sandbox: Option<&'a Runtime>) -> Begun<'a, S::Of<K>>
+where
+    S: Stack<Item = Claim> + ?Sized,
+    K: Keep,
+{
+    let items = claims.items();
+    let admission = bound_runtime(items, sandbox).and_then(|bound| {
+        let runtime = match bound {
+            Some(runtime) => runtime,
+            None => current::global_for(items.iter().map(|claim| claim.request.terms))?,
+        };
+        Ok((bound, runtime.admission()?))
+    });
+    match admission {
+        Ok((bound, admission)) => admission.begin(claims, |at, limit, grant| {
+            K::keep(&items[at], limit, grant, bound)
+        }),
+        Err(error) => Begun::Refused(without_runtime(error)),
+    }
+}
+
+fn keep<S, K>(claims: &S, admitted: &Admitted, sandbox: Option<&Runtime>) -> S::Of<K>
+where
+    S: Stack<Item = Claim> + ?Sized,
+    K: Keep,
+{
+    let (items, Admitted { limits, grants }) = (claims.items(), admitted);
+    let bound = bound_runtime(items, sandbox).unwrap_or_default();
+    claims.map(|at, _| K::keep(&items[at], &limits[at], &grants[at], bound))
+}
+
+/// The one runtime of the claims that have a quota. `None` is the global runtime.
+#[inline(always)]
+pub(crate) fn bound_runtime<'a>(
+    claims: &'a [Claim],
+    sandbox: Option<&'a Runtime>,
+) -> Result<Option<&'a Runtime>, RateLimitError> {
+    let runtime_of = |claim: &'a Claim| claim.runtime.as_ref().or(sandbox);
+    let mut limited = (claims.iter()).filter(|claim| claim.request.terms == Terms::Limited);
+    let Some(first) = limited.next().map(runtime_of) else {
+        return Ok(claims.iter().find_map(runtime_of));
+    };
+    for claim in limited {
+        match (first, runtime_of(claim)) {
+            (None, None) => {}
+            (Some(first), Some(other)) if first.is(other) => {}
+            _ => {
+                return Err(RateLimitError::invalid(
+                    claim.request.name,
+                    Flaw::MixedRuntimes,
+                ));
+            }
+        }
+    }
+    Ok(first)
+}
+
+/// No observer sees a call that has no runtime.
+#[cold]
+fn without_runtime(error: RateLimitError) -> RateLimitError {
+    metrics::decisions(error.static_name(), "invalid", "process", 1);
+    error
+}

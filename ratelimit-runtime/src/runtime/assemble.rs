@@ -1,0 +1,67 @@
+//! Builds the parts of a runtime from its settings.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::config::Config;
+use super::scheduler::Scheduler;
+use crate::admission::{Admission, Observer};
+use crate::model::time::{Clock, SteadyClock};
+use crate::outage::Outage;
+use crate::store::Store;
+use crate::store::memory::MemoryStore;
+use crate::store::redis::driver::{Driver, Options};
+use crate::store::redis::endpoint::Endpoint;
+use crate::store::redis::transport::{Reclaim, Transport};
+use crate::store::redis::{RedisStore, Settings};
+
+pub(crate) type Connect<'a> = Box<dyn FnOnce(Reclaim) -> Box<dyn Transport> + 'a>;
+
+/// For real time, with a scheduler.
+pub(super) fn live(config: &Config, endpoint: Endpoint) -> Arc<Admission> {
+    let clock = SteadyClock::start();
+    let connect: Option<Connect<'_>> = match endpoint {
+        Endpoint::Memory => None,
+        Endpoint::Redis(servers) => Some(Box::new(move |reclaim| {
+            let options = Options {
+                prefix: config.prefix.clone(),
+                timeout: config.timeout.into(),
+                queue_capacity: config.queue_capacity,
+                host: config.spawn_on.as_ref().map(|host| host.0.clone()),
+            };
+            Box::new(Driver::start(*servers, options, clock, reclaim))
+        })),
+    };
+    Arc::new_cyclic(|admission| {
+        let scheduler = Arc::new(Scheduler::new(admission.clone())).into();
+        assemble(config, Clock::Steady(clock), connect, Some(scheduler))
+    })
+}
+
+/// Without `connect`, the store is in process. Without a scheduler, a test calls `maintain` itself.
+pub(crate) fn assemble(
+    config: &Config,
+    clock: Clock,
+    connect: Option<Connect<'_>>,
+    scheduler: Option<Waker>,
+) -> Admission {
+    let max_keys = config.max_local_keys;
+    let outage = Arc::new(Outage::new(config.on_outage, config.instances, max_keys));
+    let store = match connect {
+        None => {
+            let listener = clock.is_manual().then(|| Arc::clone(&outage) as _);
+            Store::Memory(MemoryStore::new(max_keys, clock.clone(), listener))
+        }
+        Some(connect) => {
+            let settings = Settings {
+                timeout: config.timeout.into(),
+                remember_denials: config.remember_denials,
+                clock: clock.clone(),
+                listener: Arc::clone(&outage) as _,
+                scheduler: scheduler.clone().unwrap_or_else(|| Waker::noop().clone()),
+            };
+            Store::Redis(RedisStore::new(settings, connect))
+        }
+    };
+    Admission::new(clock, store, outage, Observer::new(scheduler))
+}

@@ -1,0 +1,45 @@
+//! What a store makes of a call.
+
+use crate::model::failure::{Failure, Fault};
+use crate::model::refusal::{Denial, Origin};
+use crate::model::subset::Subset;
+
+/// Whichever it is, the call's grants hold what the store has charged so far.
+pub(crate) enum Decision {
+    Granted,
+    Denied(Denial, Origin),
+    Undecided(Undecided),
+}
+
+/// The limits of a call that the store could not decide.
+#[derive(Default)]
+pub(crate) struct Undecided {
+    /// The store works, but could not take them in time.
+    pub overloaded: Subset,
+    /// The store is down for them, because of `fault`.
+    pub unanswered: Subset,
+    pub fault: Option<Fault>,
+    /// They have room, and are to be asked again if the outage policy admits the others.
+    pub postponed: Subset,
+}
+
+impl Undecided {
+    pub fn because(limits: Subset, failure: Failure) -> Self {
+        let mut undecided = Self::default();
+        undecided.add(limits, failure);
+        undecided
+    }
+
+    pub fn add(&mut self, limits: Subset, failure: Failure) {
+        match failure {
+            Failure::Outage(fault) => {
+                (self.unanswered, self.fault) = (self.unanswered | limits, Some(fault));
+            }
+            Failure::Overloaded | Failure::Scattered => self.overloaded = self.overloaded | limits,
+        }
+    }
+
+    pub fn failed(&self) -> Subset {
+        self.overloaded | self.unanswered
+    }
+}

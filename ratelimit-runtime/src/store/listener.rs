@@ -1,0 +1,17 @@
+//! How the outage policy learns what a store has said.
+
+use crate::model::operation::{Action, Answer, Charge};
+use crate::model::time::Micros;
+
+/// It may be called on the driver's task, so it must be quick.
+pub(crate) trait Listener: Send + Sync {
+    /// The store gave this answer at some time from `sent` to `received`.
+    fn answered(
+        &self,
+        action: Action,
+        charge: &Charge,
+        answer: &Answer,
+        sent: Micros,
+        received: Micros,
+    );
+}

@@ -1,0 +1,178 @@
+//! A call that Redis decides: in one round trip, or in two if no script can hold all of its limits.
+
+use futures_channel::oneshot;
+use smallvec::SmallVec;
+
+use super::transport::Outcome;
+use super::{RedisStore, Ticket, driver};
+use crate::model::call::{Grant, Resolved};
+use crate::model::failure::Failure;
+use crate::model::operation::{Action, Operation};
+use crate::model::refusal::{Denial, Origin};
+use crate::model::status::DecidedBy;
+use crate::model::subset::Subset;
+use crate::model::time::Micros;
+use crate::store::decision::{Decision, Undecided};
+
+/// One action on some limits of a call, in one script or in several at once.
+struct Round<'a> {
+    store: &'a RedisStore,
+    limits: &'a [Resolved],
+    action: Action,
+    sent: Micros,
+    awaited: SmallVec<[(Subset, oneshot::Receiver<Outcome>); 1]>,
+}
+
+/// What came of a round.
+#[derive(Default)]
+struct Replies {
+    denial: Option<Denial>,
+    undecided: Undecided,
+    /// The limits cannot share a script after all.
+    is_scattered: bool,
+}
+
+impl RedisStore {
+    pub async fn submit(
+        &self,
+        limits: &[Resolved],
+        ticket: &Ticket,
+        grants: &mut [Grant],
+    ) -> Decision {
+        let (mut replies, mut sent) = (Replies::default(), ticket.started);
+        let is_together = self.share_a_script(limits, ticket.limits);
+        if is_together {
+            let deadline = ticket.started + self.timeout;
+            for may_retry in [true, false] {
+                let mut round = Round::new(self, limits, Action::Take, sent);
+                round.send(ticket.limits, deadline);
+                replies = round.receive(grants).await;
+                if !(may_retry && self.was_own_lease_in_the_way(limits, &replies)) {
+                    break;
+                }
+                sent = self.clock.now();
+            }
+        }
+        if !is_together || replies.is_scattered {
+            replies = Box::pin(self.ask_apart(limits, ticket, grants)).await;
+        }
+
+        if let Some(denial) = replies.denial {
+            if let Some((denials, call)) = self.denials.as_ref().zip(ticket.fingerprint) {
+                denials.remember(call, denial, ticket.started, self.clock.now());
+            }
+            return Decision::Denied(denial, Origin::Store(DecidedBy::Redis));
+        }
+        if !replies.undecided.failed().is_empty() {
+            return Decision::Undecided(replies.undecided);
+        }
+        self.conclude_recheck(limits, ticket);
+        Decision::Granted
+    }
+
+    /// Reads every limit before it charges any. So a flood on one exhausted limit never charges the
+    /// others, and only a race makes the second round give permits back.
+    async fn ask_apart(
+        &self,
+        limits: &[Resolved],
+        ticket: &Ticket,
+        grants: &mut [Grant],
+    ) -> Replies {
+        let deadline = ticket.started + self.timeout;
+        let each = |action, deadline| {
+            let mut round = Round::new(self, limits, action, self.clock.now());
+            (ticket.limits.indexes()).for_each(|index| round.send(Subset::only(index), deadline));
+            round
+        };
+        // A node that hangs must leave the others time for the second round.
+        let halfway = deadline - (deadline - self.clock.now()) / 2;
+        let mut replies = each(Action::Check, halfway).receive(grants).await;
+        if self.was_own_lease_in_the_way(limits, &replies) {
+            replies = each(Action::Check, halfway).receive(grants).await;
+        }
+        let failed = replies.undecided.failed();
+        if replies.denial.is_some() || !failed.is_empty() {
+            replies.undecided.postponed = ticket.limits - failed;
+            return replies;
+        }
+        each(Action::Take, deadline).receive(grants).await
+    }
+
+    /// Leased permits that are too few for a call may be just what Redis lacked. This returns them.
+    fn was_own_lease_in_the_way(&self, limits: &[Resolved], replies: &Replies) -> bool {
+        replies.denial.is_some_and(|denial| {
+            let limit = &limits[denial.limit];
+            limit.options.lease && self.reclaim_lease(&limit.charge)
+        })
+    }
+
+    fn share_a_script(&self, limits: &[Resolved], asked: Subset) -> bool {
+        let mut budgets = asked.of(limits).map(|(_, limit)| &limit.charge.budget);
+        (budgets.next())
+            .is_some_and(|first| budgets.all(|other| self.transport.shares_script(first, other)))
+    }
+}
+
+impl<'a> Round<'a> {
+    fn new(store: &'a RedisStore, limits: &'a [Resolved], action: Action, sent: Micros) -> Self {
+        Self {
+            store,
+            limits,
+            action,
+            sent,
+            awaited: SmallVec::new(),
+        }
+    }
+
+    fn operation(&self, asked: Subset) -> Operation {
+        let charges = asked.of(self.limits).map(|(_, limit)| limit.charge);
+        Operation {
+            action: self.action,
+            charges: charges.collect(),
+        }
+    }
+
+    fn send(&mut self, asked: Subset, deadline: Micros) {
+        let outcome = self.store.ask(self.operation(asked), self.sent, deadline);
+        self.awaited.push((asked, outcome));
+    }
+
+    async fn receive(&mut self, grants: &mut [Grant]) -> Replies {
+        let (limits, mut replies) = (self.limits, Replies::default());
+        // Each stays in the list while it is awaited, to be undone if the round is dropped.
+        while let Some((asked, outcome)) = self.awaited.last_mut() {
+            let (asked, outcome) = (*asked, outcome.await);
+            self.awaited.pop();
+            let answers = match outcome.unwrap_or_else(|_| Err(driver::stopped())) {
+                Ok(answers) => answers,
+                Err(failure) => {
+                    replies.is_scattered |= matches!(failure, Failure::Scattered);
+                    replies.undecided.add(asked, failure);
+                    continue;
+                }
+            };
+            let (listener, received) = (&self.store.listener, self.store.clock.now());
+            for ((_, limit), answer) in asked.of(limits).zip(&answers) {
+                listener.answered(self.action, &limit.charge, answer, self.sent, received);
+            }
+            let denial = match self.action {
+                Action::Take => Denial::or_grant(limits, asked, &answers, DecidedBy::Redis, grants),
+                _ => Denial::among(limits, asked, &answers),
+            };
+            replies.denial = (replies.denial.into_iter().chain(denial)).reduce(Denial::longer);
+        }
+        replies
+    }
+}
+
+impl Drop for Round<'_> {
+    fn drop(&mut self) {
+        while let Some((asked, mut outcome)) = self.awaited.pop() {
+            // The transport reclaims a grant that arrives from now on.
+            outcome.close();
+            if let Ok(Some(Ok(answers))) = outcome.try_recv() {
+                self.store.give_back(self.operation(asked).undo(&answers));
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Exact counts of the calls on each limit, by outcome and by where they were decided.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use crossbeam_utils::CachePadded;
+
+use crate::model::error::ErrorKind;
+use crate::model::key::Budget;
+use crate::model::refusal::Origin;
+
+const BUCKETS: usize = 256;
+/// Each thread counts in one of these, so that busy threads seldom share a cache line.
+const STRIPES: usize = 16;
+
+type Counts = [[AtomicU64; Origin::ALL.len()]; Outcome::ALL.len()];
+
+/// How a call ended, for one limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Admitted,
+    WouldRefuse,
+    Exceeded,
+    Never,
+    Unavailable,
+    Overloaded,
+    Invalid,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 7] = [
+        Self::Admitted,
+        Self::WouldRefuse,
+        Self::Exceeded,
+        Self::Never,
+        Self::Unavailable,
+        Self::Overloaded,
+        Self::Invalid,
+    ];
+
+    #[inline]
+    pub fn of(refusal: ErrorKind) -> Self {
+        match refusal {
+            ErrorKind::Exceeded => Self::Exceeded,
+            ErrorKind::Never => Self::Never,
+            ErrorKind::Unavailable => Self::Unavailable,
+            ErrorKind::Overloaded => Self::Overloaded,
+            ErrorKind::Invalid => Self::Invalid,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Admitted => "admitted",
+            Self::WouldRefuse => "would_refuse",
+            Self::Exceeded => "exceeded",
+            Self::Never => "never",
+            Self::Unavailable => "unavailable",
+            Self::Overloaded => "overloaded",
+            Self::Invalid => "invalid",
+        }
+    }
+}
+
+/// A tally for each name that has been called. Names are `'static`, so there are only so many. The
+/// table only grows, and reading it takes no lock.
+pub(crate) struct Tallies([OnceLock<Box<Tally>>; BUCKETS]);
+
+pub(crate) struct Tally {
+    pub name: &'static str,
+    name_id: u64,
+    stripes: [CachePadded<Counts>; STRIPES],
+    /// What the metrics have been told so far.
+    published: Counts,
+    next: OnceLock<Box<Self>>,
+}
+
+impl Default for Tallies {
+    fn default() -> Self {
+        Self([const { OnceLock::new() }; BUCKETS])
+    }
+}
+
+impl Tallies {
+    #[inline(always)]
+    pub fn of(&self, budget: &Budget) -> &Tally {
+        let bucket = &self.0[budget.name_id as usize % BUCKETS];
+        match bucket.get() {
+            Some(tally) if tally.name_id == budget.name_id => tally,
+            _ => find_or_add(bucket, budget.name, budget.name_id),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Tally> {
+        let chain = |first| std::iter::successors(first, |tally: &&Box<Tally>| tally.next.get());
+        (self.0.iter().flat_map(move |bucket| chain(bucket.get()))).map(Box::as_ref)
+    }
+}
+
+fn find_or_add<'a>(mut place: &'a OnceLock<Box<Tally>>, name: &'static str, id: u64) -> &'a Tally {
+    loop {
+        let tally = place.get_or_init(|| {
+            Box::new(Tally {
+                name,
+                name_id: id,
+                stripes: Default::default(),
+                published: Default::default(),
+                next: OnceLock::new(),
+            })
+        });
+        if tally.name_id == id {
+            return tally;
+        }
+        place = &tally.next;
+    }
+}
+
+impl Tally {
+    /// Returns how many such calls this thread's stripe had counted before.
+    #[inline(always)]
+    pub fn count(&self, outcome: Outcome, origin: Origin) -> u64 {
+        self.stripes[stripe() % STRIPES][outcome as usize][origin.index()]
+            .fetch_add(1, Ordering::SeqCst)
+    }
+
+    pub fn total(&self, outcome: Outcome, origin: Origin) -> u64 {
+        let of = |stripe: &CachePadded<Counts>| {
+            stripe[outcome as usize][origin.index()].load(Ordering::SeqCst)
+        };
+        self.stripes.iter().map(of).sum()
+    }
+
+    /// The calls since this was last asked.
+    pub fn take_unpublished(&self, outcome: Outcome, origin: Origin) -> u64 {
+        let total = self.total(outcome, origin);
+        total - self.published[outcome as usize][origin.index()].swap(total, Ordering::Relaxed)
+    }
+}
+
+#[inline(always)]
+fn stripe() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Ordering::Relaxed));
+    STRIPE.with(|&stripe| stripe)
+}
