@@ -3,6 +3,7 @@
 use std::process;
 use std::time::Duration;
 
+use futures::FutureExt;
 use ratelimit_runtime::{ErrorKind, Limiter, Quota, Runtime, configure, flush_blocking};
 use test_servers::{Proxy, Server, wait_until};
 use tokio::runtime::Handle;
@@ -90,4 +91,23 @@ fn it_does_not_pass_over_the_debts_of_a_runtime_that_stands_idle() {
     permit.unwrap().settle(2);
     let error = runtime.flush_blocking().unwrap_err().to_string();
     assert!(error.contains("spawn_on"), "{error}");
+}
+
+#[test]
+fn it_waits_for_the_refund_of_a_call_that_was_cancelled_in_flight() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let runtime = Runtime::new(patient(&proxy.url())).unwrap();
+    let observer = TOKENS.with_runtime(&process_on(&server));
+    runtime.ping_blocking().unwrap();
+
+    proxy.set_round_trip(Duration::from_secs(1));
+    let mut call = Box::pin(TOKENS.with_runtime(&runtime).acquire("a"));
+    assert!((&mut call).now_or_never().is_none());
+    wait_until("Redis has charged it", || {
+        remaining(&observer, "a") < 10_000
+    });
+    drop(call);
+    runtime.flush_blocking().unwrap();
+    assert_eq!(remaining(&observer, "a"), 10_000);
 }

@@ -37,15 +37,17 @@ fn redis_is_charged_first_and_what_is_unspent_goes_back() {
 
 #[test]
 fn one_process_can_use_the_whole_limit_and_no_more() {
-    on_each_algorithm_with_leases(|_, here, _| {
-        let limiter = here.with_quota(lasting(2_000));
-        let (key, mut total) = (format!("{here:?}"), 0);
+    let server = Server::start();
+    for &algorithm in &ALGORITHMS[..4] {
+        let limiter = Limiter::new("leases", lasting(2_000).algorithm(algorithm));
+        let (limiter, mut total) = (limiter.lease(true).with_runtime(&process_on(&server)), 0);
         wait_until("the limit is used up", || {
-            total += admitted(&limiter, &key, 3_000);
+            total += admitted(&limiter, "a", 3_000);
             total >= 2_000
         });
-        assert_eq!(total + admitted(&limiter, &key, 100), 2_000);
-    });
+        assert_eq!(total + admitted(&limiter, "a", 100), 2_000, "{algorithm:?}");
+    }
+    assert_eq!(server.keys().len(), 4);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod denials;
 mod executors;
 mod fleet;
 mod flushing;
+mod forking;
 mod leases;
 mod memory;
 mod pauses;

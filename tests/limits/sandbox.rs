@@ -3,7 +3,7 @@ use std::thread;
 use ratelimit_runtime::testing::Sandbox;
 use ratelimit_runtime::{Config, DecidedBy, ErrorKind, Limiter, OnOutage, Quota, ping_blocking};
 
-use crate::stores::{admitted, remaining};
+use crate::stores::{HOUR, admitted, remaining};
 
 const LIMITER: Limiter = Limiter::new("sandbox", Quota::per_hour(10));
 
@@ -70,4 +70,20 @@ fn a_simulated_outage_follows_each_policy_and_the_store_keeps_its_counts() {
 
     sandbox.set_outage(false);
     assert_eq!(remaining(&LIMITER, "a"), 8);
+}
+
+#[test]
+fn what_was_refused_or_paused_stays_so_in_a_simulated_outage() {
+    for policy in [OnOutage::Local, OnOutage::Allow] {
+        let sandbox = Sandbox::with_config(Config::new("memory://").on_outage(policy));
+        let _entered = sandbox.enter();
+        assert_eq!(admitted(&LIMITER, "exhausted", 11), 10);
+        LIMITER.pause_blocking("paused", HOUR).unwrap();
+
+        sandbox.set_outage(true);
+        let passing = || ["exhausted", "paused", "new"].map(|key| admitted(&LIMITER, key, 1));
+        assert_eq!(passing(), [0, 0, 1]);
+        sandbox.advance(HOUR);
+        assert_eq!(passing(), [1, 1, 1]);
+    }
 }

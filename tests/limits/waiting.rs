@@ -6,11 +6,11 @@ use futures::FutureExt;
 use futures::future::join_all;
 use ratelimit_runtime::testing::Sandbox;
 use ratelimit_runtime::{
-    Algorithm, Claim, ErrorKind, Limiter, Permit, Quota, RateLimitError, acquire_all,
+    Algorithm, Claim, ErrorKind, Limiter, Permit, Quota, RateLimitError, Runtime, acquire_all,
 };
 use test_servers::{Server, wait_until};
 
-use crate::stores::{ALGORITHMS, HOUR, SECOND, admitted, process_on, scripts_run};
+use crate::stores::{ALGORITHMS, HOUR, SECOND, admitted, patient, process_on, scripts_run};
 
 /// A call that the test polls by hand.
 struct Waiter(Pin<Box<dyn Future<Output = Result<Permit, RateLimitError>>>>);
@@ -209,4 +209,65 @@ async fn waiters_on_redis_are_all_served_without_a_stampede() {
         );
         assert!(scripts_run(&server) - before <= 3 * 200, "{algorithm:?}");
     }
+}
+
+#[test]
+fn a_waiter_under_a_smaller_limit_holds_up_no_call_under_a_larger() {
+    let _entered = Sandbox::new().enter();
+    let [small, large] = [4, 5].map(|limit| Limiter::new("wait", Quota::per_minute(limit)));
+    admitted(&small, "a", 4);
+    let mut batch = Waiter::asleep(small.claim("a").wait(HOUR));
+    let permit = large.claim("a").wait(SECOND).acquire_blocking().unwrap();
+    assert_eq!(permit.limit(), 5);
+
+    let error = large
+        .claim("a")
+        .wait(SECOND)
+        .acquire_blocking()
+        .unwrap_err();
+    assert_eq!(error.status().unwrap().limit(), 5);
+    let mut interactive = Waiter::asleep(large.claim("a").wait(HOUR));
+    permit.refund();
+    assert!(!batch.is_served() && interactive.is_served());
+}
+
+#[test]
+fn a_refund_wakes_a_stacked_waiter() {
+    let _entered = Sandbox::new().enter();
+    let [tight, roomy] = [("tight", 1), ("roomy", 9)]
+        .map(|(name, limit)| Limiter::new(name, Quota::per_minute(limit)));
+    let permit = tight.acquire_blocking("a").unwrap();
+    let mut call = Box::pin(acquire_all([roomy.claim("b").wait(HOUR), tight.claim("a")]));
+    assert!((&mut call).now_or_never().is_none());
+    permit.refund();
+    call.now_or_never().unwrap().unwrap();
+}
+
+#[test]
+fn a_refund_is_not_missed_while_the_denial_is_on_its_way() {
+    let server = Server::start();
+    let limiter = Limiter::new("wait", Quota::per_day(1)).with_runtime(&process_on(&server));
+    let permit = limiter.acquire_blocking("a").unwrap();
+    // Going by the denial alone, it would give up at once.
+    server.freeze();
+    let mut waiter = Waiter::asleep(limiter.claim("a").wait(HOUR));
+    server.thaw();
+    limiter.peek_blocking("a").unwrap();
+    permit.refund();
+    futures::executor::block_on(&mut waiter.0).unwrap();
+}
+
+#[test]
+fn a_waiter_with_time_left_outlasts_overload() {
+    let server = Server::start();
+    let runtime = Runtime::new(patient(&server.url()).queue_capacity(10)).unwrap();
+    let limiter = Limiter::new("wait", Quota::per_day(1)).with_runtime(&runtime);
+    server.freeze();
+    let mut calls = Box::pin(join_all(
+        (0..300).map(|key| limiter.claim(key).wait(HOUR).acquire()),
+    ));
+    assert!((&mut calls).now_or_never().is_none());
+    thread::sleep(SECOND / 5);
+    server.thaw();
+    assert!(futures::executor::block_on(calls).iter().all(Result::is_ok));
 }
