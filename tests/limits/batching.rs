@@ -7,7 +7,7 @@ use test_servers::Server;
 use tokio::runtime::Handle;
 use tokio::task::unconstrained;
 
-use crate::stores::{ALGORITHMS, lasting, patient, scripts_run};
+use crate::stores::{ALGORITHMS, Backend, lasting, patient, process_on, scripts_run};
 
 async fn hosted(server: &Server) -> Runtime {
     let runtime = Runtime::new(patient(&server.url()).spawn_on(Handle::current())).unwrap();
@@ -51,6 +51,28 @@ async fn calls_on_many_keys_share_scripts_and_a_bad_one_fails_alone() {
             .all(|result| result.unwrap().remaining() == 4)
     );
     assert_eq!(scripts_run(&server), 4);
+}
+
+#[tokio::test]
+async fn a_key_has_one_budget_whichever_keys_it_travels_with() {
+    let backend = Backend::start();
+    for algorithm in ALGORITHMS {
+        let limiter = Limiter::new("mixed", lasting(5).algorithm(algorithm));
+        let processes = [(); 2].map(|()| limiter.with_runtime(&process_on(&backend)));
+        let mut admitted = [0; 40];
+        for round in 0..12 {
+            // A sharding proxy goes by a script's first key, so each round starts with another.
+            let keys = (0..40).map(|key| (key + 7 * round) % 40);
+            let calls = keys.clone().map(|key| processes[round % 2].acquire(key));
+            for (key, result) in keys.zip(unconstrained(join_all(calls)).await) {
+                match result {
+                    Ok(_) => admitted[key] += 1,
+                    Err(error) => assert_eq!(error.kind(), ErrorKind::Exceeded),
+                }
+            }
+        }
+        assert_eq!(admitted, [5; 40], "{algorithm:?}");
+    }
 }
 
 #[tokio::test]

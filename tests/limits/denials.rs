@@ -3,7 +3,7 @@ use std::time::Instant;
 use ratelimit_runtime::{Limiter, Runtime};
 use test_servers::{Server, wait_until};
 
-use crate::stores::{admitted, lasting, patient, process_on, scripts_run};
+use crate::stores::{Backend, admitted, lasting, patient, process_on, scripts_run};
 
 const ONCE: Limiter = Limiter::new("denials", ratelimit_runtime::Quota::per_day(1));
 
@@ -44,7 +44,7 @@ fn it_can_be_turned_off() {
 
 #[test]
 fn a_reset_in_another_process_is_seen_and_ends_the_denial() {
-    let server = Server::start();
+    let server = Backend::start();
     let [here, there] = [(); 2].map(|()| {
         ONCE.with_quota(lasting(3))
             .with_runtime(&process_on(&server))

@@ -3,10 +3,9 @@
 use std::thread;
 
 use ratelimit_runtime::{DecidedBy, ErrorKind, RateLimitError, configure, rate_limit};
-use test_servers::Server;
 
 use crate::children::{output, role, spawn};
-use crate::stores::{ALGORITHMS, lasting, patient};
+use crate::stores::{ALGORITHMS, Backend, lasting, patient};
 
 const LIMIT: u64 = 500;
 
@@ -45,7 +44,7 @@ fn flood(url: &str, algorithms: usize, call: fn(usize) -> Result<(), RateLimitEr
 }
 
 fn output_of_four_children() -> [String; 4] {
-    let server = Server::start();
+    let server = Backend::start();
     [(); 4].map(|()| spawn(&server.url(), &[])).map(output)
 }
 

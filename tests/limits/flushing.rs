@@ -9,7 +9,7 @@ use test_servers::{Proxy, Server, wait_until};
 use tokio::runtime::Handle;
 
 use crate::children::{role, spawn};
-use crate::stores::{patient, process_on, remaining};
+use crate::stores::{Backend, patient, process_on, remaining};
 
 const TOKENS: Limiter = Limiter::new("tokens", Quota::per_day(10_000));
 const CALLS: u64 = 500;
@@ -25,7 +25,7 @@ fn a_process_that_flushes_and_exits_loses_no_debt() {
         flush_blocking().unwrap();
         process::exit(0);
     }
-    let server = Server::start();
+    let server = Backend::start();
     assert!(spawn(&server.url(), &[]).wait().unwrap().success());
     let observer = TOKENS.with_runtime(&process_on(&server));
     assert_eq!(remaining(&observer, "a"), 10_000 - 3 * CALLS);

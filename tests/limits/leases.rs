@@ -1,12 +1,12 @@
 use ratelimit_runtime::{DecidedBy, ErrorKind, Limiter, Permit, acquire_all_blocking};
-use test_servers::{Server, wait_until};
+use test_servers::wait_until;
 
-use crate::stores::{ALGORITHMS, HOUR, admitted, lasting, process_on, remaining};
+use crate::stores::{ALGORITHMS, Backend, HOUR, admitted, lasting, process_on, remaining};
 
 const LIMIT: u64 = 1_000_000;
 
-fn on_each_algorithm_with_leases(test: impl Fn(&Server, Limiter, Limiter)) {
-    let server = Server::start();
+fn on_each_algorithm_with_leases(test: impl Fn(&Backend, Limiter, Limiter)) {
+    let server = Backend::start();
     for &algorithm in &ALGORITHMS[..4] {
         let limiter = Limiter::new("leases", lasting(LIMIT).algorithm(algorithm));
         let here = limiter.with_runtime(&process_on(&server)).lease(true);
@@ -80,7 +80,7 @@ fn a_pause_stops_a_lease_here_at_once_and_elsewhere_within_its_life() {
 
 #[test]
 fn a_lowered_limit_does_not_spend_an_old_lease() {
-    let server = Server::start();
+    let server = Backend::start();
     let limiter = Limiter::new("lowered", lasting(LIMIT))
         .lease(true)
         .with_runtime(&process_on(&server));
