@@ -24,6 +24,9 @@ use super::settings::Settings;
 use crate::model::failure::{Cause, Fault};
 use crate::store::redis::endpoint::Address;
 
+/// Room for every flight of a full window, since flights that wait for room can pass each other.
+const PIPELINE_BUFFER: usize = 4_096;
+
 pub(super) struct Connection {
     pub commands: MultiplexedConnection,
     /// Moves the bytes, and renews a login that expires. It ends when the server hangs up, and
@@ -97,7 +100,9 @@ impl Connection {
         is_plain_tcp: bool,
         login: &RedisConnectionInfo,
     ) -> Result<Self, Fault> {
-        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let config = AsyncConnectionConfig::new()
+            .set_response_timeout(None)
+            .set_pipeline_buffer_size(PIPELINE_BUFFER);
         match MultiplexedConnection::new_with_config(login, stream, config).await {
             Ok((commands, io)) => Ok(Self {
                 commands,
