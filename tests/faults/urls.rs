@@ -1,7 +1,7 @@
 //! URLs as providers and other clients write them.
 
 use ratelimit_runtime::Runtime;
-use test_servers::{Cluster, Sentinel, Server};
+use test_servers::{Cluster, Sentinel, Server, wait_until};
 
 use crate::access::exercise;
 use crate::caller::*;
@@ -171,4 +171,16 @@ fn no_part_of_a_refused_password_is_printed() {
     }
     printed += &journal.text().to_lowercase();
     assert!(!printed.contains("qzx"), "{printed}");
+}
+
+#[test]
+fn an_ignored_setting_is_logged_once() {
+    let (server, journal) = (Server::start(), Journal::open());
+    let limiter = limiter(patient(server.url() + "?min_idle_conns=4"), 10);
+    take_shared(&limiter, "ann");
+    server.run(&["CLIENT", "KILL", "TYPE", "normal"]);
+    left_once_reachable(&limiter, "ann");
+    let count = || journal.text().matches("ignores `min_idle_conns`").count();
+    wait_until("it is logged", || count() > 0);
+    assert_eq!(count(), 1);
 }

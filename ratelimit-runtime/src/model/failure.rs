@@ -33,6 +33,7 @@ pub(crate) enum Cause {
     Forbidden,
     Database,
     Certificate,
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
     Handshake,
     OutOfMemory,
     Busy,
