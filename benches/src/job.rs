@@ -58,6 +58,7 @@ pub enum Function {
     SteadyLog,
     Waiting,
     WaitingBriefly,
+    WaitingTogether,
     BesideAFlood,
     OnAFullLog,
     RefusedAtOnce,

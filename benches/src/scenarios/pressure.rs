@@ -68,22 +68,27 @@ pub fn full_log() -> Scenario {
 }
 
 pub fn many_waiters() -> Scenario {
-    const FEW: &str = "ours, 10,000 waiters";
     let waiters = |callers| Load {
         callers,
         length: Length::Calls(callers),
         ..TASKS
     };
-    let title = "Waiters on one key, 1,000 admitted every 20 ms";
-    Scenario::new("many-waiters", title, waiters(10_000))
+    let mut scenario = Scenario::new("many-waiters", "Waiters on one key", waiters(10_000))
         .rounds(3)
-        .figures(&[OwnCpu, Rate, ScriptsPerAdmitted, Passed])
-        .entry(FEW, Ours(WaitingBriefly))
-        .entry_under(
-            waiters(100_000),
-            "ours, 100,000 waiters",
-            Ours(WaitingBriefly),
-        )
-        .versus(FEW, OwnCpu, AtMost(1.5))
-        .wants(Passed, AtLeast(1.0))
+        .figures(&[OwnCpu, Rate, ScriptsPerAdmitted, Passed]);
+    for (function, served) in [
+        (WaitingBriefly, "by thousands"),
+        (WaitingTogether, "at once"),
+    ] {
+        let (few, many) = (
+            format!("10,000, served {served}"),
+            format!("100,000, served {served}"),
+        );
+        scenario = scenario
+            .entry(&few, Ours(function))
+            .entry_under(waiters(100_000), &many, Ours(function))
+            .versus(&few, OwnCpu, AtMost(1.5))
+            .wants(Passed, AtLeast(1.0));
+    }
+    scenario
 }

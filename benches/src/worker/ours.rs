@@ -53,6 +53,10 @@ pub fn run(stage: &Stage, config: Config, function: Function) -> Result<Tally> {
         SteadyLog => tasks(stage, steady_log),
         Waiting => tasks(stage, waiting),
         WaitingBriefly => tasks(stage, waiting_briefly),
+        WaitingTogether => {
+            stage.tokio.block_on(waiting_together(CROWD))?;
+            tasks(stage, |_| waiting_together(1))
+        }
         BesideAFlood => pressure::beside_a_flood(stage),
         OnAFullLog => pressure::on_a_full_log(stage),
         RefusedAtOnce => tasks(stage, refused_at_once),
@@ -95,6 +99,14 @@ fn admitted(answer: Answer) -> Result<bool> {
 async fn refused_at_once(user: u64) -> Answer {
     let (first, second) = tokio::join!(one_a_second(user), one_a_second(user));
     first.and(second)
+}
+
+/// One window's permits. Once they are spent, the next window lets every waiter in at once.
+const CROWD: u64 = 100_000;
+
+#[rate_limit(name = "api", per = "second", limit = CROWD, algorithm = "counter", cost = cost, wait = "5 min")]
+async fn waiting_together(cost: u64) -> Answer {
+    Ok(())
 }
 
 /// Gives each function its empty body, and its limit a name as short as the peers' prefixes.

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use rustix::time::{ClockId, clock_gettime};
+use cpu_time::ProcessTime;
 use tokio::runtime::Runtime;
 
 use super::caller::{Caller, MEASURING, STOPPED};
@@ -189,13 +189,13 @@ pub struct Measured {
 /// Counts the calls that end during `wait`.
 pub fn measuring(wait: impl FnOnce() -> Result<()>) -> Result<Measured> {
     announce(&Progress::WarmedUp)?;
-    let (began, cpu_before) = (Instant::now(), cpu_time()?);
+    let (began, cpu_before) = (Instant::now(), ProcessTime::try_now()?);
     MEASURING.store(true, Relaxed);
     wait()?;
     MEASURING.store(false, Relaxed);
     let measured = Measured {
         wall: began.elapsed(),
-        cpu: cpu_time()? - cpu_before,
+        cpu: cpu_before.try_elapsed()?,
     };
     announce(&Progress::Measured)?;
     Ok(measured)
@@ -221,10 +221,6 @@ fn add_up(callers: &[Caller], measured: Measured, growth: u64) -> Tally {
             .copied()
             .collect(),
     }
-}
-
-fn cpu_time() -> Result<Duration> {
-    Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
 }
 
 fn resident_bytes() -> Result<u64> {
