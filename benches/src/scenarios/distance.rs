@@ -20,6 +20,7 @@ pub fn crowd(name: &'static str, round_trip_ms: u64) -> Scenario {
     let title = format!("4,000 tasks, 10,000 keys, a round trip of {round_trip_ms} ms");
     Scenario::new(name, title, load)
         .charted()
+        .rounds(5)
         .entry(BARE_COUNTER, Bare(CounterScript))
         .entry("ours", Ours(Counter))
         .versus(BARE_COUNTER, Rate, AtLeast(1.25))

@@ -47,8 +47,8 @@ pub fn refused_keys(keys: u64) -> Scenario {
         .versus(&label(few.keys), P50, AtMost(1.25))
 }
 
-/// Redis's tables grow by doubling, so a million keys halved or quartered fill them as far as a
-/// million do, and cost the same each.
+/// Redis's tables grow by doubling, so an eighth of a million keys fill them as far as a million
+/// do, and cost the same each.
 pub fn redis_memory(keys: u64) -> Scenario {
     let title = format!("Redis memory, {} used once", in_words(keys));
     Scenario::new("redis-memory", title, each_key(keys, 1))

@@ -13,7 +13,7 @@ pub fn flood() -> Scenario {
     let load = Load {
         callers: 200,
         limit: Limit::FIVE_A_SECOND,
-        length: timed(200, 1000),
+        length: timed(300, 1000),
         timed_every: SELDOM,
         ..TASKS
     };

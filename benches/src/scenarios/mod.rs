@@ -65,10 +65,10 @@ pub fn all(quick: bool) -> Vec<Scenario> {
         local::metrics(),
         exactness::fleet(),
         exactness::fleet_steady(if quick { 3 } else { 5 }),
-        exactness::waiters(if quick { 400 } else { 1_000 }),
+        exactness::waiters(if quick { 400 } else { 600 }),
         footprint::log_size(),
-        footprint::refused_keys(if quick { 50_000 } else { 200_000 }),
-        footprint::redis_memory(if quick { 62_500 } else { 250_000 }),
+        footprint::refused_keys(if quick { 50_000 } else { 150_000 }),
+        footprint::redis_memory(if quick { 62_500 } else { 125_000 }),
     ]
 }
 

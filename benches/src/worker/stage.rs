@@ -125,6 +125,10 @@ impl Stage {
             }
             Length::Calls(_) => measuring(|| {
                 start();
+                if self.load.callers == 1 {
+                    // Its instructions are being counted, and polling would add some by the clock.
+                    finished.extend(&callers);
+                }
                 loop {
                     // Being woken for each caller would add to the CPU time of its call.
                     match callers.try_recv() {
