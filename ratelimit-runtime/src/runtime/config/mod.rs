@@ -165,8 +165,10 @@ impl Config {
         self
     }
 
-    /// The most calls that may wait for one Redis node; 65,536 by default. More are refused with
-    /// [`ErrorKind::Overloaded`](crate::ErrorKind::Overloaded).
+    /// The most calls that may wait for one Redis node; 65,536 by default. Beyond that, the limit
+    /// with the most calls waiting is refused with
+    /// [`ErrorKind::Overloaded`](crate::ErrorKind::Overloaded). Refunds and debts have room of
+    /// their own.
     pub fn queue_capacity(mut self, calls: usize) -> Self {
         self.queue_capacity = calls;
         self
