@@ -88,7 +88,7 @@ fn each_change_of_state_is_logged_once_with_its_cause() {
             take_shared(&limiter, "ann");
         }
         // A probe that meets the server as it starts may report that it is loading.
-        let mut lines = journal.about(&server.url());
+        let mut lines = journal.up_to(&server.url(), "is back");
         lines.retain(|line| !line.contains("loading"));
         assert!(
             matches!(&lines[..], [line] if line.contains("is back")),

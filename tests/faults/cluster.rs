@@ -63,13 +63,10 @@ fn the_documented_permissions_are_enough() {
 }
 
 #[test]
-fn the_wrong_kind_of_url_is_named() {
-    let (server, cluster) = (Server::start(), Cluster::start());
+fn a_cluster_url_to_a_plain_server_is_named() {
+    let server = Server::start();
     let as_cluster = format!("redis+cluster://{}", server.address());
     assert_mentions(&complaint(patient(as_cluster)), "cluster");
-    for node in cluster.nodes() {
-        assert_mentions(&complaint(patient(node.url())), "redis+cluster://");
-    }
 }
 
 #[test]

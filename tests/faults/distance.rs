@@ -1,1 +1,279 @@
-//! Redis at a distance, and under pressure.
+//! Redis is far away, slow or flooded, or this process stands still. None of it is an outage.
+
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
+use std::{env, io, thread};
+
+use futures::FutureExt;
+use futures::executor::block_on;
+use futures::future::{join, join_all};
+use ratelimit_runtime::{DecidedBy, ErrorKind, Limiter, OnOutage, Permit, Quota, RateLimitError};
+use rustix::process::{Pid, Signal, kill_process};
+use test_servers::{Proxy, Server, wait_until};
+
+use crate::caller::*;
+
+/// A round trip of three fifths of the timeout, as 300 ms is of the default.
+const TIMEOUT: Duration = Duration::from_secs(2);
+const FAR: Duration = Duration::from_millis(1_200);
+
+const CHILD_URL: &str = "RATELIMIT_TEST_CHILD_URL";
+
+fn at_a_distance(server: &Server, round_trip: Duration) -> Proxy {
+    let proxy = Proxy::start(server);
+    proxy.set_round_trip(round_trip);
+    proxy
+}
+
+/// Whether Redis admitted the call. The only other outcome allowed is a refusal as overloaded.
+#[track_caller]
+fn is_admitted(result: Result<Permit, RateLimitError>) -> bool {
+    match &result {
+        Ok(permit) => assert_eq!(permit.decided_by(), DecidedBy::Redis),
+        Err(error) => assert_eq!(error.kind(), ErrorKind::Overloaded),
+    }
+    result.is_ok()
+}
+
+/// Starts a call every 50 ms, whatever becomes of the others, and counts those admitted.
+fn admitted_at_a_steady_rate(limiter: &Limiter, calls: usize) -> usize {
+    thread::scope(|scope| {
+        let start = |key| {
+            thread::sleep(Duration::from_millis(50));
+            scope.spawn(move || is_admitted(limiter.acquire_blocking(key)))
+        };
+        let calls: Vec<_> = (0..calls).map(start).collect();
+        let outcomes = calls.into_iter().map(|call| call.join().unwrap());
+        outcomes.filter(|&admitted| admitted).count()
+    })
+}
+
+/// The current test, run again in a process of its own.
+struct Again(Child);
+
+impl Again {
+    fn with(url: &str) -> Self {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(["--exact", thread::current().name().unwrap()]);
+        command.env(CHILD_URL, url).stdout(Stdio::piped());
+        Self(command.spawn().unwrap())
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    fn assert_passes(mut self) {
+        wait_until("the child ends", || self.0.try_wait().unwrap().is_some());
+        let text = io::read_to_string(self.0.stdout.take().unwrap()).unwrap();
+        assert!(text.contains("1 passed"), "{text}");
+    }
+}
+
+impl Drop for Again {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+#[test]
+fn a_long_path_carries_thousands_of_calls_at_once() {
+    let server = Server::start();
+    let proxy = at_a_distance(&server, FAR);
+    let limiter = limiter(patient(proxy.url()), 5);
+    left_once_reachable(&limiter, "ann");
+
+    // No reply comes to make room, so all of them have to be in flight together.
+    proxy.delay_replies(Duration::from_secs(60));
+    let mut calls: Vec<_> = (0..3_000)
+        .map(|key| Box::pin(limiter.acquire(key)))
+        .collect();
+    assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));
+    wait_until("Redis has every call", || {
+        server.query::<usize>(&["DBSIZE"]) == 3_000
+    });
+}
+
+#[test]
+fn a_round_trip_of_most_of_the_timeout_leaves_every_call_to_redis() {
+    let server = Server::start();
+    let proxy = at_a_distance(&server, FAR);
+    let limiter = limiter(patient(proxy.url()).timeout(TIMEOUT), 5);
+    left_once_reachable(&limiter, "ann");
+    assert_eq!(admitted_at_a_steady_rate(&limiter, 60), 60);
+}
+
+#[test]
+fn connecting_to_a_distant_server_is_no_outage() {
+    let server = Server::start();
+    let proxy = at_a_distance(&server, FAR);
+    let limiter = limiter(patient(proxy.url()).timeout(TIMEOUT), 5);
+    assert!(admitted_at_a_steady_rate(&limiter, 70) > 0);
+    assert_eq!(proxy.connections_accepted(), 1);
+}
+
+#[test]
+fn a_busy_server_that_answers_is_no_outage() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let limiter = limiter(patient(proxy.url()).timeout(TIMEOUT), 5);
+    left_once_reachable(&limiter, "ann");
+
+    proxy.delay_replies(FAR);
+    assert!(admitted_at_a_steady_rate(&limiter, 80) > 0);
+    assert_eq!(proxy.connections_accepted(), 1);
+}
+
+#[test]
+fn a_flood_that_fills_the_queue_refuses_no_call_of_another_limit() {
+    let server = Server::start();
+    let runtime = runtime(patient(server.url()).queue_capacity(200));
+    let [flooded, quiet] = ["flooded", "quiet"]
+        .map(|name| Limiter::new(name, Quota::per_hour(5)).with_runtime(&runtime));
+    runtime.ping_blocking().unwrap();
+
+    server.freeze();
+    let flood = join_all((0..10_000).map(|key| flooded.acquire(key)));
+    let others = join_all((0..90).map(|key| quiet.acquire(key)));
+    let thaw = async {
+        thread::sleep(A_WHILE);
+        server.thaw();
+    };
+    let mut calls = Box::pin(join(flood, others));
+    // Polling starts the calls, and takes several turns when there are many.
+    for _ in 0..100 {
+        assert!((&mut calls).now_or_never().is_none());
+    }
+    let ((flood, others), ()) = block_on(join(calls, thaw));
+    assert!(others.into_iter().all(is_admitted));
+    assert!(!flood.into_iter().all(is_admitted));
+}
+
+#[test]
+fn a_flood_that_outlasts_its_deadline_holds_up_no_call_of_another_limit() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let runtime = runtime(patient(proxy.url()).timeout(TIMEOUT));
+    let [flooded, quiet] = ["flooded", "quiet"]
+        .map(|name| Limiter::new(name, Quota::per_hour(5)).with_runtime(&runtime));
+    wait_until("Redis answers", || runtime.ping_blocking().is_ok());
+
+    proxy.delay_replies(Duration::from_millis(100));
+    let flood = join_all((0..40_000).map(|key| flooded.acquire(key)));
+    let others = join_all((0..50).map(|key| quiet.acquire(key)));
+    let (flood, others) = block_on(join(flood, others));
+    assert!(others.into_iter().all(is_admitted));
+    assert!(!flood.into_iter().all(is_admitted));
+}
+
+#[test]
+fn debts_outlast_the_timeout_while_redis_answers() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let runtime = runtime(hasty(proxy.url()).queue_capacity(100));
+    let limiter = Limiter::new("api", Quota::per_hour(100)).with_runtime(&runtime);
+    let permit = |key| loop {
+        match limiter.acquire_blocking(key) {
+            Err(error) if error.kind() == ErrorKind::Overloaded => {}
+            result => break result.unwrap(),
+        }
+    };
+    let permits: Vec<_> = (0..3_000).map(permit).collect();
+
+    proxy.delay_replies(Duration::from_millis(200));
+    permits.into_iter().for_each(|permit| permit.settle(10));
+    thread::sleep(2 * DEADLINE);
+    proxy.heal();
+    runtime.flush_blocking().unwrap();
+    for key in (0..3_000).step_by(29) {
+        assert_eq!(left_once_reachable(&limiter, &key.to_string()), 90);
+    }
+}
+
+#[test]
+fn a_call_stays_behind_the_debts_of_its_limit() {
+    let server = Server::start();
+    let proxy = at_a_distance(&server, Duration::from_millis(10));
+    let limiter = limiter(patient(proxy.url()), 1_000_000);
+    let permits = block_on(join_all((0..20_000).map(|_| limiter.acquire("ann"))));
+    for permit in permits {
+        permit.unwrap().settle(10);
+    }
+    assert_eq!(take_shared(&limiter, "ann"), 1_000_000 - 200_000 - 1);
+}
+
+#[test]
+fn a_process_that_was_stopped_blames_nobody() {
+    if let Ok(url) = env::var(CHILD_URL) {
+        let config = patient(url).timeout(TIMEOUT).on_outage(OnOutage::Allow);
+        let limiter = limiter(config, 1_000_000_000);
+        while is_admitted(limiter.acquire_blocking("ann")) {}
+        take_shared(&limiter, "ann");
+        return;
+    }
+    let server = Server::start();
+    let child = Again::with(&server.url());
+    wait_until("the child makes calls", || {
+        server.keys().iter().any(|key| key.contains("ann"))
+    });
+
+    // No reply awaits the child when it wakes, as if it had been stopped just before writing.
+    server.freeze();
+    thread::sleep(TIMEOUT / 20);
+    child.signal(Signal::STOP);
+    thread::sleep(TIMEOUT * 3 / 2);
+    child.signal(Signal::CONT);
+    thread::sleep(TIMEOUT / 4);
+    server.thaw();
+    child.assert_passes();
+}
+
+#[test]
+fn a_subscriber_that_blocks_holds_up_no_call() {
+    let Ok(url) = env::var(CHILD_URL) else {
+        let mut server = Server::start();
+        server.kill();
+        return Again::with(&server.url()).assert_passes();
+    };
+    let writer = || {
+        while (thread::current().name()).is_some_and(|name| name.starts_with("ratelimit-")) {
+            thread::park();
+        }
+        io::sink()
+    };
+    tracing_subscriber::fmt().with_writer(writer).init();
+    let limiter = limiter(patient(url), 100);
+    (0..10).for_each(|_| take_in_outage(&limiter, "ann"));
+}
+
+#[test]
+fn a_waker_that_panics_harms_no_other_call() {
+    struct Broken;
+
+    impl Wake for Broken {
+        fn wake(self: Arc<Self>) {
+            panic!("on purpose");
+        }
+    }
+
+    let server = Server::start();
+    let limiter = limiter(patient(server.url()), 10);
+    take_shared(&limiter, "ann");
+
+    server.freeze();
+    let waker = Waker::from(Arc::new(Broken));
+    let (mut call, mut other) = (
+        Box::pin(limiter.acquire("bob")),
+        Box::pin(limiter.acquire("ann")),
+    );
+    assert!(
+        call.poll_unpin(&mut Context::from_waker(&waker))
+            .is_pending()
+    );
+    assert!((&mut other).now_or_never().is_none());
+    server.thaw();
+    assert!(is_admitted(block_on(other)));
+}

@@ -2,11 +2,20 @@
 
 use std::io;
 use std::sync::{Mutex, Once};
+use std::thread;
+use std::time::Duration;
 
+use test_servers::wait_until;
 use tracing::Level;
 
 /// The library logs from threads of its own, so the subscriber is global and the tests share it.
 static TEXT: Mutex<String> = Mutex::new(String::new());
+
+/// How the line begins that says what is behind a plain URL.
+const FINDING: &str = "the redis url leads to ";
+
+/// Time for a line too many to arrive.
+const A_MOMENT: Duration = Duration::from_millis(200);
 
 /// The log from some moment on.
 pub struct Journal {
@@ -34,8 +43,38 @@ impl Journal {
         TEXT.lock().unwrap()[self.start..].to_owned()
     }
 
-    /// The lines at `INFO` and above that name the node at `url`, in lower case.
+    /// The lines at `INFO` and above on the health of the node at `url`, in lower case.
     pub fn about(&self, url: &str) -> Vec<String> {
+        let mut lines = self.naming(url);
+        lines.retain(|line| !line.contains(FINDING));
+        lines
+    }
+
+    /// [`about`](Self::about), once one of the lines has these words. Lines are written some time
+    /// after the call that causes them has returned.
+    #[track_caller]
+    pub fn up_to(&self, url: &str, words: &str) -> Vec<String> {
+        wait_until(&format!("the log says {words:?}"), || {
+            self.about(url).iter().any(|line| line.contains(words))
+        });
+        thread::sleep(A_MOMENT);
+        self.about(url)
+    }
+
+    /// What was found behind `url`, once there are at least `count` such lines.
+    #[track_caller]
+    pub fn findings(&self, url: &str, count: usize) -> Vec<String> {
+        let finding = |line: &String| {
+            let (_, rest) = line.split_once(FINDING)?;
+            Some(rest.split(" node=").next()?.to_owned())
+        };
+        let all = || Vec::from_iter(self.naming(url).iter().filter_map(finding));
+        wait_until("the log says what was found", || all().len() >= count);
+        thread::sleep(A_MOMENT);
+        all()
+    }
+
+    fn naming(&self, url: &str) -> Vec<String> {
         let address = url.rsplit('/').next().unwrap_or(url);
         self.text()
             .to_lowercase()
@@ -49,7 +88,7 @@ impl Journal {
     /// Checks that one warning with this cause, and then the breaker's opening, are all there is.
     #[track_caller]
     pub fn assert_one_outage(&self, url: &str, cause: &str) {
-        let lines = self.about(url);
+        let lines = self.up_to(url, "breaker opened");
         let [failing, opened] = &lines[..] else {
             panic!("not one line for each change: {lines:#?}");
         };

@@ -37,7 +37,7 @@ fn flood(config: impl Fn(String) -> Config, keys: usize, limit: u64) -> (u64, u6
     proxy.heal();
     assert_eq!(left_once_reachable(&limiter, "ann"), limit);
     assert_eq!(proxy.connections_accepted(), 1);
-    let lines = journal.about(&proxy.url());
+    let lines = journal.up_to(&proxy.url(), "overloaded");
     assert!(
         matches!(&lines[..], [line] if line.contains("overloaded")),
         "{lines:#?}"
@@ -54,8 +54,8 @@ fn a_full_queue_refuses_and_is_no_way_round_the_limit() {
 
 #[test]
 fn a_deadline_spent_queueing_while_redis_answers_refuses() {
-    // Two batches of 128 every 100 ms come to 7,680 calls before the deadline.
-    let (admitted, overloaded) = flood(|url| patient(url).timeout(3 * DEADLINE), usize::MAX, 5);
+    // The proxy relays 64 KiB every 100 ms, which is under 14,000 answers before the deadline.
+    let (admitted, overloaded) = flood(hasty, usize::MAX, 5);
     assert!(admitted > 0 && overloaded > 0);
     assert_eq!(admitted + overloaded, 20_000);
 }

@@ -8,6 +8,7 @@ use crate::model::failure::{Failure, Fault};
 use crate::model::key::Budget;
 use crate::model::operation::{Answers, ConnectionId, Operation};
 use crate::model::time::Micros;
+use crate::store::redis::endpoint::Topology;
 
 pub(crate) type Outcome = Result<Answers, Failure>;
 
@@ -28,6 +29,11 @@ pub(crate) trait Transport: Send + Sync {
     /// Whether one script can hold both budgets, as far as is known yet. An operation that proves
     /// too wide fails with [`Failure::Scattered`].
     fn shares_script(&self, first: &Budget, second: &Budget) -> bool;
+
+    /// What is behind the URL, once that is stated or has been found out.
+    fn topology(&self) -> Option<Topology> {
+        None
+    }
 
     /// Writes to every primary.
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>>;

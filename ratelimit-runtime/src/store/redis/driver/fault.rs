@@ -51,8 +51,6 @@ pub(super) fn describe(error: &RedisError) -> Fault {
         Cause::Password
     } else if says(&DENIED) {
         return Cause::Permission.because(format_args!("{text}; {}", remedy("grant", text)));
-    } else if says(&["CROSSSLOT"]) {
-        return not_standalone();
     } else if says(&["READONLY"]) {
         Cause::ReadOnly
     } else if says(&["OOM "]) {
@@ -82,10 +80,6 @@ fn remedy(verb: &str, text: &str) -> String {
     } else {
         format!("{verb} the keys that start with the limiter's prefix, as in ~ratelimit:*")
     }
-}
-
-pub(super) fn not_standalone() -> Fault {
-    Cause::Unexpected.because("the server is part of a Cluster: use a redis+cluster:// URL")
 }
 
 /// Says which of several servers the fault lies with.

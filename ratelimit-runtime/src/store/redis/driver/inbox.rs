@@ -3,22 +3,28 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
+use foldhash::HashMap;
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
-use super::job::Job;
+use super::job::{Job, LineId};
 use super::period::OpenPeriod;
+use super::queue::settlement_capacity;
 use crate::model::failure::Failure;
 
 pub(super) struct Inbox {
     state: Mutex<State>,
     capacity: usize,
+    settlement_capacity: usize,
     /// How often the task has looked. It stands still while the task's runtime does.
     turns: AtomicU64,
 }
 
 struct State {
     jobs: Vec<Job>,
+    settlements: usize,
+    /// How many calls each limit has here. It is empty until the inbox is full.
+    calls: HashMap<LineId, usize>,
     period: OpenPeriod,
     waker: Option<Waker>,
     is_closed: bool,
@@ -29,12 +35,15 @@ impl Inbox {
         Self {
             state: Mutex::new(State {
                 jobs: Vec::new(),
+                settlements: 0,
+                calls: HashMap::default(),
                 period: OpenPeriod::new(),
                 waker: None,
                 is_closed: false,
             }),
             // The inbox only hands over to the nodes' queues, which hold the real bound.
             capacity: 2 * queue_capacity.max(1_024),
+            settlement_capacity: settlement_capacity(queue_capacity),
             turns: AtomicU64::new(0),
         }
     }
@@ -45,7 +54,7 @@ impl Inbox {
         if state.is_closed {
             return Some(job);
         }
-        if state.jobs.len() >= self.capacity {
+        if !self.make_room(&mut state, &job) {
             drop(state);
             job.fail(Failure::Overloaded);
             return None;
@@ -58,12 +67,40 @@ impl Inbox {
         None
     }
 
+    /// A full inbox still takes the calls of a limit that has less than its share.
+    fn make_room(&self, state: &mut State, job: &Job) -> bool {
+        if job.is_settlement() {
+            let has_room = state.settlements < self.settlement_capacity;
+            state.settlements += usize::from(has_room);
+            return has_room;
+        }
+        if state.jobs.len() - state.settlements < self.capacity {
+            return true;
+        }
+        if state.calls.is_empty() {
+            for call in state.jobs.iter().filter(|job| !job.is_settlement()) {
+                *state.calls.entry(call.line).or_default() += 1;
+            }
+        }
+        state.calls.entry(job.line).or_default();
+        let share = self.capacity.div_ceil(state.calls.len());
+        let own = state.calls.entry(job.line).or_default();
+        let has_room = *own < share;
+        *own += usize::from(has_room);
+        has_room
+    }
+
     /// Swaps the waiting jobs for an empty list. Returns whether no more will come.
     pub fn take(&self, empty: &mut Vec<Job>, waker: &Waker) -> bool {
         self.turns.fetch_add(1, Ordering::Relaxed);
         let mut state = self.state.lock();
         std::mem::swap(&mut state.jobs, empty);
-        state.waker = Some(waker.clone());
+        state.settlements = 0;
+        state.calls.clear();
+        state
+            .waker
+            .get_or_insert_with(|| waker.clone())
+            .clone_from(waker);
         state.is_closed
     }
 
@@ -82,5 +119,29 @@ impl Inbox {
 
     pub fn turns(&self) -> u64 {
         self.turns.load(Ordering::Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::operation::Action;
+    use crate::store::redis::driver::job::numbered;
+
+    #[test]
+    fn a_flood_that_fills_it_keeps_out_no_debt_and_no_other_limit() {
+        let inbox = Inbox::new(1);
+        let push = |count, action, name| {
+            (0..count).for_each(|_| drop(inbox.push(numbered(0, action, &[name]))));
+        };
+        push(5_000, Action::Take, "flood");
+        push(5_000, Action::Owe, "flood");
+        push(100, Action::Take, "other");
+        push(100, Action::Take, "flood");
+
+        let mut jobs = Vec::new();
+        inbox.take(&mut jobs, Waker::noop());
+        assert_eq!(jobs.len(), 2_048 + 5_000 + 100);
+        assert_eq!(jobs.last().unwrap().charges()[0].budget.name, "other");
     }
 }

@@ -1,32 +1,60 @@
-//! An operation in the driver's hands.
+//! An operation or a command in the driver's hands.
 
+use std::hash::BuildHasher;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
+
+use super::command::Part;
 use super::period::Period;
-use crate::model::failure::Failure;
-use crate::model::operation::{Action, Answers, Operation};
+use crate::model::failure::{Cause, Failure, Fault};
+use crate::model::operation::{Action, Answers, Charge, Operation};
 use crate::model::time::Micros;
 use crate::store::redis::transport::{Outcome, Recipient};
 
 pub(super) struct Job {
-    pub operation: Operation,
+    pub work: Work,
+    pub line: LineId,
+    /// Its place in the order of arrival.
+    pub number: u64,
     pub queued: Micros,
     pub deadline: Micros,
-    /// `None` once it has been answered.
-    recipient: Option<Recipient>,
     pub route: Route,
     /// It is on a socket, and Redis has not said that it left it unrun.
     pub is_sent: bool,
+    /// The script has left it for later, so Redis was answering in its time.
+    pub was_put_off: bool,
     pub period: Option<Arc<Period>>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "a call must not allocate")]
+pub(super) enum Work {
+    /// The recipient is `None` once it has been answered.
+    Operation(Operation, Option<Recipient>),
+    Command(Part),
+}
+
+/// Stands for the name of a limit, or the names of a stack. Commands share that of no limit.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct LineId(u64);
+
+impl LineId {
+    pub fn of(charges: &[Charge]) -> Self {
+        let add = |id, charge: &Charge| FixedState::with_seed(id).hash_one(charge.budget.name);
+        Self(charges.iter().fold(0, add))
+    }
+}
+
+#[derive(Clone, Copy, Default)]
 pub(super) struct Route {
     pub slot: u16,
     /// Its slot is migrating, so it must not share a script with other keys.
     pub alone: bool,
     /// It follows an `ASK`.
     pub asking: bool,
+    /// Its server lacked the script.
+    pub needs_text: bool,
     /// How often a server has turned it away without running it.
     pub resends: u8,
 }
@@ -38,39 +66,71 @@ impl Job {
         deadline: Micros,
         recipient: Recipient,
     ) -> Self {
+        let line = LineId::of(&operation.charges);
+        let work = Work::Operation(operation, Some(recipient));
+        Self::of(work, line, queued, deadline)
+    }
+
+    pub fn command(part: Part, queued: Micros, deadline: Micros) -> Self {
+        Self::of(Work::Command(part), LineId::of(&[]), queued, deadline)
+    }
+
+    fn of(work: Work, line: LineId, queued: Micros, deadline: Micros) -> Self {
         Self {
-            operation,
+            work,
+            line,
+            number: 0,
             queued,
             deadline,
-            recipient: Some(recipient),
             route: Route::default(),
             is_sent: false,
+            was_put_off: false,
             period: None,
         }
     }
 
+    pub fn charges(&self) -> &[Charge] {
+        match &self.work {
+            Work::Operation(operation, _) => &operation.charges,
+            Work::Command(_) => &[],
+        }
+    }
+
+    fn action(&self) -> Option<Action> {
+        match &self.work {
+            Work::Operation(operation, _) => Some(operation.action),
+            Work::Command(_) => None,
+        }
+    }
+
+    pub fn is_for_every_primary(&self) -> bool {
+        matches!(&self.work, Work::Command(part) if part.is_for_every_primary())
+    }
+
     pub fn is_answered(&self) -> bool {
-        self.recipient.is_none()
+        match &self.work {
+            Work::Operation(_, recipient) => recipient.is_none(),
+            Work::Command(part) => part.is_answered(),
+        }
     }
 
     /// Whether there is no reason left to send it.
     pub fn is_abandoned(&self) -> bool {
-        match &self.recipient {
-            Some(Recipient::Caller(caller)) => caller.is_canceled(),
-            Some(_) => false,
-            None => true,
+        match &self.work {
+            Work::Operation(_, Some(Recipient::Caller(caller))) => caller.is_canceled(),
+            _ => self.is_answered(),
         }
     }
 
-    /// Whether it corrects an earlier grant. A flood of new calls must not crowd those out.
+    /// Whether it corrects an earlier grant. It has no deadline while Redis answers.
     pub fn is_settlement(&self) -> bool {
-        matches!(self.operation.action, Action::Refund { .. } | Action::Owe)
+        matches!(self.action(), Some(Action::Refund { .. } | Action::Owe))
     }
 
     pub fn may_empty_its_key(&self) -> bool {
         matches!(
-            self.operation.action,
-            Action::Refund { .. } | Action::Reset | Action::Resume
+            self.action(),
+            Some(Action::Refund { .. } | Action::Reset | Action::Resume)
         )
     }
 
@@ -79,34 +139,86 @@ impl Job {
         self.deadline - self.queued
     }
 
+    /// Follows `TRYAGAIN`. Returns whether it is worth sending again.
+    pub fn go_alone(&mut self) -> bool {
+        if std::mem::replace(&mut self.route.alone, true) && self.charges().len() > 1 {
+            self.fail(Failure::Scattered);
+        }
+        !self.is_answered()
+    }
+
+    pub fn fail_with(&mut self, fault: &Fault) {
+        self.fail(Failure::Outage(fault.clone()));
+    }
+
     pub fn fail(&mut self, mut failure: Failure) {
         if let Failure::Outage(fault) = &mut failure {
             fault.may_have_run = self.is_sent;
+            // No outage policy acts on a settlement, whose sender has to know if it may have run.
+            if self.was_put_off && !self.is_settlement() {
+                failure = Failure::Overloaded;
+            }
         }
-        self.deliver(Err(failure));
+        match &mut self.work {
+            Work::Operation(_, recipient) => drop(deliver(recipient, Err(failure))),
+            Work::Command(part) => part.answer(Err(failure)),
+        }
     }
 
-    /// Returns the refunds that undo a grant which nobody is there to receive.
-    pub fn succeed(&mut self, answers: Answers) -> Vec<Operation> {
-        match self.deliver(Ok(answers)) {
-            Some(Ok(answers)) => self.operation.undo(&answers).collect(),
-            _ => Vec::new(),
-        }
-    }
-
-    /// Hands the outcome back if it could not be delivered.
-    fn deliver(&mut self, outcome: Outcome) -> Option<Outcome> {
-        match self.recipient.take() {
-            Some(recipient) => recipient.deliver(outcome),
-            None => Some(outcome),
+    /// `reclaim` takes the refunds that undo a grant which nobody is there to receive.
+    pub fn succeed(&mut self, answers: Answers, reclaim: impl FnMut(Operation)) {
+        if let Work::Operation(operation, recipient) = &mut self.work
+            && let Some(Ok(answers)) = deliver(recipient, Ok(answers))
+        {
+            operation.undo(&answers).for_each(reclaim);
         }
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
-        if !self.is_abandoned() {
-            self.fail(super::stopped());
+        if self.is_answered() {
+            return;
         }
+        // A fault of our own says nothing of Redis, and must earn nobody a local quota.
+        self.fail(if std::thread::panicking() {
+            Failure::Overloaded
+        } else {
+            stopped()
+        });
     }
+}
+
+/// Hands the outcome back if it could not be delivered.
+fn deliver(recipient: &mut Option<Recipient>, outcome: Outcome) -> Option<Outcome> {
+    match recipient.take() {
+        Some(recipient) => shielded(|| recipient.deliver(outcome)).flatten(),
+        None => Some(outcome),
+    }
+}
+
+/// Runs a recipient, whose waker is the application's code and may panic.
+pub(super) fn shielded<T>(recipient: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(recipient)).ok()
+}
+
+/// The task went away with an operation in hand, as it does when its runtime shuts down.
+pub(crate) fn stopped() -> Failure {
+    Failure::Outage(Cause::ConnectionLost.because("the runtime that served it has shut down"))
+}
+
+/// A job on the limits of these names, whose outcome nobody reads.
+#[cfg(test)]
+pub(super) fn numbered(number: u64, action: Action, names: &[&'static str]) -> Job {
+    let charge = |name: &&'static str| {
+        let mut charge = super::ping_charge(0, crate::model::quota::Algorithm::Counter);
+        charge.budget.name = name;
+        charge
+    };
+    let charges = names.iter().map(charge).collect();
+    let nobody = Recipient::Callback(Box::new(drop));
+    let operation = Operation { action, charges };
+    let mut job = Job::new(operation, Micros::ZERO, Micros::MAX, nobody);
+    job.number = number;
+    job
 }

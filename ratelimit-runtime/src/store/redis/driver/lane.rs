@@ -8,7 +8,7 @@ use crate::model::operation::ConnectionId;
 
 /// Each lane has its own task and connections. Operations keep their order within a lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub(super) enum Lane {
     /// The task on a thread of our own, which no caller can block.
     Own,
     /// The task on the application's runtime, if `Config::spawn_on` gave one and it still runs.

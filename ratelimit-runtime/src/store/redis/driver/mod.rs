@@ -6,7 +6,9 @@ mod batch;
 mod breaker;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod command;
 mod connect;
+mod eviction;
 mod fault;
 mod inbox;
 mod job;
@@ -14,14 +16,18 @@ mod lane;
 mod node;
 mod period;
 mod probe;
+mod queue;
 mod rejection;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod settings;
+mod silence;
+mod start;
 mod task;
+mod topology;
+mod window;
 
 use std::sync::Arc;
-use std::thread;
 
 use futures_channel::oneshot;
 use futures_timer::Delay;
@@ -29,10 +35,12 @@ use futures_util::future::{BoxFuture, Either, select, try_join_all};
 use once_cell::sync::OnceCell;
 use tokio::runtime::Handle;
 
+use command::Part;
 use inbox::Inbox;
 use job::Job;
-#[allow(unused_imports)]
-pub(crate) use lane::{Lane, blocking};
+pub(crate) use job::stopped;
+use lane::Lane;
+pub(crate) use lane::blocking;
 use settings::Settings;
 pub(crate) use settings::ping_charge;
 
@@ -41,11 +49,10 @@ use crate::model::key::Budget;
 use crate::model::operation::{Action, Operation};
 use crate::model::quota::Algorithm;
 use crate::model::time::{Micros, SteadyClock};
-use crate::store::redis::endpoint::Servers;
+use crate::store::redis::endpoint::{Servers, Topology};
 use crate::store::redis::transport::{
-    Command, NodeReply, OnReplies, Reclaim, Submission, Transport,
+    Command, OnReplies, Recipient, Reclaim, Submission, Transport,
 };
-pub(crate) use crate::store::redis::transport::{Outcome, Recipient};
 
 pub(crate) struct Options {
     pub prefix: String,
@@ -64,15 +71,11 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub fn start(servers: Servers, options: Options, clock: SteadyClock, reclaim: Reclaim) -> Self {
-        Self::with(servers, options, clock, Some(reclaim))
-    }
-
-    fn with(
+    pub fn start(
         servers: Servers,
         mut options: Options,
         clock: SteadyClock,
-        reclaim: Option<Reclaim>,
+        reclaim: Reclaim,
     ) -> Self {
         Self {
             host: options.host.take(),
@@ -88,44 +91,38 @@ impl Driver {
 
     fn push(&self, lane: Lane, mut job: Job) {
         if let (Lane::Hosted, Some(host)) = (lane, &self.host) {
-            match self.hosted.get_or_init(|| self.start_on(host)).push(job) {
+            let start = || start::on_host(&self.settings, host);
+            match self.hosted.get_or_init(start).push(job) {
                 None => return,
                 Some(unsent) => job = unsent,
             }
         }
-        match self.own.get_or_try_init(|| self.start_thread()) {
+        match self
+            .own
+            .get_or_try_init(|| start::on_own_thread(&self.settings))
+        {
             Ok(inbox) => drop(inbox.push(job)),
             Err(error) => job.fail(Failure::Outage(Cause::Unreachable.because(error))),
         }
     }
 
-    fn start_on(&self, host: &Handle) -> Arc<Inbox> {
-        let inbox = Arc::new(Inbox::new(self.settings.queue_capacity));
-        let settings = Arc::clone(&self.settings);
-        host.spawn(task::run(settings, Lane::Hosted, Arc::clone(&inbox)));
-        inbox
+    /// A subject of [`ping_charge`] on each primary, as far as they are known. The shards behind
+    /// one endpoint never are, so there it is enough subjects to be nearly sure of them all.
+    fn ping_subjects(&self) -> Vec<u32> {
+        match self.settings.topology() {
+            None | Some(Topology::Single) => vec![0],
+            Some(Topology::Cluster) => self.settings.ping_subjects.lock().clone(),
+            // Names that are alike can share a shard.
+            Some(_) => (0..128).map(|n: u32| n.wrapping_mul(0x9E37_79B9)).collect(),
+        }
     }
 
-    fn start_thread(&self) -> std::io::Result<Arc<Inbox>> {
-        let inbox = Arc::new(Inbox::new(self.settings.queue_capacity));
-        let task = task::run(Arc::clone(&self.settings), Lane::Own, Arc::clone(&inbox));
-        // The runtime is built on its thread: dropping one inside a caller's async task panics.
-        let (report, started) = std::sync::mpsc::sync_channel(1);
-        thread::Builder::new()
-            .name("ratelimit-driver".into())
-            .spawn(move || {
-                match tokio::runtime::Builder::new_current_thread()
-                    .enable_all()
-                    .build()
-                {
-                    Ok(runtime) => {
-                        drop(report);
-                        runtime.block_on(task);
-                    }
-                    Err(error) => drop(report.send(error)),
-                }
-            })?;
-        started.recv().map_or(Ok(inbox), Err)
+    async fn write_to_all(&self, subjects: &[u32]) -> Result<(), Failure> {
+        for subjects in subjects.chunks((self.settings.queue_capacity / 2).max(1)) {
+            let now = self.settings.clock.now();
+            try_join_all(subjects.iter().map(|&subject| self.write_to(subject, now))).await?;
+        }
+        Ok(())
     }
 
     async fn write_to(&self, subject: u32, now: Micros) -> Result<(), Failure> {
@@ -156,12 +153,13 @@ impl Transport for Driver {
         self.push(lane, Job::new(operation, queued, deadline, recipient));
     }
 
-    fn run(&self, _command: Command, _deadline: Micros, reply: OnReplies) {
-        let fault = Cause::Unexpected.because("the driver runs only operations on budgets");
-        reply(vec![NodeReply {
-            node: String::new(),
-            value: Err(Failure::Outage(fault)),
-        }]);
+    fn run(&self, command: Command, deadline: Micros, reply: OnReplies) {
+        let (part, now) = (Part::new(command, reply), self.settings.clock.now());
+        self.push(self.lane(), Job::command(part, now, deadline));
+    }
+
+    fn topology(&self) -> Option<Topology> {
+        self.settings.topology()
     }
 
     fn outage(&self) -> Option<Fault> {
@@ -172,21 +170,18 @@ impl Transport for Driver {
     }
 
     fn shares_script(&self, first: &Budget, second: &Budget) -> bool {
-        !self.settings.is_cluster() || first.shares_hash_tag(second)
+        (self.settings.topology()).is_none_or(|found| topology::shares_script(found, first, second))
     }
 
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>> {
         Box::pin(async move {
-            let now = self.settings.clock.now();
-            let write = |subject| self.write_to(subject, now);
-            // On a Cluster, the first round may be what discovers the primaries.
+            // The first round may be what discovers the primaries.
             let known = self.ping_subjects();
-            let first = try_join_all(known.iter().copied().map(write)).await;
+            let first = self.write_to_all(&known).await;
             match self.ping_subjects() {
-                found if found != known => try_join_all(found.into_iter().map(write)).await,
+                found if found != known => self.write_to_all(&found).await,
                 _ => first,
             }
-            .map(drop)
         })
     }
 
@@ -223,56 +218,5 @@ impl Drop for Driver {
     }
 }
 
-/// For the callers that still choose a lane themselves.
-impl Driver {
-    pub fn new(
-        servers: Servers,
-        config: &crate::runtime::config::Config,
-        clock: SteadyClock,
-    ) -> Self {
-        let options = Options {
-            prefix: config.prefix.clone(),
-            timeout: config.timeout.into(),
-            queue_capacity: config.queue_capacity,
-            host: config.spawn_on.as_ref().map(|host| host.0.clone()),
-        };
-        Self::with(servers, options, clock, None)
-    }
-
-    pub fn lane_for_waiting(&self, preferred: Lane) -> Lane {
-        match preferred {
-            Lane::Hosted => self.lane(),
-            Lane::Own => Lane::Own,
-        }
-    }
-
-    pub fn is_cluster(&self) -> bool {
-        self.settings.is_cluster()
-    }
-
-    pub fn outage(&self, preferred: Lane) -> Option<Fault> {
-        let of = |lane| self.settings.outage(lane).load();
-        of(Lane::Own).or(of(Lane::Hosted))?;
-        of(self.lane_for_waiting(preferred)).map(Fault::from)
-    }
-
-    pub fn ping_subjects(&self) -> Vec<u32> {
-        self.settings.ping_subjects.lock().clone()
-    }
-
-    pub fn submit(
-        &self,
-        lane: Lane,
-        operation: Operation,
-        now: Micros,
-        deadline: Micros,
-        recipient: Recipient,
-    ) {
-        self.push(lane, Job::new(operation, now, deadline, recipient));
-    }
-}
-
-/// The task went away with an operation in hand, as it does when its runtime shuts down.
-pub(crate) fn stopped() -> Failure {
-    Failure::Outage(Cause::ConnectionLost.because("the runtime that served it has shut down"))
-}
+#[cfg(test)]
+mod tests;

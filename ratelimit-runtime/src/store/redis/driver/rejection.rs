@@ -19,10 +19,38 @@ pub(super) enum Rejection {
     Ask(String),
     /// The slot is migrating, and the keys are not all on one side.
     TryAgain,
+    /// The server keeps a script to one slot.
+    CrossSlot,
     Failed(Fault),
 }
 
 impl Rejection {
+    #[cfg(feature = "cluster")]
+    pub fn is_redirection(&self) -> bool {
+        matches!(self, Self::Moved(_) | Self::Ask(_) | Self::TryAgain)
+    }
+
+    /// Whether it shows that the server is not the only one, or acts as if it were not.
+    pub fn is_about_slots(&self) -> bool {
+        matches!(self, Self::Moved(_) | Self::Ask(_) | Self::CrossSlot)
+    }
+
+    /// For when there is no way to follow it.
+    pub fn into_fault(self) -> Fault {
+        let detail = match self {
+            Self::ReadOnly(fault) | Self::Failed(fault) => return fault,
+            Self::NoScript => "NOSCRIPT",
+            Self::TryAgain => "TRYAGAIN",
+            Self::Moved(_) | Self::Ask(_) => {
+                "the server is part of a Cluster: use a plain URL with no `topology` setting"
+            }
+            Self::CrossSlot => {
+                "the server keeps a script to one slot: use a plain URL with no `topology` setting"
+            }
+        };
+        Cause::Unexpected.because(detail)
+    }
+
     /// A script that fails half-way keeps what it has written.
     pub fn may_have_run(&self) -> bool {
         let Self::Failed(fault) = self else {
@@ -48,6 +76,12 @@ impl From<RedisError> for Rejection {
             (Some("MOVED"), _) => Self::Moved(target().to_owned()),
             (Some("ASK"), _) => Self::Ask(target().to_owned()),
             (Some("TRYAGAIN"), _) => Self::TryAgain,
+            // Some endpoints put `ERR` before it.
+            (_, fault)
+                if (fault.detail.as_ref()).is_some_and(|text| text.contains("CROSSSLOT")) =>
+            {
+                Self::CrossSlot
+            }
             (_, fault) if fault.cause == Cause::ReadOnly => Self::ReadOnly(fault),
             (_, fault) => Self::Failed(fault),
         }

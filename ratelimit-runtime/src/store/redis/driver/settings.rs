@@ -1,16 +1,19 @@
 //! What the driver's handle and its tasks share.
 
+use std::sync::Once;
+
 use crossbeam_utils::atomic::AtomicCell;
 use parking_lot::Mutex;
 
-use super::{Lane, Options};
+use super::{Lane, Options, topology};
 use crate::model::failure::Cause;
 use crate::model::key::{Budget, Subject};
 use crate::model::operation::Charge;
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::{Micros, SteadyClock};
-use crate::store::redis::endpoint::Servers;
+use crate::store::redis::endpoint::{Layout, Servers, Topology};
 use crate::store::redis::transport::Reclaim;
+use crate::telemetry;
 
 pub(super) struct Settings {
     pub servers: Servers,
@@ -18,18 +21,17 @@ pub(super) struct Settings {
     pub timeout: Micros,
     pub queue_capacity: usize,
     pub clock: SteadyClock,
-    pub reclaim: Option<Reclaim>,
+    pub reclaim: Reclaim,
     outages: [AtomicCell<Option<Cause>>; 2],
+    /// What the latest connection found.
+    found: AtomicCell<Option<Topology>>,
+    /// A subject of [`ping_charge`] for each primary of a Cluster.
     pub ping_subjects: Mutex<Vec<u32>>,
+    pub eviction_warning: Once,
 }
 
 impl Settings {
-    pub fn new(
-        servers: Servers,
-        options: Options,
-        clock: SteadyClock,
-        reclaim: Option<Reclaim>,
-    ) -> Self {
+    pub fn new(servers: Servers, options: Options, clock: SteadyClock, reclaim: Reclaim) -> Self {
         Self {
             servers,
             prefix: options.prefix,
@@ -38,7 +40,9 @@ impl Settings {
             reclaim,
             clock,
             outages: Default::default(),
+            found: AtomicCell::new(None),
             ping_subjects: Mutex::new(vec![0]),
+            eviction_warning: Once::new(),
         }
     }
 
@@ -48,16 +52,42 @@ impl Settings {
         &self.outages[lane as usize]
     }
 
-    pub fn is_cluster(&self) -> bool {
-        #[cfg(feature = "cluster")]
-        if let crate::store::redis::endpoint::Layout::Cluster { .. } = self.servers.layout {
-            return true;
+    /// What logs and metrics call the URL as a whole.
+    pub fn label(&self) -> String {
+        match &self.servers.layout {
+            Layout::Single(address) => address.to_string(),
+            #[cfg(feature = "cluster")]
+            Layout::Cluster { .. } => "cluster".to_owned(),
+            #[cfg(feature = "sentinel")]
+            Layout::Sentinel { service, .. } => format!("sentinel/{}", service.escape_debug()),
         }
-        false
     }
 
-    /// A connection takes several round trips, so it gets longer than one call may have. The calls
-    /// that wait for it still keep their own deadlines.
+    /// What the URL says. `None` leaves it to each new connection to find out.
+    pub fn stated_topology(&self) -> Option<Topology> {
+        match self.servers.layout {
+            Layout::Single(_) => self.servers.topology,
+            #[cfg(feature = "cluster")]
+            Layout::Cluster { .. } => Some(Topology::Cluster),
+            #[cfg(feature = "sentinel")]
+            Layout::Sentinel { .. } => Some(Topology::Single),
+        }
+    }
+
+    pub fn topology(&self) -> Option<Topology> {
+        self.found.load().or_else(|| self.stated_topology())
+    }
+
+    /// Logs what is behind a plain URL, unless that is no news.
+    pub fn found(&self, found: Topology) {
+        if self.found.swap(Some(found)) != Some(found) && self.stated_topology().is_none() {
+            let (node, found) = (self.label(), topology::describe(found));
+            telemetry::defer(move || tracing::info!(%node, "the Redis URL leads to {found}"));
+        }
+    }
+
+    /// How long a server may be silent while it is being connected to. That takes several round
+    /// trips, so it is longer than one call may have. The calls that wait keep their own deadlines.
     pub fn connect_timeout(&self) -> Micros {
         self.timeout.max(Micros::SECOND)
     }

@@ -3,7 +3,9 @@ use futures_channel::oneshot::{self, Receiver};
 use super::*;
 use crate::model::operation::{Action, Operation};
 use crate::model::quota::Algorithm;
-use crate::store::redis::driver::{Outcome, Recipient, ping_charge};
+use crate::store::redis::driver::ping_charge;
+use crate::store::redis::driver::window::Window;
+use crate::store::redis::transport::{Outcome, Recipient};
 
 const TIMEOUT: Micros = ms(500);
 
@@ -21,7 +23,7 @@ fn job(action: Action, queued: Micros, deadline: Micros) -> (Job, Receiver<Outco
 }
 
 fn node() -> Node {
-    Node::new(None, "test".to_owned())
+    Node::new(None, "test")
 }
 
 fn enqueue(node: &mut Node, action: Action, queued: Micros) -> Receiver<Outcome> {
@@ -32,14 +34,16 @@ fn enqueue(node: &mut Node, action: Action, queued: Micros) -> Receiver<Outcome>
 
 /// Returns how many jobs were sent.
 fn send(node: &mut Node, now: Micros) -> usize {
-    let batches = node.gather(false, now);
-    let jobs = batches.iter().map(|batch| batch.jobs.len()).sum();
+    let (mut batches, mut jobs) = (node.gather(Topology::Single, now), 0);
+    for batch in &mut batches {
+        batch.for_each_job(|_| jobs += 1);
+    }
     node.flights.push_back(Flight {
         id: 1,
         batches,
-        sent: now,
+        departure: Window::new(Micros::ZERO, TIMEOUT).depart(jobs, now),
     });
-    node.silent_since.get_or_insert(now);
+    node.silence.start(now);
     jobs
 }
 
@@ -92,9 +96,10 @@ fn a_hung_round_trip_is_a_failure_even_after_its_callers_have_left() {
     let outcome = enqueue(&mut node, Action::Take, ms(0));
     send(&mut node, ms(400));
 
-    assert_eq!(node.expire(ms(500), TIMEOUT), ms(900));
+    node.expire(ms(500), TIMEOUT);
+    node.give_up_if_silent(ms(899), TIMEOUT, Micros::SECOND);
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
-    node.expire(ms(900), TIMEOUT);
+    node.give_up_if_silent(ms(900), TIMEOUT, Micros::SECOND);
     assert!(node.breaker.failing().is_some());
 }
 
@@ -108,18 +113,68 @@ fn the_last_moments_of_a_deadline_are_too_short_to_convict_a_server() {
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
 }
 
-#[test]
-fn round_trips_that_were_turned_away_keep_their_order() {
-    let mut node = node();
-    let _outcome = enqueue(&mut node, Action::Take, ms(5));
-    for flight in [[1, 2], [3, 4]] {
-        let jobs = flight.map(|queued| {
-            let (mut job, _) = job(Action::Take, ms(queued), TIMEOUT);
-            job.route.resends = 1;
-            job
-        });
-        node.requeue(jobs.into());
+fn fault_of(mut outcome: Receiver<Outcome>) -> Option<Fault> {
+    match outcome.try_recv() {
+        Ok(Some(Err(Failure::Outage(fault)))) => Some(fault),
+        _ => None,
     }
-    let order: Vec<_> = node.queue.iter().map(|job| job.queued.millis()).collect();
-    assert_eq!(order, [1, 2, 3, 4, 5]);
+}
+
+#[test]
+fn only_a_job_that_was_sent_may_have_run() {
+    let mut node = node();
+    let sent = enqueue(&mut node, Action::Take, ms(0));
+    send(&mut node, ms(0));
+    let queued = enqueue(&mut node, Action::Take, ms(0));
+    node.expire(ms(500), TIMEOUT);
+    let may_have_run = [sent, queued].map(|outcome| fault_of(outcome).unwrap().may_have_run);
+    assert_eq!(may_have_run, [true, false]);
+}
+
+#[test]
+fn a_silence_that_is_usual_for_the_server_is_no_outage() {
+    let mut node = node();
+    (0..20).for_each(|_| fly(&mut node, ms(300)));
+    (0..20).for_each(|_| {
+        send(&mut node, ms(300));
+        node.land(1, ms(301));
+    });
+    let outcome = enqueue(&mut node, Action::Take, ms(100));
+    send(&mut node, ms(300));
+    node.expire(ms(600), TIMEOUT);
+    assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
+}
+
+#[test]
+fn our_own_pause_is_no_outage() {
+    let mut node = node();
+    let outcome = enqueue(&mut node, Action::Take, ms(0));
+    send(&mut node, ms(0));
+    node.silence.excuse(ms(2_950), ms(3_000));
+    node.give_up_if_silent(ms(3_000), TIMEOUT, Micros::SECOND);
+    node.expire(ms(3_000), TIMEOUT);
+    assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
+}
+
+#[test]
+fn a_call_that_was_put_off_never_ends_in_an_outage() {
+    let mut node = node();
+    let (mut job, outcome) = job(Action::Take, ms(0), TIMEOUT);
+    job.was_put_off = true;
+    node.enqueue(job, 1_000);
+    send(&mut node, ms(0));
+    node.expire(ms(500), TIMEOUT);
+    assert!(is_overloaded(outcome));
+}
+
+#[test]
+fn a_debt_outlasts_its_deadline_until_the_server_fails() {
+    let mut node = node();
+    let mut debt = enqueue(&mut node, Action::Owe, ms(0));
+    node.expire(ms(5_000), TIMEOUT);
+    assert!(matches!(debt.try_recv(), Ok(None)));
+
+    node.record_failure(&crate::model::failure::Cause::Timeout.into(), ms(5_000));
+    node.expire(ms(5_200), TIMEOUT);
+    assert!(!fault_of(debt).unwrap().may_have_run);
 }

@@ -22,8 +22,8 @@ impl Alarm {
 
     /// Ready by `moment`, and perhaps sooner.
     pub fn poll(&mut self, cx: &mut Context<'_>, moment: Micros, now: Micros) -> Poll<()> {
-        // Tokio's timer stays pending in a turn whose budget a flood of arrivals has used up.
-        if moment <= now {
+        // Tokio's timer stays pending for as long as a flood keeps its runtime from resting.
+        if moment.min(self.set_for) <= now {
             self.set_for = Micros::MAX;
             return Poll::Ready(());
         }

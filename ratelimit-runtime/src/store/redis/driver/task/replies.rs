@@ -1,17 +1,16 @@
-//! What the task does with the replies of a round trip.
+//! What the task does with the replies of a flight.
 
 use redis::{RedisResult, Value};
 
 use super::{NodeId, Task};
-use crate::model::failure::{Cause, Failure, Fault};
+use crate::model::failure::{Cause, Fault};
 use crate::model::time::Micros;
-use crate::store::redis::driver::batch::Batch;
+use crate::store::redis::driver::batch::{self, Batch, Operations};
 use crate::store::redis::driver::fault;
-use crate::store::redis::driver::job::Job;
-use crate::store::redis::driver::node::Link;
+use crate::store::redis::driver::job::{Job, Work};
 use crate::store::redis::driver::rejection::Rejection;
+use crate::store::redis::driver::topology::is_one_endpoint_of_many;
 use crate::store::redis::script::Reply;
-use crate::store::redis::transport::Recipient;
 use crate::telemetry::metrics;
 
 /// Servers that keep passing a job to each other must not keep the task spinning.
@@ -40,106 +39,143 @@ impl Task {
             }
         };
         let is_trusted = !node.is_retiring();
+        let has_shards = node.topology().is_some_and(is_one_endpoint_of_many);
         let Some(flight) = node.land(flight, now) else {
             return;
         };
-        metrics::round_trip(now - flight.sent);
+        metrics::round_trip(now - flight.departure.at);
 
         let (mut decided, mut failed) = (false, None);
-        let mut again = Vec::new();
         for batch in flight.batches {
-            let value = values.nth(batch.route.asking.into());
-            match read(value, &batch) {
-                Ok(reply) => {
-                    decided = true;
-                    self.deliver(batch, &reply, now);
+            let value = match values.nth(batch.is_asking().into()) {
+                Some(value) => value.extract_error().map_err(Rejection::from),
+                None => Err(Rejection::Failed(Cause::Unexpected.into())),
+            };
+            match (batch, value) {
+                (Batch::Command(mut job), Ok(value)) => {
+                    if let Work::Command(part) = &mut job.work {
+                        part.answer(Ok(value));
+                    }
                 }
-                Err(rejection) => {
-                    let jobs = batch.jobs.into_iter().map(|(job, _)| job).collect();
-                    failed = self.rejected(id, jobs, rejection, &mut again).or(failed);
+                // What a command is told says nothing of whether limits can be decided.
+                (Batch::Command(job), Err(rejection)) => {
+                    self.rejected(id, vec![*job], rejection, has_shards);
                 }
+                (Batch::Operations(batch), value) => match read(value, &batch) {
+                    Ok(reply) => {
+                        decided = true;
+                        self.deliver(id, batch, &reply);
+                    }
+                    Err(rejection) => {
+                        let jobs = Batch::Operations(batch).into_jobs();
+                        failed = self.rejected(id, jobs, rejection, has_shards).or(failed);
+                    }
+                },
             }
         }
 
         let Some(node) = self.nodes.get_mut(&id) else {
             return;
         };
-        node.requeue(again);
+        let is_of_a_shard = |fault: &mut Fault| {
+            has_shards
+                && !matches!(
+                    fault.cause,
+                    Cause::Password | Cause::Permission | Cause::Forbidden
+                )
+        };
+        if let Some(fault) = failed.take_if(is_of_a_shard) {
+            node.record_shard_failure(&fault, now);
+        }
         match failed {
-            Some(fault) if !decided => node.record_failure(&fault, now),
+            // The later flights of a connection that has failed are no further failures.
+            Some(fault) if !decided && (is_trusted || node.breaker.failing().is_none()) => {
+                node.record_failure(&fault, now);
+            }
             None if decided && is_trusted => node.record_success(),
             _ => {}
         }
     }
 
-    fn deliver(&mut self, batch: Batch, reply: &Reply, now: Micros) {
+    fn deliver(&mut self, id: NodeId, batch: Operations, reply: &Reply) {
         for (mut job, seat) in batch.jobs {
-            let mut answers = reply.answers(seat, &job.operation);
+            let Work::Operation(operation, _) = &job.work else {
+                continue;
+            };
+            let Some(mut answers) = batch::answers(reply, seat, operation) else {
+                (job.is_sent, job.was_put_off) = (false, true);
+                self.put_back(id, [job]);
+                continue;
+            };
             for answer in &mut answers {
                 answer.receipt.connection = self.lane.connection();
             }
-            for refund in job.succeed(answers) {
-                match &self.settings.reclaim {
-                    Some(reclaim) => reclaim(refund),
-                    None => {
-                        let nobody = Recipient::Callback(Box::new(drop));
-                        self.accept(Job::new(refund, now, now + self.settings.timeout, nobody));
-                    }
-                }
-            }
+            job.succeed(answers, &self.settings.reclaim);
+        }
+    }
+
+    fn put_back(&mut self, id: NodeId, jobs: impl IntoIterator<Item = Job>) {
+        if let Some(node) = self.nodes.get_mut(&id) {
+            let wanted = jobs.into_iter().filter(|job| !job.is_answered());
+            wanted.for_each(|job| node.queue.put_back(job));
         }
     }
 
     /// Fails the jobs and returns the fault, unless they are known not to have run and another try
-    /// can do better. Those that are to go to the same node again are left in `again`.
+    /// can do better.
     fn rejected(
         &mut self,
         id: NodeId,
         mut jobs: Vec<Job>,
         rejection: Rejection,
-        again: &mut Vec<Job>,
+        has_shards: bool,
     ) -> Option<Fault> {
+        let lacks_script = matches!(rejection, Rejection::NoScript);
+        let are_operations = jobs.iter().all(|job| !job.charges().is_empty());
         jobs.retain_mut(|job| {
             job.is_sent = rejection.may_have_run();
             job.route.resends += 1;
-            job.route.asking &= matches!(rejection, Rejection::NoScript);
+            job.route.asking &= lacks_script;
+            job.route.needs_text |= lacks_script;
             if job.route.resends > MAX_RESENDS {
-                job.fail(Failure::Outage(
-                    Cause::NoPrimary.because("too many redirections"),
-                ));
+                job.fail_with(&Cause::NoPrimary.because("too many redirections"));
             }
-            !job.is_abandoned()
+            !job.is_answered()
         });
+        #[cfg(feature = "cluster")]
+        if self.is_cluster()
+            && rejection.is_redirection()
+            && !jobs.iter().any(Job::is_for_every_primary)
+        {
+            return self.redirected(id, jobs, &rejection);
+        }
+        let may_have_changed = !self.is_cluster() && self.settings.stated_topology().is_none();
         let node = self.nodes.get_mut(&id)?;
-        let fault = match rejection {
-            Rejection::NoScript => {
-                if let Link::Up { has_script, .. } = &mut node.link {
-                    *has_script = false;
-                }
-                again.append(&mut jobs);
-                return None;
-            }
-            Rejection::ReadOnly(_) if node.breaker.open().is_none() => {
-                node.retire();
-                again.append(&mut jobs);
-                return None;
-            }
-            Rejection::ReadOnly(fault) | Rejection::Failed(fault) => fault,
-            #[cfg(feature = "cluster")]
-            redirection if self.cluster.is_some() => {
-                return self.redirected(id, jobs, &redirection);
-            }
-            _ => fault::not_standalone(),
-        };
-        jobs.iter_mut()
-            .for_each(|job| job.fail(Failure::Outage(fault.clone())));
-        Some(fault)
+        // A new connection may find the server's successor, or that the endpoint is now sharded.
+        let reconnects = are_operations
+            && node.breaker.open().is_none()
+            && match &rejection {
+                Rejection::ReadOnly(_) => !has_shards,
+                other => other.is_about_slots() && may_have_changed,
+            };
+        if reconnects {
+            node.retire();
+        }
+        if matches!(rejection, Rejection::TryAgain) {
+            jobs.retain_mut(Job::go_alone);
+        } else if !reconnects && !lacks_script {
+            let fault = rejection.into_fault();
+            jobs.iter_mut().for_each(|job| job.fail_with(&fault));
+            return Some(fault);
+        }
+        self.put_back(id, jobs);
+        None
     }
 }
 
-fn read(value: Option<Value>, batch: &Batch) -> Result<Reply, Rejection> {
-    let reply = match value.map(Value::extract_error).transpose()? {
-        Some(Value::BulkString(bytes)) => Reply::new(bytes, batch.request.records()),
+fn read(value: Result<Value, Rejection>, batch: &Operations) -> Result<Reply, Rejection> {
+    let reply = match value? {
+        Value::BulkString(bytes) => Reply::new(bytes, batch.request.records()),
         _ => None,
     };
     reply.ok_or_else(|| Rejection::Failed(Cause::Unexpected.into()))

@@ -5,14 +5,19 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+
 use super::{Event, NodeId, ROOT, Task};
-use crate::model::failure::{Cause, Failure, Fault};
+use crate::model::failure::{Cause, Fault};
 use crate::model::time::Micros;
 use crate::store::redis::driver::cluster::{self, SlotMap};
-use crate::store::redis::driver::job::Job;
+use crate::store::redis::driver::job::{Job, Work};
 use crate::store::redis::driver::node::{Link, Node};
+use crate::store::redis::driver::probe::Progress;
 use crate::store::redis::driver::rejection::Rejection;
-use crate::store::redis::endpoint::{Address, Layout};
+use crate::store::redis::endpoint::{Address, Layout, Topology};
+use crate::store::redis::transport::Command;
+use crate::telemetry::defer;
 
 /// How often the slot map is read while a node is failing or slots are moving.
 const REFRESH_INTERVAL: Micros = Micros::from_millis(250);
@@ -43,10 +48,17 @@ impl Task {
         let Some(routing) = &mut self.cluster else {
             return;
         };
-        let Some(charge) = job.operation.charges.first() else {
-            return;
+        job.route.slot = match &job.work {
+            Work::Operation(operation, _) => (operation.charges.first()).map_or(0, |first| {
+                cluster::slot_of(&first.budget, &mut routing.scratch)
+            }),
+            Work::Command(part) => match &*part.command {
+                Command::Script { keys, .. } => {
+                    keys.first().map_or(0, |key| cluster::slot_of_key(key))
+                }
+                Command::Everywhere(_) => return self.send_everywhere(job),
+            },
         };
-        job.route.slot = cluster::slot_of(&charge.budget, &mut routing.scratch);
         let id = match routing.slots.owner(job.route.slot) {
             Some(owner) => match routing.ids.get(owner) {
                 Some(&id) => id,
@@ -58,18 +70,26 @@ impl Task {
             None if routing.slots.primaries().is_empty() => ROOT,
             None => {
                 routing.stale = true;
-                return job.fail(Failure::Outage(
-                    Cause::NoPrimary.because("the slot has no owner"),
-                ));
+                return job.fail_with(&Cause::NoPrimary.because(cluster::NO_OWNER));
             }
         };
         self.enqueue_at(id, job);
     }
 
-    fn enqueue_at(&mut self, id: NodeId, job: Job) {
-        if let Some(node) = self.nodes.get_mut(&id) {
-            node.enqueue(job, self.settings.queue_capacity);
+    fn send_everywhere(&mut self, job: Job) {
+        let primaries = (self.cluster.as_ref()).map(|routing| routing.slots.primaries().to_vec());
+        let (Some([first, others @ ..]), Work::Command(part)) = (primaries.as_deref(), &job.work)
+        else {
+            return self.enqueue_at(ROOT, job);
+        };
+        for primary in others {
+            let mut copy = Job::command(part.clone(), job.queued, job.deadline);
+            (copy.number, copy.period) = (job.number, job.period.clone());
+            let id = self.node_at(primary.clone());
+            self.enqueue_at(id, copy);
         }
+        let id = self.node_at(first.clone());
+        self.enqueue_at(id, job);
     }
 
     fn node_at(&mut self, address: Address) -> NodeId {
@@ -78,10 +98,11 @@ impl Task {
         };
         *routing.ids.entry(address).or_insert_with_key(|address| {
             self.last_id += 1;
-            self.nodes.insert(
-                self.last_id,
-                Node::new(Some(address.clone()), address.to_string()),
-            );
+            let mut node = Node::new(Some(address.clone()), &address.to_string());
+            if let Some(root) = self.nodes.get(&ROOT) {
+                node.silence = root.silence.of_neighbour();
+            }
+            self.nodes.insert(self.last_id, node);
             self.last_id
         })
     }
@@ -107,6 +128,9 @@ impl Task {
             _ => None,
         };
         match (rejection, target) {
+            (Rejection::TryAgain, _) => {
+                jobs.retain_mut(Job::go_alone);
+            }
             (Rejection::Moved(_), Some(owner)) => {
                 let routing = self.cluster.as_mut()?;
                 routing.slots.assign(slot..=slot, owner);
@@ -120,13 +144,12 @@ impl Task {
                 }
                 return None;
             }
-            _ => jobs.retain_mut(|job| {
-                if std::mem::replace(&mut job.route.alone, true) && job.operation.charges.len() > 1
-                {
-                    job.fail(Failure::Scattered);
-                }
-                !job.is_answered()
-            }),
+            _ => {
+                self.cluster.as_mut()?.stale = true;
+                let fault = Cause::NoPrimary.because(cluster::NO_OWNER);
+                jobs.iter_mut().for_each(|job| job.fail_with(&fault));
+                return Some(fault);
+            }
         }
         jobs.into_iter().for_each(|job| self.route(job));
         None
@@ -153,10 +176,14 @@ impl Task {
     }
 
     pub(super) fn discover(&mut self, now: Micros) {
-        let (Some(routing), Layout::Cluster { seeds }) =
-            (&mut self.cluster, &self.settings.servers.layout)
-        else {
+        let Some(routing) = &mut self.cluster else {
             return;
+        };
+        let seeds = match &self.settings.servers.layout {
+            Layout::Cluster { seeds } => seeds,
+            Layout::Single(address) => std::slice::from_ref(address),
+            #[cfg(feature = "sentinel")]
+            Layout::Sentinel { .. } => &[],
         };
         (routing.stale, routing.refreshed_at) = (false, now);
         let mut candidates = routing.slots.primaries().to_vec();
@@ -172,22 +199,32 @@ impl Task {
         });
         let settings = Arc::clone(&self.settings);
         let attempt = async move { cluster::discover(&settings, &candidates).await };
-        self.start_attempt(ROOT, now, attempt, Event::Discovered);
+        self.start_attempt(
+            ROOT,
+            now,
+            Progress::default(),
+            attempt.map(Event::Discovered),
+        );
     }
 
     pub(super) fn discovered(&mut self, result: Result<SlotMap, Fault>, now: Micros) {
         let (Some(routing), Some(root)) = (&mut self.cluster, self.nodes.get_mut(&ROOT)) else {
             return;
         };
-        (root.link, root.silent_since) = (Link::Down, None);
         routing.slots = match result {
             Ok(slots) => slots,
             Err(fault) => {
+                root.disconnect(&fault);
+                if cluster::is_disabled(&fault) && self.settings.stated_topology().is_none() {
+                    return self.leave_cluster(&fault);
+                }
                 root.fail_queue(&fault);
                 return root.record_failure(&fault, now);
             }
         };
+        root.conclude_attempt(Link::Down, now);
         root.record_success();
+        self.settings.found(Topology::Cluster);
         let slots = &routing.slots;
         *self.settings.ping_subjects.lock() = slots
             .primaries()
@@ -197,24 +234,42 @@ impl Task {
 
         let mut misplaced = Vec::new();
         self.nodes.retain(|_, node| {
-            let owns = |job: &Job| {
-                job.route.asking
-                    || (node.address.is_some()
-                        && slots.owner(job.route.slot) == node.address.as_ref())
-            };
-            let (kept, moved) = std::mem::take(&mut node.queue).into_iter().partition(owns);
-            node.queue = kept;
-            misplaced.extend(moved);
+            for job in node.queue.drain() {
+                let is_owner = |address| slots.owner(job.route.slot) == Some(address);
+                let stays =
+                    |address| job.route.asking || job.is_for_every_primary() || is_owner(address);
+                if node.address.as_ref().is_some_and(stays) {
+                    node.queue.put_back(job);
+                } else {
+                    misplaced.push(job);
+                }
+            }
             let is_primary = |address| slots.primaries().contains(address);
             let is_kept = node.address.as_ref().is_none_or(is_primary) || !node.is_idle();
-            if let (false, Some(address), Some(_)) =
-                (is_kept, &node.address, node.breaker.failing())
-            {
-                tracing::info!(node = %address, "the failing Redis node owns no slot any more");
+            if !is_kept && node.breaker.failing().is_some() {
+                let node = Arc::clone(&node.label);
+                defer(
+                    move || tracing::info!(%node, "the failing Redis node owns no slot any more"),
+                );
             }
             is_kept
         });
         routing.ids.retain(|_, id| self.nodes.contains_key(id));
         misplaced.into_iter().for_each(|job| self.route(job));
+    }
+
+    /// The URL leads to something else now, which the root's next connection will find out.
+    fn leave_cluster(&mut self, fault: &Fault) {
+        self.cluster = None;
+        let mut waiting = Vec::new();
+        self.nodes.retain(|&id, node| {
+            node.disconnect(fault);
+            waiting.extend(node.queue.drain());
+            id == ROOT
+        });
+        for mut job in waiting {
+            job.route = Default::default();
+            self.enqueue_at(ROOT, job);
+        }
     }
 }

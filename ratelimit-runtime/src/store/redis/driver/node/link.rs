@@ -1,0 +1,46 @@
+//! A node's connection, and the flights on it.
+
+use futures_util::future::AbortHandle;
+use redis::aio::MultiplexedConnection;
+
+use crate::model::time::Micros;
+use crate::store::redis::driver::batch::Batch;
+use crate::store::redis::driver::probe::Progress;
+use crate::store::redis::driver::window::{Departure, Window};
+use crate::store::redis::endpoint::Topology;
+
+/// Cancels a future of the task's when dropped.
+pub(in super::super) struct Running(pub AbortHandle);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+pub(in super::super) enum Link {
+    Down,
+    Connecting {
+        since: Micros,
+        progress: Progress,
+        _attempt: Running,
+    },
+    Up(Box<Open>),
+}
+
+pub(in super::super) struct Open {
+    pub commands: MultiplexedConnection,
+    pub topology: Topology,
+    pub window: Window,
+    /// Takes no more work, and closes once the fate of what it has sent is known.
+    pub is_retiring: bool,
+    pub _io: Running,
+    pub _watch: Option<Running>,
+}
+
+/// The commands that are written together, and whose replies are read together.
+pub(in super::super) struct Flight {
+    pub id: u64,
+    pub batches: Vec<Batch>,
+    pub departure: Departure,
+}
