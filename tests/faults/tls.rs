@@ -119,6 +119,11 @@ fn a_cluster_that_announces_addresses_is_verified_by_either_name() {
     let url = trusting(cluster.url(), &certificates);
     exercise(&runtime(patient(by_name(url.clone()))));
     assert_mentions(&complaint(patient(url)), "for another host");
+
+    let one_node = by_name(cluster.nodes()[0].url());
+    exercise(&runtime(
+        patient(trusting(one_node, &certificates)).prefix("plain"),
+    ));
 }
 
 #[test]
