@@ -216,3 +216,65 @@ async fn with_headers_off_a_refusal_still_says_when_to_retry() {
         }
     }
 }
+
+#[tokio::test]
+async fn with_nothing_left_the_reset_is_the_time_to_the_next_permit() {
+    #[rate_limit(
+        per = "second",
+        limit = 10,
+        algorithm = "token_bucket",
+        burst = 600,
+        http
+    )]
+    async fn bucket() -> &'static str {
+        ""
+    }
+    #[rate_limit(per = "minute", limit = 2, algorithm = "sliding_log", http)]
+    async fn log() -> &'static str {
+        ""
+    }
+    for site in on_both!(defaults(); bucket, log) {
+        for _ in 0..599 {
+            site.get("/bucket").await;
+        }
+        let last = site.get("/bucket").await;
+        assert_eq!(
+            (last.status, last.limits()),
+            (200, vec![item("bucket", 0, 1)])
+        );
+
+        site.get("/log").await;
+        site.sandbox.advance(Duration::from_secs(45));
+        assert_eq!(site.get("/log").await.limits(), [item("log", 0, 15)]);
+    }
+}
+
+#[tokio::test]
+async fn the_legacy_limit_of_a_bucket_is_its_burst() {
+    #[rate_limit(per = "second", limit = 1, algorithm = "token_bucket", burst = 5, http)]
+    async fn bucket() -> &'static str {
+        ""
+    }
+    for site in on_both!(defaults().headers(HeaderStyle::Legacy); bucket) {
+        assert_eq!(
+            site.get("/bucket").await.legacy(),
+            ["5", "4", "1"].map(Some)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_cost_that_can_never_pass_is_told_the_quota_and_no_balance() {
+    #[rate_limit(per = "minute", limit = 10, cost = "eleven long".len(), http)]
+    async fn costly() -> &'static str {
+        ""
+    }
+    for site in on_both!(defaults().headers(HeaderStyle::Both); costly) {
+        let refused = site.get("/costly").await;
+        assert_eq!(refused.policies(), [item("costly", 10, 60)]);
+        assert_eq!(
+            (refused.header("ratelimit"), refused.legacy()),
+            (None, [None; 3])
+        );
+    }
+}

@@ -10,6 +10,8 @@ use crate::model::time::Micros;
 pub struct Status {
     pub(crate) name: &'static str,
     limit: u64,
+    /// The most that can remain: the limit, or a bucket's burst.
+    pub(crate) capacity: u64,
     window: Micros,
     remaining: u64,
     reset_after: Micros,
@@ -22,6 +24,7 @@ impl Status {
         Self {
             name: charge.budget.name,
             limit: charge.rule.limit,
+            capacity: charge.rule.capacity,
             window: charge.rule.per,
             remaining: answer.remaining,
             reset_after: answer.reset_after,

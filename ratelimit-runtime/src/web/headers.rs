@@ -6,7 +6,7 @@ use std::str;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
-use super::policy::{Policy, PolicyName, whole_seconds};
+use super::policy::{Balance, Policy, PolicyName, whole_seconds};
 use super::settings::with_settings;
 use crate::{Claim, HeaderStyle, RateLimitError, Runtime};
 
@@ -49,9 +49,10 @@ impl Headers {
         let name = PolicyName::of_refusal(error, stack);
         let policy = error.status().and_then(|status| Policy::new(name, status));
         // `Retry-After` may not be earlier than the reset, and a sliding window has room again
-        // long before it is empty.
+        // long before it is empty. A call that can never pass has no wait, and has read no budget.
         let policy = policy.map(|policy| Policy {
-            reset: retry_after.unwrap_or(policy.reset),
+            balance: (policy.balance.zip(retry_after))
+                .map(|(balance, reset)| Balance { reset, ..balance }),
             ..policy
         });
         Self {
@@ -89,28 +90,34 @@ impl Headers {
         fields.append("ratelimit-policy", &list);
 
         list.clear();
-        for policy in &self.policies {
+        for (policy, balance) in self.balances() {
             // Draft 12 spells these `a` and `w`, drafts 10 and 11 `r` and `t`. Each ignores the
             // parameters of the other.
             begin_item(&mut list, policy.name);
-            write_parameter(&mut list, [b";a=", b";r="], policy.remaining);
-            write_parameter(&mut list, [b";w=", b";t="], policy.reset);
+            write_parameter(&mut list, [b";a=", b";r="], balance.remaining);
+            write_parameter(&mut list, [b";w=", b";t="], balance.reset);
         }
-        fields.append("ratelimit", &list);
+        if !list.is_empty() {
+            fields.append("ratelimit", &list);
+        }
+    }
+
+    fn balances(&self) -> impl Iterator<Item = (&Policy, Balance)> {
+        (self.policies.iter()).filter_map(|policy| Some((policy, policy.balance?)))
     }
 
     /// These hold a single limit: the one nearest to refusing, here or further in.
     fn write_legacy(&self, fields: &mut impl Fields) {
-        let urgency = |policy: &&Policy| (policy.remaining, Reverse(policy.reset));
-        let Some(policy) = self.policies.iter().min_by_key(urgency) else {
+        let urgency = |(_, balance): &(_, Balance)| (balance.remaining, Reverse(balance.reset));
+        let Some((policy, balance)) = self.balances().min_by_key(urgency) else {
             return;
         };
         let written = fields.get("x-ratelimit-remaining");
         let written = written.and_then(|value| str::from_utf8(value).ok()?.parse::<u64>().ok());
-        if written.is_none_or(|remaining| policy.remaining < remaining) {
-            fields.insert("x-ratelimit-limit", policy.limit);
-            fields.insert("x-ratelimit-remaining", policy.remaining);
-            fields.insert("x-ratelimit-reset", policy.reset);
+        if written.is_none_or(|remaining| balance.remaining < remaining) {
+            fields.insert("x-ratelimit-limit", policy.capacity);
+            fields.insert("x-ratelimit-remaining", balance.remaining);
+            fields.insert("x-ratelimit-reset", balance.reset);
         }
     }
 }

@@ -72,7 +72,15 @@ fn stem(name: &str) -> &str {
 pub(super) struct Policy {
     pub(super) name: PolicyName,
     pub(super) limit: u64,
+    /// The most that can remain: the limit, or a bucket's burst.
+    pub(super) capacity: u64,
     pub(super) window: u64,
+    /// `None` if no store was asked.
+    pub(super) balance: Option<Balance>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Balance {
     pub(super) remaining: u64,
     pub(super) reset: u64,
 }
@@ -83,17 +91,23 @@ impl Policy {
         (!status.window().is_zero()).then(|| Self {
             name,
             limit: status.limit(),
+            capacity: status.capacity,
             window: whole_seconds(status.window()),
-            remaining: status.remaining(),
-            reset: reset(status),
+            balance: Some(Balance {
+                remaining: status.remaining(),
+                reset: reset(status),
+            }),
         })
     }
 }
 
+/// With nothing left, a client waits for the reset, so it is the time until a call passes again.
+///
 /// A sliding log stamps a call at the end of its millisecond. The response takes longer than that
 /// to be acted on, and rounding it up would give a one-second window a reset of two.
 fn reset(status: Status) -> u64 {
-    let (reset, window) = (status.reset_after(), status.window());
+    let next_call = status.retry_after().filter(|_| status.remaining() == 0);
+    let (reset, window) = (next_call.unwrap_or(status.reset_after()), status.window());
     let overhangs = reset > window && reset - window <= Duration::from_millis(1);
     whole_seconds(if overhangs { window } else { reset })
 }
