@@ -18,4 +18,5 @@ mod sandbox;
 mod settling;
 mod shadow;
 mod stores;
+mod subscribers;
 mod waiting;
