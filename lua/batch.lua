@@ -13,7 +13,9 @@
 --            cost, argument   see the actions
 --          A refund's record is followed by the RECEIPT of its grant.
 -- Reply    one string, with an ANSWER for each record:
---            granted, remaining, reset_after, retry_after (of one more call), generation, stamp
+--            granted, used, reset_after, retry_after (of one more call), generation, stamp
+--          During a pause, `used` is sent as -1 - used. If `granted` is -1, the script has not run
+--          the operation, because it has done as much work as one script may: send it again.
 --
 -- Times are microseconds. Every number is an integer below 2^53, so doubles hold it exactly.
 

@@ -24,3 +24,6 @@ pub const SCRIPT: &str = concat!(
     chunk!("bucket.lua"),
     ")"
 );
+
+/// The script that reads a whole sliding log.
+pub const READ_LOG: &str = include_str!("read_log.lua");

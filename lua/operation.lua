@@ -1,7 +1,9 @@
 -- Decides one operation, of any action, on budgets of any algorithm.
 --
 -- An algorithm is a table of functions over a `state`:
---   load(state)               sets generation, clock, pause and used, as they stand now
+--   load(state)               sets generation, clock, pause and used, as they stand now; or
+--                             returns true, if that is more work than this script has left
+--   is_too_deep(state, excess)   optional: the same of a `free_at` for `excess` permits
 --   free_at(state, target)    when `used`, now above `target`, will have fallen to it
 --   charge(state, amount, spent_by, generation)   adds usage, and returns its stamp
 --   owe                       the same for a debt, which may pass the capacity
@@ -21,7 +23,7 @@ local PAUSE = 7 -- refuse everything for `argument`
 local RESUME = 8
 
 local RECORD, RECEIPT, ANSWER = '<BBHBBddddd', '<dd', '<dddddd'
-local MAX_USED = 1e15
+local RECEIPT_SIZE, MAX_USED = 16, 1e15
 
 local pack, read, format = struct.pack, struct.unpack, string.format
 
@@ -35,8 +37,8 @@ local function algorithm_for(code)
   return algorithms[code]
 end
 
--- Writes the state if it changed, and answers its record.
-local function finish(state, changed, granted, stamp, lease_life)
+-- Writes the state if it changed, and answers its record. It works out `retry_after` unless given.
+local function finish(state, changed, granted, stamp, retry_after)
   local algorithm, used, pause = state.algorithm, state.used, state.pause
   local capacity, cost = state.capacity, state.cost
 
@@ -53,17 +55,20 @@ local function finish(state, changed, granted, stamp, lease_life)
   end
 
   -- Waits run from the real time: after a step back, the clock has to catch up first.
-  local retry_after = lease_life or 0
-  if not lease_life and cost > 0 and cost <= capacity then
+  if not retry_after and cost > 0 and cost <= capacity then
     local fits_at = used + cost > capacity and algorithm.free_at(state, capacity - cost) or 0
     if pause > fits_at then fits_at = pause end
     if fits_at > 0 then retry_after = fits_at - now end
   end
 
-  local remaining = (pause > 0 or used > capacity) and 0 or capacity - used
   local reset_after = idle_at > 0 and idle_at - now or 0
-  answers[#answers + 1] =
-    pack(ANSWER, granted, remaining, reset_after, retry_after, state.generation, stamp)
+  answers[#answers + 1] = pack(ANSWER, granted, pause > 0 and -1 - used or used, reset_after,
+    retry_after or 0, state.generation, stamp)
+end
+
+local function put_off(count, action)
+  for _ = 1, count do answers[#answers + 1] = pack(ANSWER, -1, 0, 0, 0, 0, 0) end
+  return action == REFUND and offset + RECEIPT_SIZE or offset
 end
 
 -- How many of `calls` this budget alone has room for.
@@ -104,13 +109,13 @@ local function amend(state, action, argument)
   elseif action == RESUME then
     state.pause = 0
   end
-  finish(state, changed, 0, 0)
+  finish(state, changed, 0, 0, 0)
 end
 
 -- Answers the operation at `start`, and returns where the next one starts.
 return function(start, unused_generation)
   offset, generation = start, unused_generation
-  local count, action, more, argument, code = 0
+  local count, action, more, argument, code, is_too_deep = 0
   repeat
     count = count + 1
     local state = states[count]
@@ -125,15 +130,24 @@ return function(start, unused_generation)
       state.cost, argument, offset = read(RECORD, request, offset)
     local algorithm = algorithms[code] or algorithm_for(code)
     state.algorithm = algorithm
-    algorithm.load(state)
+    if algorithm.load(state) then is_too_deep = true end
     if state.pause <= state.clock then state.pause = 0 end
   until more == 0
+  if action == RESET and states[1].algorithm.is_too_deep then
+    is_too_deep = is_too_deep or states[1].algorithm.is_too_deep(states[1], MAX_USED)
+  end
+  if is_too_deep then return put_off(count, action) end
 
   if action == TAKE or action == CHECK then
     -- All or nothing: the tightest enforcing budget says how many calls any of them is charged.
     local calls = argument
     for index = 1, count do
       if states[index].shadow == 0 then calls = fitting(states[index], calls) end
+    end
+    for index = 1, count do
+      local state = states[index]
+      local check, wanted = state.algorithm.is_too_deep, state.used + (calls + 1) * state.cost
+      if check and check(state, wanted - state.capacity) then return put_off(count, action) end
     end
     for index = 1, count do
       local state = states[index]

@@ -34,7 +34,7 @@ local function window(key, per, aligned, capacity, cost, calls, generation)
     call('SET', KEYS[key], values[key], 'PXAT', format('%d', (ends + -ends % 1000) / 1000))
   end
   local retry_after = used + cost > capacity and ends - now or 0
-  return pack(ANSWER, calls, capacity - used, ends - now, retry_after, generation, ends)
+  return pack(ANSWER, calls, used, ends - now, retry_after, generation, ends)
 end
 
 -- Only where there is room for one call more, since a wait means reading further into the log.
@@ -83,7 +83,7 @@ local function sliding(key, per, slice, capacity, cost, calls, generation)
     call('PEXPIREAT', name, expiry)
   end
   if header then call('ZREM', name, unpack(members, 1, oldest - 1)) end
-  return pack(ANSWER, calls, capacity - used, ends - now, 0, generation, stamp)
+  return pack(ANSWER, calls, used, ends - now, 0, generation, stamp)
 end
 
 return window, sliding

@@ -12,15 +12,32 @@ local TAG, HEADER, HEADER_SIZE = 0x0153, '>Hdddddd', 50
 local ENTRY, ENTRY_SIZE = '>dd', 16
 local UNREAD = {}
 
+-- A script blocks Redis. Any operation may read SHALLOW members, but one that needs more is put off
+-- once the script has read MAX_DEEP members in that way.
+local SHALLOW, MAX_DEEP = 16, 1500
+
 local call, pack, read = redis.call, struct.pack, struct.unpack
 local may_create
+local deep_reads = 0
+
+-- What deep reads have found of each key, for as long as it has the same `header`:
+--   start    where the live entries begin
+--   entries, left   the live entries, and the usage that is left when each has ended
+local found = {}
+
+local function findings(state)
+  state.found = state.found or { header = state.header }
+  found[state.key] = state.found
+  return state.found
+end
 
 -- The stamp and count at a rank, counted from 1, reading more of the set when it has to.
 local function entry(state, rank)
   local member = state.members[rank]
   if not member and not state.read_all then
-    local wanted = 4 * rank
+    local wanted = rank <= SHALLOW and SHALLOW or 4 * rank
     local members = call('ZRANGE', KEYS[state.key], '0', string.format('%d', wanted - 1))
+    if wanted > SHALLOW then deep_reads = deep_reads + #members end
     state.members, state.read_all, member = members, #members < wanted, members[rank]
   end
   if not member then return nil end
@@ -29,9 +46,11 @@ local function entry(state, rank)
 end
 
 -- Forgets the slices stamped up to `cutoff`. Saving removes every member before `oldest`.
-local function forget(state, cutoff)
+-- Returns true, and leaves the state unusable, if that would pass the rank `deepest`.
+local function forget(state, cutoff, deepest)
   local rank, used = state.oldest, state.used
   while true do
+    if rank > deepest then return true end
     local stamp, count = entry(state, rank)
     if not stamp or stamp > cutoff then break end
     rank, used = rank + 1, used - count
@@ -39,9 +58,24 @@ local function forget(state, cutoff)
   if state.newest <= cutoff then
     used, state.newest, state.newest_count = 0, 0, 0
   elseif not (used >= state.newest_count and used <= state.used) then
-    used = state.newest_count -- the entries belie the header
+    used = state.newest_count -- the entries contradict the header
   end
   state.oldest, state.used = rank, used
+end
+
+local function forget_ended(state)
+  local known = found[state.key]
+  state.found = known and known.header == state.header and known
+  local start = state.found and known.start
+  if start then
+    state.members, state.read_all, state.oldest, state.used = unpack(start)
+  end
+  if forget(state, state.clock - state.per, (start or deep_reads < MAX_DEEP) and 1e9 or SHALLOW) then
+    return true
+  end
+  if state.oldest > SHALLOW then
+    findings(state).start = { state.members, state.read_all, state.oldest, state.used }
+  end
 end
 
 local function load(state)
@@ -53,6 +87,7 @@ local function load(state)
   state.added, state.removed = false, false
 
   local header = members[1]
+  state.header, state.found = header, false
   if header and #header == HEADER_SIZE then
     local tag, generation, clock, pause, used, newest, count = read(HEADER, header)
     -- The sum rules out NaN and absurd numbers at one stroke.
@@ -61,7 +96,7 @@ local function load(state)
       state.generation, state.clock, state.pause, state.used = generation, clock, pause, used
       state.newest, state.newest_count, state.foreign = newest, count, false
       state.members, state.read_all, state.oldest = members, #members < 3, 2
-      return forget(state, clock - state.per)
+      return forget_ended(state)
     end
   end
   state.generation, state.clock, state.pause, state.used = 0, now, 0, 0
@@ -71,11 +106,11 @@ end
 
 -- Adds to the count of a slice older than the newest, and returns the change that it made.
 local function adjust_older(state, stamp, change)
-  local found = call('ZRANGE', KEYS[state.key], '[' .. pack('>d', stamp), '+',
+  local member = call('ZRANGE', KEYS[state.key], '[' .. pack('>d', stamp), '+',
     'BYLEX', 'LIMIT', '0', '1')[1]
   local count = 0
-  if found and #found == ENTRY_SIZE and read(ENTRY, found) == stamp then
-    state.removed, count = found, select(2, read(ENTRY, found))
+  if member and #member == ENTRY_SIZE and read(ENTRY, member) == stamp then
+    state.removed, count = member, select(2, read(ENTRY, member))
   end
   if count + change <= 0 then return -count end
   state.added = pack(ENTRY, stamp, count + change)
@@ -114,15 +149,49 @@ local function refund(state, amount, stamp)
   end
 end
 
+local function read_entries(state)
+  local members = call('ZRANGE', KEYS[state.key], string.format('%d', state.oldest - 1), '-1')
+  local left, used = {}, state.used
+  for index = 1, #members do
+    local member = members[index]
+    if #member ~= ENTRY_SIZE then break end
+    local _, count = read(ENTRY, member)
+    used = used - count
+    left[index] = used
+  end
+  deep_reads = deep_reads + #members
+  local known = findings(state)
+  known.entries, known.left = members, left
+end
+
 local function free_at(state, target)
-  local rank, used, newest = state.oldest, state.used, state.newest
-  while target >= state.newest_count do
+  local used, newest = state.used, state.newest
+  if target < state.newest_count then return newest + state.per end
+  local is_read = state.found and state.found.left
+  for rank = state.oldest, is_read and 0 or SHALLOW do
     local stamp, count = entry(state, rank)
-    if not stamp or stamp >= newest then break end
-    rank, used = rank + 1, used - count
+    if not stamp or stamp >= newest then return newest + state.per end
+    used = used - count
     if used <= target then return stamp + state.per end
   end
-  return newest + state.per
+
+  if not is_read then read_entries(state) end
+  local members, left = state.found.entries, state.found.left
+  local low, high = 1, #left + 1
+  while low < high do
+    local middle = math.floor((low + high) / 2)
+    if left[middle] <= target then high = middle else low = middle + 1 end
+  end
+  local stamp = left[low] and read(ENTRY, members[low])
+  return (stamp and stamp < newest and stamp or newest) + state.per
+end
+
+-- Each entry holds at least one permit. A grant would put what was found out of date.
+local function is_too_deep(state, excess)
+  if deep_reads < MAX_DEEP or excess <= 0 or state.oldest + excess <= SHALLOW then return false end
+  local is_read = state.found and state.found.left
+  if is_read and state.used + state.cost > state.capacity then return false end
+  return state.oldest > SHALLOW or entry(state, SHALLOW) ~= nil
 end
 
 -- Adds before it removes: while a slot migrates, a key that has been emptied cannot be written.
@@ -147,6 +216,7 @@ local function save(state, expiry)
   end
   if state.removed then call('ZREM', key, state.removed) end
   state.members, state.read_all, state.oldest = UNREAD, false, 2
+  state.header, state.found, found[state.key] = header, false, nil
 end
 
 return {
@@ -155,13 +225,15 @@ return {
   owe = charge,
   refund = refund,
   free_at = free_at,
+  is_too_deep = is_too_deep,
   save = save,
 
   clear = function(state)
-    forget(state, math.huge)
+    forget(state, math.huge, math.huge)
   end,
 
   erase = function(state)
     call('DEL', KEYS[state.key])
+    found[state.key] = nil
   end,
 }

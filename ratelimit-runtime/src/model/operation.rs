@@ -103,6 +103,9 @@ pub(crate) struct Answer {
     /// Calls admitted; for a lease, permits handed over.
     pub granted: u64,
     pub remaining: u64,
+    /// It may exceed the capacity, through debt or a lowered limit.
+    pub used: u64,
+    pub is_paused: bool,
     pub reset_after: Micros,
     /// How long one more call of this cost must wait; for a lease, how long it may live.
     pub retry_after: Micros,

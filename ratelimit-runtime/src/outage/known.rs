@@ -101,6 +101,7 @@ impl KnownRefusals {
         let answer = Answer {
             retry_after: span,
             reset_after: span,
+            is_paused: true,
             ..Answer::default()
         };
         self.insert(budget, PAUSED, answer, sent, received);
@@ -204,6 +205,8 @@ mod tests {
     const DENIED: Answer = Answer {
         granted: 0,
         remaining: 0,
+        used: 3,
+        is_paused: false,
         reset_after: Micros(100),
         retry_after: Micros(100),
         receipt: crate::model::operation::Receipt {

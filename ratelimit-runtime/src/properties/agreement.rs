@@ -273,7 +273,7 @@ impl Timeline {
         let replies = redis.run(self.now, &operations);
 
         let mut expectations = Vec::new();
-        for (step, (seat, by_script)) in batch.iter().zip(&replies) {
+        for (step, (position, by_script)) in batch.iter().zip(&replies) {
             self.calls += 1;
             let (by_twin, expected) = (self.in_process(&step.operations[1]), self.expected(step));
             let Operation { action, charges } = &step.operations[0];
@@ -301,13 +301,14 @@ impl Timeline {
                 }
                 self.boundary =
                     self.now + pick(&mut self.rng, &[answer.retry_after, answer.reset_after]);
-                let case = match (action, answer.granted, seat.position) {
+                let case = match (action, answer.granted, position.merged) {
                     (Action::Take, 0, 1..) => "merged and refused",
                     (Action::Take, _, 1..) => "merged and admitted",
                     (Action::Take, 0, _) if answer.retry_after.is_zero() => {
                         "refused by another limit"
                     }
                     (Action::Lease { .. }, 1.., _) => "leased",
+                    (Action::Owe, _, 1..) => "merged debt",
                     (Action::Refund { .. }, ..) => "refunded",
                     _ => "other",
                 };
@@ -315,16 +316,19 @@ impl Timeline {
             }
         }
 
-        for (index, (seat, by_script)) in replies.iter().enumerate() {
+        for (index, (position, by_script)) in replies.iter().enumerate() {
             // Merged calls learn when the budget is free of them all.
             let last = replies
                 .iter()
-                .rposition(|(other, _)| other.record == seat.record)
+                .rposition(|(other, _)| other.record == position.record)
                 .unwrap();
             let expected: Vec<_> = (expectations[index].iter().zip(&expectations[last]))
-                .map(|(own, last)| Expected {
-                    reset_after: last.reset_after,
-                    ..*own
+                .map(|(own, last)| match operations[index].action {
+                    Action::Take => Expected {
+                        reset_after: last.reset_after,
+                        ..*own
+                    },
+                    _ => Expected { ..*last },
                 })
                 .collect();
             assert_eq!(
@@ -351,6 +355,8 @@ fn fields(answers: &[Answer]) -> Vec<Expected> {
     let fields = |answer: &Answer| Expected {
         granted: answer.granted,
         remaining: answer.remaining,
+        used: answer.used,
+        is_paused: answer.is_paused,
         reset_after: answer.reset_after.0,
         retry_after: answer.retry_after.0,
         stamp: answer.receipt.stamp.0,
@@ -374,7 +380,7 @@ fn the_script_the_twin_and_the_model_agree_on_every_field() {
         }
     }
     assert!(
-        seen.len() == 6 && seen.values().all(|&count| count > 100),
+        seen.len() == 7 && seen.values().all(|&count| count > 100),
         "too little variety: {seen:?}"
     );
 }

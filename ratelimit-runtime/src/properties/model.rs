@@ -7,6 +7,8 @@ use crate::model::quota::{Algorithm, MAX_SPAN, Rule};
 pub struct Expected {
     pub granted: u64,
     pub remaining: u64,
+    pub used: u64,
+    pub is_paused: bool,
     pub reset_after: u64,
     pub retry_after: u64,
     pub stamp: u64,
@@ -199,7 +201,7 @@ impl Model {
         }
 
         let retry_after = || {
-            if *cost > rule.capacity {
+            if *cost > rule.capacity || !matches!(action, Action::Take | Action::Check) {
                 0
             } else {
                 Self::wait_until(now, |time| self.fits(charge, time))
@@ -208,6 +210,8 @@ impl Model {
         Expected {
             granted,
             remaining: self.room(rule, now),
+            used: self.used(rule, now),
+            is_paused: self.is_paused(now),
             reset_after: self.idle_after(rule, now),
             retry_after: lease_life.unwrap_or_else(retry_after),
             stamp,

@@ -5,7 +5,7 @@ use test_servers::Server;
 
 use crate::model::operation::{Action, Answer, Answers, Charge, Operation};
 use crate::model::time::Micros;
-use crate::store::redis::script::{Reply, Request, Seat, Source};
+use crate::store::redis::script::{Position, Reply, Request, Source};
 
 /// Shadows `redis`, to answer `TIME` and to note each expiry, which Redis 6.2 cannot tell exactly.
 const PRELUDE: &str = "
@@ -38,10 +38,21 @@ impl TimedRedis {
         }
     }
 
-    /// Runs the operations as one batch.
-    pub fn run(&mut self, now: Micros, operations: &[Operation]) -> Vec<(Seat, Answers)> {
+    /// Runs the operations as one batch, which must put none of them off.
+    pub fn run(&mut self, now: Micros, operations: &[Operation]) -> Vec<(Position, Answers)> {
+        let replies = self.try_run(now, operations).into_iter();
+        replies
+            .map(|(position, answers)| (position, answers.unwrap()))
+            .collect()
+    }
+
+    pub fn try_run(
+        &mut self,
+        now: Micros,
+        operations: &[Operation],
+    ) -> Vec<(Position, Option<Answers>)> {
         let mut request = Request::default();
-        let seats: Vec<_> = operations
+        let positions: Vec<_> = operations
             .iter()
             .map(|operation| request.add(operation))
             .collect();
@@ -53,8 +64,8 @@ impl TimedRedis {
             request.records(),
         )
         .unwrap();
-        (seats.into_iter().zip(operations))
-            .map(|(seat, operation)| (seat, reply.answers(seat, operation)))
+        (positions.into_iter().zip(operations))
+            .map(|(position, operation)| (position, reply.answers(position, operation)))
             .collect()
     }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::redis::{TimedRedis, key_of};
 use super::{START, charge};
-use crate::model::operation::{Action, Charge, Operation};
+use crate::model::operation::{Action, Answer, Charge, Operation};
 use crate::model::quota::{Algorithm, Quota};
 use crate::model::time::Micros;
+use crate::store::memory::Table;
 
 fn members(redis: &mut TimedRedis, charge: &Charge) -> u64 {
     redis.query("ZCARD", &[key_of(charge).as_bytes()])
@@ -126,6 +127,85 @@ fn a_value_with_any_one_field_corrupted_fails_no_call() {
                 (later.granted, later.remaining),
                 (1, 1),
                 "{algorithm:?}, field {field} = {number}"
+            );
+        }
+    }
+}
+
+/// A log of a minute with an entry of 100 for each of its first 1,000 slices, and its twin.
+fn full_log(redis: &mut TimedRedis, twin: &Table, subject: u32) -> Charge {
+    let quota = Quota::per_minute(100_000).algorithm(Algorithm::SlidingLog);
+    let charge = charge(subject, quota, 100, false);
+    for slice in 0..1_000 {
+        let now = START + Micros(slice * charge.rule.slice.0);
+        redis.one(now, Action::Take, &charge);
+        twin.run(Action::Take, &charge, now).unwrap();
+    }
+    charge
+}
+
+#[test]
+fn a_script_reads_only_so_far_into_logs_and_what_it_puts_off_is_answered_later() {
+    let (mut redis, twin) = (TimedRedis::start(), Table::new(100));
+    let logs: Vec<_> = (0..5).map(|key| full_log(&mut redis, &twin, key)).collect();
+    let mut rng = fastrand::Rng::with_seed(1);
+    // While every entry counts, and when a third and then most of them have ended.
+    for millis in [59_500, 80_000, 110_000] {
+        let now = START + Micros::from_millis(millis);
+        let call =
+            |log: &Charge| Operation::single(Action::Take, log.costing(rng.u64(30_000..100_000)));
+        let mut batch: Vec<_> = logs.iter().cycle().take(100).map(call).collect();
+        let mut scripts = 0;
+        while !batch.is_empty() {
+            let mut replies = redis.try_run(now, &batch).into_iter();
+            batch.retain(|operation| {
+                let Some(answers) = replies.next().unwrap().1 else {
+                    return true;
+                };
+                let expected = twin.run(Action::Take, &operation.charges[0], now).unwrap();
+                let receipt = expected.receipt;
+                assert_eq!(
+                    Answer {
+                        receipt,
+                        ..answers[0]
+                    },
+                    expected,
+                    "at {millis} ms"
+                );
+                false
+            });
+            scripts += 1;
+        }
+        // Calls on one log share a read, and no script reads all five.
+        assert!(
+            (2..=12).contains(&scripts),
+            "{scripts} scripts at {millis} ms"
+        );
+    }
+}
+
+#[test]
+fn refunds_and_debts_of_one_budget_merge() {
+    let mut redis = TimedRedis::start();
+    for algorithm in &Algorithm::ALL[..4] {
+        let grant = charge(
+            0,
+            Quota::per_day(1_000_000).algorithm(*algorithm),
+            10,
+            false,
+        );
+        let receipt = redis
+            .one(START, Action::Take, &grant.costing(10_000))
+            .receipt;
+        for (action, used) in [
+            (Action::Refund { amount: 4, receipt }, 6_000),
+            (Action::Owe, 16_000),
+        ] {
+            let replies = redis.run(START, &vec![Operation::single(action, grant); 1_000]);
+            assert!(
+                replies
+                    .iter()
+                    .all(|(position, answers)| (position.record, answers[0].used) == (0, used))
             );
         }
     }

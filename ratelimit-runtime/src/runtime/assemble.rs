@@ -54,6 +54,7 @@ pub(crate) fn assemble(
         }
         Some(connect) => {
             let settings = Settings {
+                prefix: config.prefix.clone(),
                 timeout: config.timeout.into(),
                 remember_denials: config.remember_denials,
                 clock: clock.clone(),

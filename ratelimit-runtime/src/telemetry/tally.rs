@@ -92,8 +92,11 @@ impl Tallies {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Tally> {
-        let chain = |first| std::iter::successors(first, |tally: &&Box<Tally>| tally.next.get());
-        (self.0.iter().flat_map(move |bucket| chain(bucket.get()))).map(Box::as_ref)
+        fn at(place: &OnceLock<Box<Tally>>) -> Option<&Tally> {
+            place.get().map(Box::as_ref)
+        }
+        (self.0.iter())
+            .flat_map(|bucket| std::iter::successors(at(bucket), |tally| at(&tally.next)))
     }
 }
 

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
 
+pub(crate) use self::algorithm::Ledger;
 pub(crate) use self::table::{Full, Table};
 use super::decision::{Decision, Undecided};
 use super::listener::Listener;

@@ -17,7 +17,7 @@ use crate::model::time::Micros;
 const PLACES: usize = 1 << 15;
 const EPOCHS: usize = 1 << 12;
 /// How soon a reset or a refund in another process is seen.
-const RECHECK: Micros = Micros::from_millis(100);
+pub(super) const RECHECK: Micros = Micros::from_millis(100);
 
 pub(crate) struct Denials {
     places: Box<[AtomicCell<Entry>]>,
@@ -42,6 +42,8 @@ struct Entry {
     fingerprint: Fingerprint,
     limit: usize,
     remaining: u64,
+    used: u64,
+    is_paused: bool,
     /// Timed from when the call was sent, so never later than Redis would admit it.
     until: Micros,
     /// Timed from when the reply came, so never earlier.
@@ -125,12 +127,19 @@ impl Denials {
             fingerprint,
             limit: denial.limit,
             remaining: denial.answer.remaining,
+            used: denial.answer.used,
+            is_paused: denial.answer.is_paused,
             until: sent + denial.answer.retry_after,
             retry_at: received + denial.answer.retry_after,
             reset_at: received + denial.answer.reset_after,
             recheck_at: sent + RECHECK,
         });
         self.marks[fingerprint.place()].store(fingerprint.mark(), Ordering::Relaxed);
+    }
+
+    /// Changes whenever this process does something that may have freed permits of the budget.
+    pub fn epoch(&self, budget: &Budget) -> u32 {
+        self.epoch_of(budget).load(Ordering::Acquire)
     }
 
     /// Forgets every denial in which this budget had a part, and a few others with it.
@@ -177,6 +186,8 @@ impl Entry {
             limit: self.limit,
             answer: Answer {
                 remaining: self.remaining,
+                used: self.used,
+                is_paused: self.is_paused,
                 reset_after: self.reset_at - now,
                 retry_after: self.retry_at - now,
                 ..Answer::default()

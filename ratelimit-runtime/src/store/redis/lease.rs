@@ -98,9 +98,12 @@ impl Lease {
             }
             left += block.left;
         }
+        let remaining = (self.remaining + left).min(self.rule.capacity);
         let answer = receipt.map(|receipt| Answer {
             granted: 1,
-            remaining: (self.remaining + left).min(self.rule.capacity),
+            remaining,
+            used: self.rule.capacity - remaining,
+            is_paused: false,
             reset_after: self.reset_at - now,
             retry_after: Micros::ZERO,
             receipt,

@@ -6,6 +6,7 @@ pub(crate) mod endpoint;
 mod lease;
 mod leases;
 mod leasing;
+mod log_copies;
 mod round_trip;
 pub(crate) mod script;
 mod settlement;
@@ -18,6 +19,7 @@ use futures_channel::oneshot;
 
 use self::denials::{Denials, Fingerprint, Recall};
 use self::leases::Leases;
+use self::log_copies::{LogCopies, is_costly};
 use self::settlement::Losses;
 use self::transport::{Outcome, Recipient, Reclaim, Submission, Transport};
 use super::decision::{Decision, Undecided};
@@ -25,7 +27,7 @@ use super::listener::Listener;
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::Failure;
 use crate::model::operation::{Action, Answer, Charge, Operation};
-use crate::model::refusal::Origin;
+use crate::model::refusal::{Denial, Origin};
 use crate::model::status::DecidedBy;
 use crate::model::subset::Subset;
 use crate::model::time::{Clock, Micros};
@@ -33,8 +35,10 @@ use crate::model::time::{Clock, Micros};
 pub(crate) struct RedisStore {
     transport: Box<dyn Transport>,
     denials: Option<Denials>,
+    log_copies: LogCopies,
     leases: Leases,
     losses: Arc<Losses>,
+    prefix: String,
     timeout: Micros,
     clock: Clock,
     listener: Arc<dyn Listener>,
@@ -44,6 +48,7 @@ pub(crate) struct RedisStore {
 }
 
 pub(crate) struct Settings {
+    pub prefix: String,
     pub timeout: Micros,
     pub remember_denials: bool,
     pub clock: Clock,
@@ -82,7 +87,9 @@ impl RedisStore {
                     }
                 })),
                 denials: settings.remember_denials.then(Denials::new),
+                log_copies: LogCopies::default(),
                 leases: Leases::default(),
+                prefix: settings.prefix,
                 losses: Arc::default(),
                 timeout: settings.timeout,
                 clock: settings.clock,
@@ -127,6 +134,17 @@ impl RedisStore {
         if ticket.limits.is_empty() {
             self.conclude_recheck(limits, &ticket);
             return Ok(Decision::Granted);
+        }
+        if let Some(limit) = open.single()
+            && is_costly(&limits[limit].charge)
+            && !ticket.is_recheck
+            && !limits[limit].options.lease
+            && let Some(answer) = self.denial_from_copy(&limits[limit].charge, now)
+        {
+            return Ok(Decision::Denied(
+                Denial { limit, answer },
+                Origin::Remembered,
+            ));
         }
         let fault = self.transport.outage().ok_or(ticket)?;
         let undecided = Undecided::because(ticket.limits, Failure::Outage(fault));

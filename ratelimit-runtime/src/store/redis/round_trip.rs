@@ -3,6 +3,7 @@
 use futures_channel::oneshot;
 use smallvec::SmallVec;
 
+use super::log_copies::is_costly;
 use super::transport::Outcome;
 use super::{RedisStore, Ticket, driver};
 use crate::model::call::{Grant, Resolved};
@@ -60,6 +61,12 @@ impl RedisStore {
         if let Some(denial) = replies.denial {
             if let Some((denials, call)) = self.denials.as_ref().zip(ticket.fingerprint) {
                 denials.remember(call, denial, ticket.started, self.clock.now());
+            }
+            let Resolved {
+                charge, options, ..
+            } = &limits[denial.limit];
+            if ticket.limits.single().is_some() && is_costly(charge) && !options.lease {
+                self.note_costly_denial(charge, self.clock.now());
             }
             return Decision::Denied(denial, Origin::Store(DecidedBy::Redis));
         }

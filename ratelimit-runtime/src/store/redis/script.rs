@@ -3,10 +3,9 @@
 use foldhash::HashMap;
 use once_cell::sync::Lazy;
 use redis::Cmd;
-use smallvec::SmallVec;
 
 use crate::model::key::Budget;
-use crate::model::operation::{Action, Answer, Answers, Operation, Receipt};
+use crate::model::operation::{Action, Answer, Answers, Charge, MAX_USED, Operation, Receipt};
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::Micros;
 
@@ -49,16 +48,16 @@ struct Record {
     shadow: bool,
     rule: Rule,
     cost: u64,
-    /// How many identical calls have merged into this one.
+    /// How many operations have merged into this one.
     calls: u64,
 }
 
 /// Where in the reply an operation finds its answers.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Seat {
+pub(crate) struct Position {
     pub record: usize,
-    /// Its place among the calls that merged.
-    pub position: u64,
+    /// How many operations merged into that record before it.
+    pub merged: u64,
 }
 
 impl Request {
@@ -67,36 +66,36 @@ impl Request {
         self.records.len()
     }
 
-    pub fn add(&mut self, operation: &Operation) -> Seat {
+    pub fn add(&mut self, operation: &Operation) -> Position {
         self.merge(operation)
             .unwrap_or_else(|| self.append(operation))
     }
 
-    /// Joins an identical `Take`, unless something has touched one of its keys since: the outcome
-    /// must be that of running the operations in order.
-    fn merge(&mut self, operation: &Operation) -> Option<Seat> {
+    /// Joins the latest operation on its keys if the two can run as one. The outcome must be that
+    /// of running the operations in order.
+    fn merge(&mut self, operation: &Operation) -> Option<Position> {
         let charges = &operation.charges;
         let first = self.keys.get(&charges.first()?.budget)?.latest;
         let records = self.records.get_mut(first..first + charges.len())?;
-        let identical = operation.action == Action::Take
-            && !records.last()?.more
+        let is_alike = !records.last()?.more
             && records.iter().zip(charges).all(|(record, charge)| {
                 let key = self.keys.get(&charge.budget);
-                (record.action, record.rule, record.cost)
-                    == (Action::Take, charge.rule, charge.cost)
+                record.can_absorb(operation.action, charge)
                     && key.is_some_and(|key| (key.index, key.latest) == (record.key, first))
             });
-        identical.then(|| {
-            let position = records[0].calls;
-            records.iter_mut().for_each(|record| record.calls += 1);
-            Seat {
+        is_alike.then(|| {
+            let merged = records[0].calls;
+            for (record, charge) in records.iter_mut().zip(charges) {
+                record.absorb(operation.action, charge);
+            }
+            Position {
                 record: first,
-                position,
+                merged,
             }
         })
     }
 
-    fn append(&mut self, operation: &Operation) -> Seat {
+    fn append(&mut self, operation: &Operation) -> Position {
         let first = self.records.len();
         for (index, charge) in operation.charges.iter().enumerate() {
             let key = self.keys.entry(charge.budget).or_insert_with(|| {
@@ -117,9 +116,9 @@ impl Request {
                 calls: 1,
             });
         }
-        Seat {
+        Position {
             record: first,
-            position: 0,
+            merged: 0,
         }
     }
 
@@ -154,6 +153,31 @@ pub(crate) fn random_seed() -> u64 {
 }
 
 impl Record {
+    fn can_absorb(&self, action: Action, charge: &Charge) -> bool {
+        let is_mergeable = match (self.action, action) {
+            (Action::Take, Action::Take) => self.cost == charge.cost,
+            (Action::Owe, Action::Owe) => true,
+            // What a bucket gives back depends on the cost of each grant.
+            (Action::Refund { receipt: first, .. }, Action::Refund { receipt, .. }) => {
+                first == receipt && self.rule.algorithm != Algorithm::TokenBucket
+            }
+            _ => false,
+        };
+        is_mergeable && (self.rule, self.shadow) == (charge.rule, !charge.enforced)
+    }
+
+    fn absorb(&mut self, action: Action, charge: &Charge) {
+        self.calls += 1;
+        if action != Action::Take {
+            self.cost = self.cost.saturating_add(charge.cost).min(MAX_USED);
+        }
+        if let (Action::Refund { amount: total, .. }, Action::Refund { amount, .. }) =
+            (&mut self.action, action)
+        {
+            *total = total.saturating_add(amount).min(MAX_USED);
+        }
+    }
+
     fn pack(&self, packed: &mut Vec<u8>) {
         let (action, argument) = match self.action {
             Action::Take => (1, self.calls),
@@ -207,44 +231,49 @@ impl Reply {
     }
 
     /// The answers that the operation would have had alone, except that merged calls share the
-    /// `reset_after` of the last one admitted.
-    pub fn answers(&self, seat: Seat, operation: &Operation) -> Answers {
-        let packed = self.0.chunks_exact(ANSWER_LEN).skip(seat.record);
+    /// `reset_after` of the last one admitted, and merged settlements the answer of the last.
+    ///
+    /// `None` if the script put the operation off to bound its own work. It has not run.
+    pub fn answers(&self, position: Position, operation: &Operation) -> Option<Answers> {
+        let packed = self.0.chunks_exact(ANSWER_LEN).skip(position.record);
         let answers = packed.zip(&operation.charges).map(|(bytes, charge)| {
-            let mut answer = unpack(bytes);
+            let mut answer = unpack(bytes)?;
             if operation.action == Action::Take {
-                match answer.granted.checked_sub(seat.position + 1) {
+                match answer.granted.checked_sub(position.merged + 1) {
                     None => (answer.granted, answer.receipt.stamp) = (0, Micros::ZERO),
                     Some(0) => answer.granted = 1,
                     Some(later_calls) => {
                         let taken_later = later_calls.saturating_mul(charge.cost);
-                        answer.remaining = answer.remaining.saturating_add(taken_later);
+                        answer.used = answer.used.saturating_sub(taken_later);
                         (answer.granted, answer.retry_after) = (1, Micros::ZERO);
                     }
                 }
             }
-            answer
+            if !answer.is_paused {
+                answer.remaining = charge.rule.capacity.saturating_sub(answer.used);
+            }
+            Some(answer)
         });
-        SmallVec::from_iter(answers)
+        answers.collect()
     }
 }
 
-fn unpack(bytes: &[u8]) -> Answer {
-    let mut numbers = bytes
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&number| f64::from_le_bytes(number) as u64);
-    let mut next = || numbers.next().unwrap_or_default();
-    Answer {
-        granted: next(),
-        remaining: next(),
-        reset_after: Micros(next()),
-        retry_after: Micros(next()),
+fn unpack(bytes: &[u8]) -> Option<Answer> {
+    let numbers: [[u8; 8]; 6] = bytes.as_chunks().0.try_into().ok()?;
+    let [granted, used, reset_after, retry_after, generation, stamp] =
+        numbers.map(f64::from_le_bytes);
+    let is_paused = used < 0.0;
+    (granted >= 0.0).then(|| Answer {
+        granted: granted as u64,
+        remaining: 0,
+        used: if is_paused { -1.0 - used } else { used } as u64,
+        is_paused,
+        reset_after: Micros(reset_after as u64),
+        retry_after: Micros(retry_after as u64),
         receipt: Receipt {
-            generation: next(),
-            stamp: Micros(next()),
+            generation: generation as u64,
+            stamp: Micros(stamp as u64),
             ..Receipt::default()
         },
-    }
+    })
 }

@@ -68,6 +68,26 @@ impl Ledger {
         }
     }
 
+    /// A sliding log as Redis holds it. The slices, each a stamp and a count, come oldest first.
+    pub fn of_log(
+        clock: Micros,
+        paused_until: Micros,
+        slices: impl Iterator<Item = (Micros, u64)>,
+    ) -> Self {
+        Self {
+            generation: 0,
+            clock,
+            paused_until,
+            usage: AnyUsage::Log(slices.collect()),
+        }
+    }
+
+    /// The answer to a `Check`.
+    pub fn check(&self, charge: &Charge, now: Micros) -> Answer {
+        let fits = charge.cost <= self.room(&charge.rule, now);
+        self.answer(charge, now, fits.into(), Micros::ZERO)
+    }
+
     pub fn changed_at(&self) -> Micros {
         self.clock
     }
@@ -127,7 +147,7 @@ impl Ledger {
             Action::Lease { life } => self.lease(charge, life, now, generation),
             _ => {
                 self.amend(action, charge, now, generation);
-                self.answer(charge, now, 0, Micros::ZERO)
+                self.answer(&charge.costing(0), now, 0, Micros::ZERO)
             }
         }
     }
@@ -228,6 +248,8 @@ impl Ledger {
             } else {
                 rule.capacity.saturating_sub(used)
             },
+            used,
+            is_paused: paused,
             reset_after: wait_for(0),
             retry_after: match rule.capacity.checked_sub(*cost) {
                 Some(target) if *cost > 0 => wait_for(target),

@@ -25,6 +25,19 @@ impl Slice {
     }
 }
 
+impl FromIterator<(Micros, u64)> for Log {
+    fn from_iter<I: IntoIterator<Item = (Micros, u64)>>(slices: I) -> Self {
+        let slices = slices.into_iter().filter(|&(_, count)| count > 0);
+        let slices: VecDeque<_> = slices
+            .map(|(stamp, count)| Slice { stamp, count })
+            .collect();
+        Self {
+            total: slices.iter().map(|slice| slice.count).sum(),
+            slices,
+        }
+    }
+}
+
 impl Usage for Log {
     #[inline]
     fn used(&self, rule: &Rule, now: Micros) -> u64 {

@@ -10,9 +10,8 @@ use super::job::{Job, Route, Work};
 use super::topology::{is_one_endpoint_of_many, shares_script};
 use super::window::FULL_FLIGHT;
 use crate::model::failure::{Cause, Failure};
-use crate::model::operation::{Answers, Operation};
 use crate::store::redis::endpoint::Topology;
-use crate::store::redis::script::{self, Reply, Request, Seat, Source};
+use crate::store::redis::script::{self, Position, Request, Source};
 
 /// Calls that merge cost Redis nothing, and are bounded only to keep the task responsive.
 const MAX_JOBS: usize = 4_096;
@@ -25,7 +24,7 @@ pub(super) enum Batch {
 
 /// The jobs that one script call decides.
 pub(super) struct Operations {
-    pub jobs: Vec<(Job, Seat)>,
+    pub jobs: Vec<(Job, Position)>,
     pub request: Request,
     route: Route,
     /// Its last job must be alone, or may delete a key. While a slot migrates, a script that goes
@@ -115,13 +114,13 @@ pub(super) fn gather(topology: Topology, mut next: impl FnMut() -> Option<Job>) 
         });
         if let Batch::Operations(batch) = &mut batches[index] {
             records -= batch.request.records();
-            let seat = batch.request.add(operation);
+            let position = batch.request.add(operation);
             records += batch.request.records();
             jobs += 1;
             let has_slots = matches!(topology, Topology::Cluster | Topology::Slots);
             batch.is_closed = job.route.alone || (has_slots && job.may_empty_its_key());
             batch.route.needs_text |= job.route.needs_text;
-            batch.jobs.push((job, seat));
+            batch.jobs.push((job, position));
         }
     }
     batches
@@ -184,9 +183,4 @@ pub(super) fn pipeline(batches: &[Batch], topology: Topology, prefix: &str) -> P
         }
     }
     pipeline
-}
-
-/// `None` if the script put the operation off, unrun.
-pub(super) fn answers(reply: &Reply, seat: Seat, operation: &Operation) -> Option<Answers> {
-    Some(reply.answers(seat, operation))
 }

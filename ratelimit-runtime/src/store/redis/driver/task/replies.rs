@@ -5,7 +5,7 @@ use redis::{RedisResult, Value};
 use super::{NodeId, Task};
 use crate::model::failure::{Cause, Fault};
 use crate::model::time::Micros;
-use crate::store::redis::driver::batch::{self, Batch, Operations};
+use crate::store::redis::driver::batch::{Batch, Operations};
 use crate::store::redis::driver::fault;
 use crate::store::redis::driver::job::{Job, Work};
 use crate::store::redis::driver::rejection::Rejection;
@@ -98,11 +98,11 @@ impl Task {
     }
 
     fn deliver(&mut self, id: NodeId, batch: Operations, reply: &Reply) {
-        for (mut job, seat) in batch.jobs {
+        for (mut job, position) in batch.jobs {
             let Work::Operation(operation, _) = &job.work else {
                 continue;
             };
-            let Some(mut answers) = batch::answers(reply, seat, operation) else {
+            let Some(mut answers) = reply.answers(position, operation) else {
                 (job.is_sent, job.was_put_off) = (false, true);
                 self.put_back(id, [job]);
                 continue;
