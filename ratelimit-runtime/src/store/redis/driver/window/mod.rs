@@ -1,7 +1,7 @@
 //! How much work a connection may have in flight. It does no I/O, and is handed the time.
 //!
 //! Too little leaves Redis idle while replies travel. Too much queues inside Redis, where no call
-//! can overtake a flood. So the window holds what Redis serves in a little over one round trip.
+//! can overtake a flood. So the window holds what Redis serves in one round trip and a little more.
 
 use crate::model::time::Micros;
 
@@ -24,6 +24,12 @@ const SPACING: Micros = Micros(100);
 /// How long a call waits for company on a long path, when a burst has used those flights up.
 const LINGER: Micros = Micros::MILLISECOND;
 
+/// Busy machines delay replies by about this much, whatever the window is.
+const JITTER: Micros = Micros::from_millis(10);
+/// A queue delays every flight, and jitter only some. So the window shrinks no further than the
+/// best flight of a round this long allows.
+const ROUND: Micros = Micros::from_millis(100);
+
 /// Replies must be late for this long, and for this many flights that cannot have queued behind
 /// our own, before the path counts as longer.
 const DOUBT: Micros = Micros::from_millis(250);
@@ -39,6 +45,9 @@ pub(super) struct Window {
     service: f64,
     /// The work that may be in flight, in records.
     size: f64,
+    /// The largest size that a flight of this round has shown to fit.
+    best: f64,
+    round_ends: Micros,
     work: usize,
     flights: usize,
     last_sent: Micros,
@@ -71,6 +80,8 @@ impl Window {
             path_work: OVERHEAD,
             service: FIRST_SERVICE,
             size: MIN_WORK,
+            best: f64::MAX,
+            round_ends: Micros::ZERO,
             work: 0,
             flights: 0,
             last_sent: Micros::ZERO,
@@ -141,12 +152,24 @@ impl Window {
         } else {
             target.0 as f64 / at_this_rate
         };
-        self.size += (fits + MIN_WORK - self.size) / 4.0;
+        self.resize(fits + MIN_WORK, now);
+    }
+
+    fn resize(&mut self, fitting: f64, now: Micros) {
+        self.size += (fitting - self.size).max(0.0) / 4.0;
+        self.best = self.best.max(fitting);
+        if now >= self.round_ends {
+            self.size = self.size.min(self.best);
+            (self.best, self.round_ends) = (fitting, now + ROUND);
+        }
     }
 
     /// How long a flight may queue inside Redis. It leaves a call most of its spare time.
     fn allowance(&self) -> Micros {
-        (self.path / 2).min((self.timeout - self.path) / 4)
+        let jitter = JITTER.min(Micros(self.path.0.saturating_mul(4)));
+        (self.path / 2)
+            .max(jitter)
+            .min((self.timeout - self.path) / 4)
     }
 
     /// Somewhat less work than the path holds by itself, so that none of it has to queue.

@@ -16,6 +16,8 @@ struct Model {
     path: Micros,
     /// Microseconds for a record.
     service: u64,
+    /// No reply is read during the first part of every 40 ms.
+    hiccup: Micros,
     now: Micros,
     busy_until: Micros,
     waiting: usize,
@@ -38,6 +40,7 @@ impl Model {
             window: Window::new(path, TIMEOUT),
             path,
             service,
+            hiccup: Micros::ZERO,
             now: Micros::SECOND,
             busy_until: Micros::ZERO,
             waiting: 0,
@@ -50,7 +53,12 @@ impl Model {
         let (end, mut figures) = (self.now + span, Figures::default());
         while self.now < end {
             let now = self.now;
-            while let Some(&(_, departure)) = self.flights.front().filter(|(at, _)| *at <= now) {
+            let is_reading = now.0 % 40_000 >= self.hiccup.0;
+            while let Some(&(_, departure)) = self
+                .flights
+                .front()
+                .filter(|(at, _)| is_reading && *at <= now)
+            {
                 self.window.land(departure, now);
                 self.flights.pop_front();
             }
@@ -90,7 +98,12 @@ fn a_flood_keeps_the_server_busy_and_its_queue_short_at_any_distance() {
             let mut model = Model::new(path, service);
             model.run(ms(6_000), flood);
             let figures = model.run(ms(10_000), flood);
-            let bound = path.min(TIMEOUT - path) + Micros(4 * 132 * service);
+            // Where the server is slow, its own time is most of the round trip.
+            let round_trip = path + Micros(132 * service);
+            let queue = path
+                .min(TIMEOUT - path)
+                .max(ms(15).min(Micros(4 * round_trip.0)));
+            let bound = queue + Micros(4 * 132 * service);
             assert!(
                 figures.busy > 0.9 && figures.longest_in_server <= bound,
                 "{path:?}, {service}: {figures:?}"
@@ -125,7 +138,7 @@ fn a_path_that_grows_or_shrinks_under_a_flood_is_followed() {
         model.run(ms(2_000), flood);
         let figures = model.run(ms(2_000), flood);
         assert!(
-            figures.busy > 0.9 && figures.longest_in_server <= path + ms(2),
+            figures.busy > 0.9 && figures.longest_in_server <= path.max(ms(15)),
             "{path:?}: {figures:?}"
         );
     }
@@ -138,4 +151,13 @@ fn one_stall_is_not_taken_for_distance() {
     model.busy_until = model.now + ms(400);
     model.run(ms(399), flood);
     assert_eq!(model.run(ms(1_000), flood).most_flights, 2);
+}
+
+#[test]
+fn replies_that_are_read_late_do_not_shrink_the_window() {
+    let mut model = Model::new(ms(10), 4);
+    model.hiccup = ms(15);
+    model.run(ms(1_000), flood);
+    let figures = model.run(ms(2_000), flood);
+    assert!(figures.busy > 0.75, "{figures:?}");
 }
