@@ -11,26 +11,30 @@ pub type Micros = u64;
 pub struct Budget {
     pub name: &'static str,
     algorithm: Algorithm,
-    limit: u64,
+    pub limit: u64,
     per: Micros,
-    is_leased: bool,
+    pub is_leased: bool,
 }
 
-/// No lease on these budgets lives longer.
-pub const LEASE_LIFE: Micros = 100_000;
+pub const SECOND: Micros = 1_000_000;
 
-pub const BUDGETS: [Budget; 6] = [
-    // A subject lasts a second, so this one has a single window.
-    Budget::new("counter", Algorithm::Counter, 40, 3_600_000_000),
+pub const BUDGETS: [Budget; 10] = [
+    // A subject lasts a second, so the counters have a single window.
+    Budget::new("counter", Algorithm::Counter, 40, 3_600 * SECOND),
     Budget::new("fixed", Algorithm::FixedWindow, 10, 250_000),
     Budget::new("log", Algorithm::SlidingLog, 10, 300_000),
     Budget::new("window", Algorithm::SlidingWindow, 10, 300_000),
     Budget::new("bucket", Algorithm::TokenBucket, 10, 400_000),
-    Budget {
-        is_leased: true,
-        ..Budget::new("leased", Algorithm::SlidingLog, 100, 1_000_000)
-    },
+    // A lease is a small part of what remains, so these limits are larger.
+    Budget::leased("leased counter", Algorithm::Counter, 300, 3 * SECOND),
+    Budget::leased("leased fixed", Algorithm::FixedWindow, 300, 700_000),
+    Budget::leased("leased log", Algorithm::SlidingLog, 300, 700_000),
+    Budget::leased("leased window", Algorithm::SlidingWindow, 300, 700_000),
+    Budget::new("flooded", Algorithm::Counter, 1, 2 * SECOND),
 ];
+
+/// The budget that only floods call. The ones before it take the ordinary calls.
+pub const FLOODED: usize = BUDGETS.len() - 1;
 
 impl Budget {
     const fn new(name: &'static str, algorithm: Algorithm, limit: u64, per: Micros) -> Self {
@@ -40,6 +44,22 @@ impl Budget {
             limit,
             per,
             is_leased: false,
+        }
+    }
+
+    const fn leased(name: &'static str, algorithm: Algorithm, limit: u64, per: Micros) -> Self {
+        Self {
+            is_leased: true,
+            ..Self::new(name, algorithm, limit, per)
+        }
+    }
+
+    /// The longest that a lease on this budget may live.
+    pub fn lease_life(&self) -> Micros {
+        if self.is_leased {
+            SECOND.min(self.per / 10)
+        } else {
+            0
         }
     }
 

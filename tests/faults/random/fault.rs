@@ -1,33 +1,45 @@
-//! What can befall Redis during the run.
+//! What can befall Redis, the network or the workers during the run.
 
-use std::ops::RangeInclusive;
-use std::thread;
+use std::thread::sleep;
 use std::time::Duration;
 
+use fastrand::Rng;
+use rustix::process::Signal;
 use test_servers::{Proxy, Server};
 
-use super::budget::Micros;
-use super::history::now;
+use super::worker::Worker;
 
-#[derive(Clone, Copy, Debug)]
+/// Longer than the workers' deadline, which is the default.
+const PAST_THE_DEADLINE: Duration = Duration::from_millis(600);
+
+pub struct Fleet {
+    pub workers: Vec<Worker>,
+    pub proxy: Proxy,
+    pub server: Server,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Crash,
     Freeze,
     OutOfMemory,
-    ScriptFlush,
     Partition,
     CutConnections,
     StrandedConnections,
     LostReplies,
     SlowReplies,
+    ScriptFlush,
+    Distance,
+    StoppedClients,
+    Flood,
 }
 
 impl Fault {
-    pub const ALL: [Self; 9] = [
+    /// These keep Redis's answers from the workers.
+    pub const OUTAGES: [Self; 8] = [
         Self::Crash,
         Self::Freeze,
         Self::OutOfMemory,
-        Self::ScriptFlush,
         Self::Partition,
         Self::CutConnections,
         Self::StrandedConnections,
@@ -35,40 +47,79 @@ impl Fault {
         Self::SlowReplies,
     ];
 
-    /// Lasts for `length`, is repaired, and says when Redis lost its data, if it did.
-    pub fn strike(
-        self,
-        server: &mut Server,
-        proxy: &Proxy,
-        length: Duration,
-    ) -> Option<RangeInclusive<Micros>> {
-        let began = now();
-        for _ in 0..5 {
-            self.inflict(server, proxy, length);
-            thread::sleep(length / 5);
+    /// Redis answers throughout these, so they excuse no grant by the outage policy.
+    pub const PRESSURES: [Self; 4] = [
+        Self::ScriptFlush,
+        Self::Distance,
+        Self::StoppedClients,
+        Self::Flood,
+    ];
+
+    /// Lasts for a while, and is repaired.
+    pub fn strike(self, fleet: &mut Fleet, random: &mut Rng) {
+        let usual_round_trip = Duration::from_millis(random.choice([0, 0, 1, 10, 30]).unwrap());
+        fleet.proxy.set_round_trip(usual_round_trip);
+        // A flood during an outage lands in the local store.
+        if Self::OUTAGES.contains(&self) && random.usize(..8) == 0 {
+            Self::Flood.inflict(fleet, random);
         }
 
-        proxy.heal();
-        if !server.is_running() {
-            server.restart();
-            return Some(began..=now());
+        let step = Duration::from_millis(random.u64(15..300));
+        for _ in 0..4 {
+            self.inflict(fleet, random);
+            sleep(step);
         }
-        server.thaw();
-        server.run(&["CONFIG", "SET", "maxmemory", "0"]);
-        None
+
+        fleet.proxy.heal();
+        fleet.proxy.set_round_trip(usual_round_trip);
+        match self {
+            Self::Crash => fleet.server.restart(),
+            Self::Freeze => fleet.server.thaw(),
+            Self::OutOfMemory => fleet.server.run(&["CONFIG", "SET", "maxmemory", "0"]),
+            // Until the last slow reply has arrived, or the last call of the flood has ended.
+            Self::SlowReplies | Self::Flood => sleep(PAST_THE_DEADLINE),
+            _ => {}
+        }
     }
 
-    fn inflict(self, server: &mut Server, proxy: &Proxy, length: Duration) {
+    fn inflict(self, fleet: &mut Fleet, random: &mut Rng) {
+        let Fleet {
+            workers,
+            proxy,
+            server,
+        } = fleet;
         match self {
             Self::Crash => server.kill(),
             Self::Freeze => server.freeze(),
             Self::OutOfMemory => server.run(&["CONFIG", "SET", "maxmemory", "1"]),
-            Self::ScriptFlush => server.run(&["SCRIPT", "FLUSH"]),
             Self::Partition => proxy.partition(),
             Self::CutConnections => proxy.cut_connections(),
             Self::StrandedConnections => proxy.strand_connections(),
             Self::LostReplies => proxy.lose_next_reply(),
-            Self::SlowReplies => proxy.delay_replies(length / 2),
+            Self::SlowReplies => proxy.delay_replies(PAST_THE_DEADLINE / random.u32(1..4)),
+            Self::ScriptFlush => server.run(&["SCRIPT", "FLUSH"]),
+            Self::Distance => {
+                // In steps, since a jump is a gap in the replies as long as itself: a real silence.
+                for step in 1..=random.u32(2..=4) {
+                    let round_trip = step * Duration::from_millis(70);
+                    proxy.set_round_trip(round_trip);
+                    sleep(round_trip);
+                }
+            }
+            Self::StoppedClients => {
+                // One goes on calling, and uses up what the others have in flight or on lease.
+                let stopped = random.choose_multiple(workers.iter(), workers.len() - 1);
+                stopped
+                    .iter()
+                    .for_each(|worker| worker.signal(Signal::STOP));
+                sleep(PAST_THE_DEADLINE);
+                stopped
+                    .iter()
+                    .for_each(|worker| worker.signal(Signal::CONT));
+            }
+            Self::Flood => {
+                workers[random.usize(..workers.len())].flood(random.usize(2_000..12_000))
+            }
         }
     }
 }

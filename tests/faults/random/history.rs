@@ -1,135 +1,120 @@
 //! What the workers saw, and whether it kept the promises.
+//!
+//! Calls are judged and forgotten as the run goes on, so its length costs no memory.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
-use std::time::UNIX_EPOCH;
 
-use super::budget::{BUDGETS, LEASE_LIFE, Micros};
+use super::budget::{BUDGETS, FLOODED, Micros, SECOND};
+use super::call::{Call, Outcome};
 
 /// Far beyond the workers' deadline, since a busy machine may not run them for a while.
-const HANG: Micros = 5_000_000;
+pub const HANG: Micros = 5 * SECOND;
 
-pub fn now() -> Micros {
-    UNIX_EPOCH.elapsed().unwrap().as_micros() as Micros
-}
+/// The manual: "limits are shared again within two seconds of Redis".
+pub const RECOVERY: Micros = 2 * SECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
-    /// Admitted by Redis, directly or through a lease.
-    Granted,
-    AdmittedInOutage,
-    Exceeded,
-    Overloaded,
-}
-
-/// One limit's part in one call.
-#[derive(Clone, Copy, Debug)]
-pub struct Call {
-    pub budget: usize,
-    pub subject: u64,
-    pub cost: u64,
-    pub began: Micros,
-    pub ended: Micros,
-    pub outcome: Outcome,
-}
-
-impl Call {
-    pub fn to_line(self) -> String {
-        let Self {
-            budget,
-            subject,
-            cost,
-            began,
-            ended,
-            outcome,
-        } = self;
-        format!(
-            "{budget} {subject} {cost} {began} {ended} {}\n",
-            outcome as u8
-        )
-    }
-
-    pub fn from_line(line: &str) -> Self {
-        use Outcome::*;
-        let mut numbers = line.split(' ').map(|number| number.parse::<u64>().unwrap());
-        let mut next = || numbers.next().unwrap();
-        Self {
-            budget: next() as usize,
-            subject: next(),
-            cost: next(),
-            began: next(),
-            ended: next(),
-            outcome: [Granted, AdmittedInOutage, Exceeded, Overloaded][next() as usize],
-        }
-    }
-}
+pub type Span = RangeInclusive<Micros>;
 
 #[derive(Default)]
 pub struct History {
+    /// Those not yet judged.
     pub calls: Vec<Call>,
     /// When Redis lost its data, in order.
-    pub losses: Vec<RangeInclusive<Micros>>,
+    pub losses: Vec<Span>,
+    /// When Redis was not answering the workers.
+    pub outages: Vec<Span>,
+    /// How many calls have been judged, by outcome and budget.
+    tally: BTreeMap<(Outcome, usize), usize>,
 }
 
 impl History {
-    pub fn violations(&self) -> Vec<String> {
-        let hung = self
+    /// Judges the calls that began before `horizon`, all of which must have been reported.
+    pub fn violations_before(&mut self, horizon: Micros) -> Vec<String> {
+        // Subjects change on the second, and the calls on one must be judged together.
+        let horizon = horizon - horizon % SECOND;
+        let calls: Vec<_> = self
             .calls
-            .iter()
-            .filter(|call| call.ended > call.began + HANG);
-        let mut violations: Vec<_> = hung.map(|call| format!("hung: {call:?}")).collect();
+            .extract_if(.., |call| call.began < horizon)
+            .collect();
 
+        let mut violations = Vec::new();
         let mut grants = BTreeMap::<_, Vec<_>>::new();
-        for call in self
-            .calls
-            .iter()
-            .filter(|call| call.outcome == Outcome::Granted)
-        {
-            if let Some(era) = self.era(call) {
-                grants
-                    .entry((call.budget, call.subject, era))
-                    .or_default()
-                    .push(*call);
+        for call in calls {
+            *self.tally.entry((call.outcome, call.budget)).or_default() += 1;
+            if call.ended > call.began + HANG {
+                violations.push(format!("hung: {call:?}"));
+            }
+            match (call.outcome, self.era(&call)) {
+                (Outcome::AdmittedInOutage, _)
+                    if self.was_answering(&(call.began..=call.ended)) =>
+                {
+                    violations.push(format!(
+                        "the outage policy granted while Redis answered: {call:?}"
+                    ));
+                }
+                (Outcome::Granted | Outcome::Leased, Some(era)) => {
+                    grants
+                        .entry((call.budget, call.subject, era))
+                        .or_default()
+                        .push(call);
+                }
+                _ => {}
             }
         }
         violations.extend(grants.into_values().filter_map(excess));
+
+        for spans in [&mut self.losses, &mut self.outages] {
+            spans.retain(|span| span.end() + RECOVERY >= horizon);
+        }
         violations
     }
 
-    /// Whether the run saw grants, denials and an outage.
-    pub fn is_eventful(&self) -> bool {
-        let tally = self.tally();
-        let outcomes = [
-            Outcome::Granted,
-            Outcome::Exceeded,
-            Outcome::AdmittedInOutage,
-        ];
-        outcomes.iter().all(|outcome| tally.contains_key(outcome))
+    /// Whether Redis answered for all of `span`, and had done for the recovery time before it.
+    pub fn was_answering(&self, span: &Span) -> bool {
+        let is_apart =
+            |outage: &Span| span.end() < outage.start() || outage.end() + RECOVERY < *span.start();
+        self.outages.iter().all(is_apart)
+    }
+
+    /// What the run has yet to see before its silence means anything.
+    pub fn unseen(&self) -> Vec<String> {
+        let mut wanted = vec![(Outcome::Granted, FLOODED)];
+        for (index, budget) in BUDGETS[..FLOODED].iter().enumerate() {
+            let outcomes = [
+                Outcome::Granted,
+                Outcome::Exceeded,
+                Outcome::AdmittedInOutage,
+            ];
+            wanted.extend(outcomes.map(|outcome| (outcome, index)));
+            wanted.extend(budget.is_leased.then_some((Outcome::Leased, index)));
+        }
+        wanted.retain(|pair| !self.tally.contains_key(pair));
+        let describe =
+            |(outcome, index): (Outcome, usize)| format!("{outcome:?} on {}", BUDGETS[index].name);
+        wanted.into_iter().map(describe).collect()
     }
 
     /// How often Redis had lost its data before `call`, unless the call was too near a loss to say.
     fn era(&self, call: &Call) -> Option<usize> {
+        let lease_life = BUDGETS[call.budget].lease_life();
         let era = self
             .losses
-            .partition_point(|loss| loss.end() + LEASE_LIFE < call.began);
+            .partition_point(|loss| loss.end() + lease_life < call.began);
         let next = self.losses.get(era);
         next.is_none_or(|loss| call.ended < *loss.start())
             .then_some(era)
-    }
-
-    fn tally(&self) -> BTreeMap<Outcome, usize> {
-        let mut tally = BTreeMap::new();
-        for call in &self.calls {
-            *tally.entry(call.outcome).or_default() += 1;
-        }
-        tally
     }
 }
 
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} across {} crashes", self.tally(), self.losses.len())
+        let mut totals = BTreeMap::<_, usize>::new();
+        for ((outcome, _), count) in &self.tally {
+            *totals.entry(outcome).or_default() += count;
+        }
+        write!(f, "{totals:?}")
     }
 }
 
@@ -150,34 +135,73 @@ fn excess(mut grants: Vec<Call>) -> Option<String> {
     None
 }
 
-#[test]
-fn the_checker_finds_an_excess_unless_a_crash_explains_it() {
-    for (budget, limit) in [40, 10, 10, 10, 10, 100].into_iter().enumerate() {
-        let grant = |cost, began| Call {
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(budget: usize, cost: u64, began: Micros, outcome: Outcome) -> Call {
+        Call {
             budget,
             subject: 0,
             cost,
             began,
             ended: began + 10,
-            outcome: Outcome::Granted,
+            outcome,
+        }
+    }
+
+    fn violations(calls: &[Call], losses: &[Span], outages: &[Span]) -> usize {
+        let mut history = History {
+            calls: calls.to_vec(),
+            losses: losses.to_vec(),
+            outages: outages.to_vec(),
+            ..History::default()
         };
-        let violations = |second: Call, losses| {
-            let calls = vec![grant(limit - 1, 0), second];
-            History { calls, losses }.violations().len()
+        history.violations_before(Micros::MAX).len()
+    }
+
+    #[test]
+    fn the_checker_finds_an_excess_unless_a_crash_explains_it() {
+        for (index, budget) in BUDGETS.iter().enumerate() {
+            let first = call(index, budget.limit - 1, 0, Outcome::Granted);
+            let then = |cost, began| [first, call(index, cost, began, Outcome::Leased)];
+            assert_eq!(violations(&then(1, 1_000), &[], &[]), 0);
+            assert_eq!(violations(&then(2, 1_000), &[], &[]), 1);
+            let later = then(budget.limit + u64::from(budget.limit == 1), 200_000);
+            assert_eq!(violations(&later, &[], &[]), 1);
+            let after_crash = then(budget.limit, 1_000 + budget.lease_life());
+            assert_eq!(violations(&after_crash, &[50..=60], &[]), 0);
+        }
+    }
+
+    #[test]
+    fn the_checker_finds_a_hang() {
+        let hung = Call {
+            ended: 2 * HANG,
+            ..call(0, 1, 0, Outcome::Exceeded)
         };
-        assert_eq!(violations(grant(1, 1_000), vec![]), 0);
-        assert_eq!(violations(grant(2, 1_000), vec![]), 1);
-        assert_eq!(violations(grant(limit, 200_000), vec![]), 1);
-        assert_eq!(violations(grant(limit, 200_000), vec![50..=60]), 0);
-        assert_eq!(
-            violations(
-                Call {
-                    ended: 2 * HANG,
-                    ..grant(1, 0)
-                },
-                vec![]
-            ),
-            1
-        );
+        assert_eq!(violations(&[hung], &[], &[]), 1);
+    }
+
+    #[test]
+    fn the_checker_allows_the_outage_policy_only_in_an_outage_and_its_recovery() {
+        let at = |began| [call(0, 1, began, Outcome::AdmittedInOutage)];
+        let outage = [SECOND..=2 * SECOND];
+        assert_eq!(violations(&at(SECOND), &[], &[]), 1);
+        assert_eq!(violations(&at(SECOND - 11), &[], &outage), 1);
+        assert_eq!(violations(&at(SECOND - 10), &[], &outage), 0);
+        assert_eq!(violations(&at(4 * SECOND), &[], &outage), 0);
+        assert_eq!(violations(&at(4 * SECOND + 1), &[], &outage), 1);
+    }
+
+    #[test]
+    fn the_checker_keeps_only_what_it_has_yet_to_judge() {
+        let grant = |began| call(0, BUDGETS[0].limit, began, Outcome::Granted);
+        let mut history = History::default();
+        history.outages.push(0..=1);
+        history.calls = vec![grant(0), grant(9 * SECOND), grant(9 * SECOND + 900)];
+        assert_eq!(history.violations_before(9 * SECOND + 500), [""; 0]);
+        assert_eq!((history.calls.len(), history.outages.len()), (2, 0));
+        assert_eq!(history.violations_before(10 * SECOND).len(), 1);
     }
 }

@@ -1,65 +1,178 @@
-//! Several processes call while Redis suffers random faults, and a checker reads their history.
+//! Several processes call while random faults strike, and a checker reads their history.
 //!
-//! Each fault strikes once. `FAULT_SECONDS` keeps the run going for that long, and `FAULT_SEED`
-//! picks another order of faults and calls.
+//! In a round, each fault strikes once. `FAULT_SECONDS` keeps the rounds going for that long, and
+//! `FAULT_SEED` picks another order of faults and calls. `--nocapture` shows the workers' memory
+//! after each round.
 
 mod budget;
+mod call;
+mod calls;
 mod fault;
 mod history;
+mod witness;
 mod worker;
 
 use std::env;
+use std::sync::mpsc::{self, Receiver};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use test_servers::{Proxy, Server};
+use fastrand::Rng;
+use test_servers::{Proxy, Server, wait_until};
 
-use self::fault::Fault;
-use self::history::History;
+use self::budget::Micros;
+use self::call::{Call, now};
+use self::fault::{Fault, Fleet};
+use self::history::{HANG, History, Span};
+use self::witness::Witness;
 use self::worker::Worker;
 
-const WORKERS: u64 = 3;
+const WORKERS: usize = 3;
+/// How long a run may go on past its end to see everything that it must.
+const OVERTIME: Duration = Duration::from_secs(300);
 
 #[test]
 fn nothing_is_over_the_limit_under_random_faults() {
-    if let Some(orders) = worker::Orders::received() {
-        return orders.carry_out();
+    if let Some((url, seed)) = worker::orders() {
+        return calls::work(&url, seed);
     }
     let seed = setting("FAULT_SEED").unwrap_or(1);
-    let end = Instant::now() + Duration::from_secs(setting("FAULT_SECONDS").unwrap_or(0));
+    let length = Duration::from_secs(setting("FAULT_SECONDS").unwrap_or(0));
     println!("FAULT_SEED={seed}");
-    let mut random = fastrand::Rng::with_seed(seed);
 
-    let mut server = Server::start();
-    let proxy = Proxy::start(&server);
-    let workers: Vec<_> = (0..WORKERS)
-        .map(|_| Worker::spawn(&proxy.url(), random.u64(..)))
-        .collect();
-
-    let mut history = History::default();
+    let (mut run, began) = (Run::start(seed), Instant::now());
     loop {
-        let mut faults = Fault::ALL;
-        random.shuffle(&mut faults);
-        for fault in faults {
-            wait_for_traffic(&server);
-            std::thread::sleep(Duration::from_millis(random.u64(200..700)));
-            assert_every_key_expires(&server);
-            let length = Duration::from_millis(random.u64(50..600));
-            history
-                .losses
-                .extend(fault.strike(&mut server, &proxy, length));
-        }
-        if Instant::now() >= end {
+        run.round();
+        let (elapsed, unseen) = (began.elapsed(), run.unseen());
+        let memory: Vec<_> = run
+            .fleet
+            .workers
+            .iter()
+            .map(Worker::resident_memory)
+            .collect();
+        println!(
+            "{:5} s  resident {}  {}",
+            elapsed.as_secs(),
+            memory.join(", "),
+            run.history
+        );
+        if elapsed >= length && unseen.is_empty() {
             break;
+        }
+        assert!(elapsed < length + OVERTIME, "the run never saw {unseen:?}");
+    }
+    run.finish();
+}
+
+struct Run {
+    fleet: Fleet,
+    witness: Witness,
+    calls: Receiver<Call>,
+    history: History,
+    random: Rng,
+    /// The latest faults, to explain a violation.
+    recent: Vec<(Fault, Span)>,
+    /// The pressures that have yet to strike from start to end while Redis answered.
+    untried: Vec<Fault>,
+}
+
+impl Run {
+    fn start(seed: u64) -> Self {
+        let (server, mut random) = (Server::start(), Rng::with_seed(seed));
+        let (proxy, (sender, calls)) = (Proxy::start(&server), mpsc::channel());
+        let witness = Witness::start(&server);
+        let workers = (0..WORKERS)
+            .map(|_| Worker::spawn(&proxy.url(), random.u64(..), sender.clone()))
+            .collect();
+        Self {
+            fleet: Fleet {
+                workers,
+                proxy,
+                server,
+            },
+            witness,
+            calls,
+            history: History::default(),
+            random,
+            recent: Vec::new(),
+            untried: Fault::PRESSURES.to_vec(),
         }
     }
 
-    history
-        .calls
-        .extend(workers.into_iter().flat_map(Worker::finish));
-    assert_every_key_expires(&server);
-    println!("{history}");
-    assert_eq!(history.violations(), [""; 0]);
-    assert!(history.is_eventful(), "the run proves nothing");
+    fn round(&mut self) {
+        let mut faults = [&Fault::OUTAGES[..], &Fault::PRESSURES].concat();
+        self.random.shuffle(&mut faults);
+        for fault in faults {
+            wait_for_traffic(&self.fleet.server);
+            sleep(Duration::from_millis(self.random.u64(200..700)));
+            assert_every_key_expires(&self.fleet.server);
+            self.strike(fault);
+            self.fleet
+                .workers
+                .iter_mut()
+                .for_each(Worker::assert_running);
+            self.judge_before(now() - HANG - budget::SECOND);
+        }
+    }
+
+    fn strike(&mut self, fault: Fault) {
+        let is_outage = Fault::OUTAGES.contains(&fault);
+        if !is_outage {
+            // Any sooner, and the last outage would excuse whatever this does.
+            wait_until("the recovery time has passed", || {
+                self.was_answering(&(now()..=now()))
+            });
+        }
+        let began = now();
+        fault.strike(&mut self.fleet, &mut self.random);
+        let span = began..=now();
+
+        if fault == Fault::Crash {
+            self.history.losses.push(span.clone());
+        }
+        if is_outage {
+            self.history.outages.push(span.clone());
+        } else if self.was_answering(&span) {
+            self.untried.retain(|untried| *untried != fault);
+        }
+        self.recent
+            .retain(|(_, span)| span.end() + 3 * HANG > began);
+        self.recent.push((fault, span));
+    }
+
+    fn was_answering(&mut self, span: &Span) -> bool {
+        self.history.outages.extend(self.witness.silences());
+        self.history.was_answering(span)
+    }
+
+    fn judge_before(&mut self, horizon: Micros) {
+        self.history.outages.extend(self.witness.silences());
+        self.history.calls.extend(self.calls.try_iter());
+        let violations = self.history.violations_before(horizon);
+        assert!(
+            violations.is_empty(),
+            "{} violations, first {:#?}\nafter {:?}",
+            violations.len(),
+            &violations[..violations.len().min(5)],
+            self.recent
+        );
+    }
+
+    fn unseen(&self) -> Vec<String> {
+        let untried = self
+            .untried
+            .iter()
+            .map(|fault| format!("{fault:?} while Redis answered"));
+        untried.chain(self.history.unseen()).collect()
+    }
+
+    fn finish(mut self) {
+        self.fleet.workers.drain(..).for_each(Worker::finish);
+        self.history.calls.extend(self.calls.iter());
+        self.judge_before(Micros::MAX);
+        assert_every_key_expires(&self.fleet.server);
+        println!("{}", self.history);
+    }
 }
 
 fn setting(name: &str) -> Option<u64> {
@@ -71,7 +184,7 @@ fn setting(name: &str) -> Option<u64> {
 fn wait_for_traffic(server: &Server) {
     let writes = || server.info("rdb_changes_since_last_save");
     let before = writes();
-    test_servers::wait_until("the workers reach Redis", || writes() != before);
+    wait_until("the workers reach Redis", || writes() != before);
 }
 
 fn assert_every_key_expires(server: &Server) {
