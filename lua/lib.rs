@@ -27,3 +27,21 @@ pub const SCRIPT: &str = concat!(
 
 /// The script that reads a whole sliding log.
 pub const READ_LOG: &str = include_str!("read_log.lua");
+
+/// A process's heartbeat. `control/keys.lua` describes the keys of this script and the next two.
+pub const SYNC: &str = concat!(
+    include_str!("control/keys.lua"),
+    include_str!("control/sync.lua")
+);
+
+/// The script that sets or ends an override.
+pub const CHANGE: &str = concat!(
+    include_str!("control/keys.lua"),
+    include_str!("control/change.lua")
+);
+
+/// The script that reads overrides, processes and statistics.
+pub const READ: &str = concat!(
+    include_str!("control/keys.lua"),
+    include_str!("control/read.lua")
+);

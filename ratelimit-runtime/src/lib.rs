@@ -19,6 +19,7 @@
 //! | name the Redis, and say what happens when it fails | [`configure`], [`Config`], [`OnOutage`] |
 //! | limit without the attribute; read, reset or pause a budget | [`Limiter`], [`Quota`], [`acquire()`] |
 //! | handle the outcome | [`Permit`], [`RateLimitError`] |
+//! | see and steer a running fleet | [`control::Control`] |
 //! | test limited code | [`testing::Sandbox`] |
 //!
 //! The cargo features `cluster` and `sentinel` are on by default. `tls` adds `rediss://` URLs;
@@ -39,6 +40,9 @@ mod runtime;
 
 mod admission;
 
+#[path = "control/mod.rs"]
+mod steering;
+
 mod outage;
 
 mod store;
@@ -53,14 +57,16 @@ mod properties;
 pub use api::acquire::{acquire_all, acquire_all_blocking};
 pub use api::claim::Claim;
 pub use api::limiter::{Limiter, acquire, acquire_blocking};
+pub use api::peek::{peek_all, peek_all_blocking};
 pub use api::permit::Permit;
-pub use api::testing;
+#[doc(inline)]
+pub use api::{control, testing};
 pub use model::call::OnOutage;
 pub use model::config_error::ConfigError;
 pub use model::error::{ErrorKind, RateLimitError};
 pub use model::key::{Hashed, Key};
 pub use model::quota::{Algorithm, ParseQuotaError, Quota};
-pub use model::status::{DecidedBy, Status};
+pub use model::status::{DecidedBy, Reason, Status};
 pub use ratelimit_macros::rate_limit;
 pub use runtime::Runtime;
 pub use runtime::config::Config;

@@ -118,7 +118,7 @@ fn ping_follows_the_server_and_leaves_no_key() {
     let mut server = Server::start();
     let runtime = runtime(patient(server.url()));
     runtime.ping_blocking().unwrap();
-    assert_eq!(server.keys(), [""; 0]);
+    assert_eq!(server.budgets(), [""; 0]);
 
     server.kill();
     assert_eq!(refusal(runtime.ping_blocking()), ErrorKind::Unavailable);

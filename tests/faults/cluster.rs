@@ -41,7 +41,7 @@ fn one_seed_is_enough_to_spread_exact_limits_over_every_node() {
     }
     assert_eq!(admitted, [3; 300]);
     for node in cluster.nodes() {
-        assert!(node.keys().len() > 50);
+        assert!(node.budgets().len() > 50);
         assert_eq!(node.info("errorstat_MOVED"), None);
     }
 }
@@ -149,7 +149,7 @@ fn usage_follows_its_slot_through_each_step_of_a_migration() {
     }
     cluster.finish_migration(slot, 0, 1);
     assert_left(4);
-    assert_eq!(cluster.nodes()[1].keys().len(), 3);
+    assert_eq!(cluster.nodes()[1].budgets().len(), 3);
 }
 
 #[test]

@@ -111,7 +111,7 @@ fn limits_on_one_subject_share_a_slot_whatever_its_text() {
         let keys: Vec<_> = cluster
             .nodes()
             .iter()
-            .flat_map(|node| node.keys())
+            .flat_map(|node| node.budgets())
             .collect();
         assert_eq!(keys.len(), 2);
         assert_eq!(cluster.slot_of(&keys[0]), cluster.slot_of(&keys[1]));

@@ -145,7 +145,7 @@ fn calls_given_up_on_are_not_sent_later() {
     }
     server.thaw();
     left_once_reachable(&limiter, "ann");
-    assert_eq!(server.keys(), [""; 0]);
+    assert_eq!(server.budgets(), [""; 0]);
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn calls_queued_behind_a_hung_batch_are_not_sent_later() {
     left_once_reachable(&limiter, "ann");
     // On loopback the window is two batches of 128, or a few more where a busy machine has made
     // the round trip seem long.
-    let charged = server.keys().len();
+    let charged = server.budgets().len();
     assert!(charged <= 1_024, "{charged} calls were charged");
 }
 

@@ -92,9 +92,7 @@ fn a_long_path_carries_thousands_of_calls_at_once() {
         .map(|key| Box::pin(limiter.acquire(key)))
         .collect();
     assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));
-    wait_until("Redis has every call", || {
-        server.query::<usize>(&["DBSIZE"]) == 3_000
-    });
+    wait_until("Redis has every call", || server.budgets().len() == 3_000);
 }
 
 #[test]
@@ -217,7 +215,7 @@ fn a_process_that_was_stopped_blames_nobody() {
     let server = Server::start();
     let child = Again::with(&server.url());
     wait_until("the child makes calls", || {
-        server.keys().iter().any(|key| key.contains("ann"))
+        server.budgets().iter().any(|key| key.contains("ann"))
     });
 
     // No reply awaits the child when it wakes, as if it had been stopped just before writing.

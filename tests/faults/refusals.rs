@@ -65,7 +65,7 @@ fn a_full_server_gains_no_key_on_any_algorithm() {
         let paused = pauser.pause_blocking("bob", DEADLINE);
         assert_eq!(refusal(paused), ErrorKind::Unavailable);
     }
-    assert_eq!(server.keys(), [""; 0]);
+    assert_eq!(server.budgets(), [""; 0]);
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn assert_moves_to(limiter: &Limiter, server: &Server) {
         let permit = limiter.acquire_blocking(&key).unwrap();
         is_primary
             && permit.decided_by() == DecidedBy::Redis
-            && server.keys().iter().any(|stored| stored.contains(&key))
+            && server.budgets().iter().any(|stored| stored.contains(&key))
     });
     assert_eq!(left_once_reachable(limiter, "ann"), 1_000_000 - 3);
 }

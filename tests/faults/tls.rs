@@ -89,7 +89,7 @@ fn tls_never_falls_back_to_plain_text() {
     let server = Server::start();
     let url = trusting(format!("rediss://{}", server.address()), &certificates);
     take_in_outage(&limiter(hasty(url), 10), "ann");
-    assert_eq!(server.keys(), [""; 0]);
+    assert_eq!(server.budgets(), [""; 0]);
 }
 
 #[test]
@@ -214,7 +214,7 @@ fn a_query_that_asks_for_tls_sends_no_password_in_clear() {
         let limiter = limiter(hasty(url), 10);
         take_in_outage(&limiter, "ann");
     }
-    assert_eq!(server.keys(), [""; 0]);
+    assert_eq!(server.budgets(), [""; 0]);
 }
 
 #[test]

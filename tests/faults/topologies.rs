@@ -125,7 +125,12 @@ fn an_endpoint_that_keeps_a_script_to_one_slot() {
 fn a_node_of_a_cluster() {
     let cluster = Cluster::start();
     assert_found_and_exact(&cluster.nodes()[1].url(), CLUSTER);
-    assert!(cluster.nodes().iter().all(|node| !node.keys().is_empty()));
+    assert!(
+        cluster
+            .nodes()
+            .iter()
+            .all(|node| !node.budgets().is_empty())
+    );
 }
 
 #[test]
@@ -137,7 +142,7 @@ fn a_pinned_topology_is_not_questioned() {
 
     let server = Server::start();
     take_shared(
-        &limiter(patient(server.url() + "?topology=single"), 5),
+        &limiter(patient(server.url() + "?topology=single").control(false), 5),
         "ann",
     );
     let scripts = server.info("cmdstat_eval").unwrap();
@@ -179,7 +184,12 @@ fn processes_that_connect_at_once_do_not_mislead_each_other_and_leave_no_key() {
             }
         });
         assert_eq!(journal.findings(&proxy.url(), 16), [found; 16]);
-        assert!(proxy.shards().iter().all(|shard| shard.keys().is_empty()));
+        assert!(
+            proxy
+                .shards()
+                .iter()
+                .all(|shard| shard.budgets().is_empty())
+        );
     }
 }
 
@@ -219,7 +229,7 @@ fn a_dead_shard_affects_only_its_own_keys() {
     for subject in &subjects {
         take_shared(&early, subject);
     }
-    let lost = proxy.shards()[0].keys();
+    let lost = proxy.shards()[0].budgets();
     assert!((1..subjects.len()).contains(&lost.len()));
 
     proxy.shard_mut(0).kill();

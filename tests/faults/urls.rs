@@ -17,7 +17,7 @@ fn a_database_in_the_query_is_used_in_any_letter_case() {
         let limiter = limiter(patient(format!("{}{suffix}", server.url())), 10);
         assert_eq!(take_shared(&limiter, "ann"), left, "{suffix}");
     }
-    assert_eq!(server.keys(), [""; 0]);
+    assert_eq!(server.budgets(), [""; 0]);
 }
 
 #[test]

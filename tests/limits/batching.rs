@@ -10,7 +10,12 @@ use tokio::task::unconstrained;
 use crate::stores::{ALGORITHMS, Backend, lasting, patient, process_on, scripts_run};
 
 async fn hosted(server: &Server) -> Runtime {
-    let runtime = Runtime::new(patient(&server.url()).spawn_on(Handle::current())).unwrap();
+    let runtime = Runtime::new(
+        patient(&server.url())
+            .control(false)
+            .spawn_on(Handle::current()),
+    )
+    .unwrap();
     runtime.ping().await.unwrap();
     server.run(&["CONFIG", "RESETSTAT"]);
     runtime

@@ -123,5 +123,5 @@ fn tls_trusts_the_authorities_of_the_system() {
         &server.url(),
         &[("SSL_CERT_FILE", certificates.authority())],
     ));
-    assert_eq!(server.keys().len(), 1);
+    assert_eq!(server.budgets().len(), 1);
 }

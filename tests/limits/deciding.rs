@@ -160,7 +160,7 @@ fn a_secret_or_huge_key_reaches_redis_as_a_digest() {
         .unwrap();
     let error = limiter.acquire_blocking(Hashed("s3cret")).unwrap_err();
 
-    let keys = server.keys();
+    let keys = server.budgets();
     assert!(
         keys.len() == 2 && keys.iter().all(|key| key.len() < 100),
         "{keys:?}"
@@ -189,7 +189,7 @@ fn a_key_of_another_type_or_with_garbage_locks_nobody_out() {
         let limiter =
             Limiter::new("foreign", lasting(3).algorithm(algorithm)).with_runtime(&runtime);
         limiter.acquire_blocking("victim").unwrap();
-        let key = server.keys().remove(0);
+        let key = server.budgets().remove(0);
         server.run(&["DEL", &key]);
         server.run(&[&[vandalism[0], &key], &vandalism[1..]].concat());
 
@@ -223,7 +223,7 @@ fn a_key_that_lost_its_expiry_still_ends_its_window() {
             .wait(30 * SECOND)
             .acquire_blocking()
             .unwrap();
-        test_servers::wait_until("the key expires", || server.keys().is_empty());
+        test_servers::wait_until("the key expires", || server.budgets().is_empty());
     }
 }
 
@@ -298,7 +298,8 @@ fn a_stack_reports_its_longest_wait() {
 #[test]
 fn an_unlimited_quota_asks_no_store() {
     let server = Server::start();
-    let limiter = Limiter::new("free", Quota::unlimited()).with_runtime(&process_on(&server));
+    let limiter = Limiter::new("free", Quota::unlimited())
+        .with_runtime(&crate::stores::uncontrolled_process_on(&server));
     let permit = limiter
         .claim("a")
         .cost(u64::MAX)

@@ -3,14 +3,16 @@ use std::time::Instant;
 use ratelimit_runtime::{Algorithm, Limiter, Runtime};
 use test_servers::{Server, wait_until};
 
-use crate::stores::{Backend, SECOND, admitted, lasting, patient, process_on, scripts_run};
+use crate::stores::{
+    Backend, SECOND, admitted, lasting, patient, process_on, scripts_run, uncontrolled_process_on,
+};
 
 const ONCE: Limiter = Limiter::new("denials", ratelimit_runtime::Quota::per_day(1));
 
 #[test]
 fn a_flood_asks_redis_at_most_every_tenth_of_a_second() {
     let server = Server::start();
-    let limiter = ONCE.with_runtime(&process_on(&server));
+    let limiter = ONCE.with_runtime(&uncontrolled_process_on(&server));
     assert_eq!(admitted(&limiter, "a", 1), 1);
 
     let (before, began) = (scripts_run(&server), Instant::now());
@@ -32,8 +34,14 @@ fn a_flood_asks_redis_at_most_every_tenth_of_a_second() {
 #[test]
 fn it_can_be_turned_off() {
     let server = Server::start();
-    let limiter =
-        ONCE.with_runtime(&Runtime::new(patient(&server.url()).remember_denials(false)).unwrap());
+    let limiter = ONCE.with_runtime(
+        &Runtime::new(
+            patient(&server.url())
+                .control(false)
+                .remember_denials(false),
+        )
+        .unwrap(),
+    );
     admitted(&limiter, "a", 1);
     let before = scripts_run(&server);
     assert_eq!(

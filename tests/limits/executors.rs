@@ -61,8 +61,14 @@ async fn blocking_calls_work_inside_an_async_task() {
 fn spawn_on_survives_a_runtime_that_is_idle_and_then_gone() {
     let server = Server::start();
     let host = Builder::new_current_thread().enable_all().build().unwrap();
-    let limiter =
-        limiter_on(&Runtime::new(patient(&server.url()).spawn_on(host.handle().clone())).unwrap());
+    let limiter = limiter_on(
+        &Runtime::new(
+            patient(&server.url())
+                .control(false)
+                .spawn_on(host.handle().clone()),
+        )
+        .unwrap(),
+    );
 
     host.block_on(limiter.acquire("a")).unwrap();
     assert_eq!((host.metrics().num_alive_tasks(), clients(&server)), (1, 1));

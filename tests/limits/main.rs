@@ -4,6 +4,8 @@ mod bad_input;
 mod batching;
 mod children;
 mod configuration;
+mod control;
+mod control_statistics;
 mod deciding;
 mod denials;
 mod executors;

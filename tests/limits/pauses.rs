@@ -43,7 +43,7 @@ fn another_process_obeys_a_pause_that_outlasts_the_window() {
     }
     assert!(
         server
-            .keys()
+            .budgets()
             .iter()
             .all(|key| server.query::<i64>(&["TTL", key]) > 3_000)
     );

@@ -81,6 +81,11 @@ pub fn process_on(server: &impl HasUrl) -> Runtime {
     Runtime::new(patient(&server.url())).unwrap()
 }
 
+/// One that sends only what its calls need, for a test that counts scripts.
+pub fn uncontrolled_process_on(server: &impl HasUrl) -> Runtime {
+    Runtime::new(patient(&server.url()).control(false)).unwrap()
+}
+
 pub fn scripts_run(server: &Server) -> u64 {
     let calls = |command| {
         let stats = server.info(command)?;

@@ -32,12 +32,15 @@ use crate::model::error::RateLimitError;
 use crate::model::status::DecidedBy;
 use crate::model::time::{Clock, Micros};
 use crate::outage::Outage;
+use crate::steering::Controller;
 use crate::store::Store;
 
 /// All that the stages work with.
 pub(crate) struct Admission {
     pub clock: Clock,
     pub store: Store,
+    /// `None` if `Config::control` is off.
+    controller: Option<Arc<Controller>>,
     outage: Arc<Outage>,
     observer: Observer,
     queues: Queues,
@@ -51,10 +54,17 @@ pub(crate) enum Begun<'a, T> {
 }
 
 impl Admission {
-    pub fn new(clock: Clock, store: Store, outage: Arc<Outage>, observer: Observer) -> Self {
+    pub fn new(
+        clock: Clock,
+        store: Store,
+        controller: Option<Arc<Controller>>,
+        outage: Arc<Outage>,
+        observer: Observer,
+    ) -> Self {
         Self {
             clock,
             store,
+            controller,
             outage,
             observer,
             queues: Queues::default(),
@@ -71,19 +81,20 @@ impl Admission {
         permit: impl Fn(usize, &Resolved, &Grant) -> P,
     ) -> Begun<'_, S::Of<P>> {
         let now = self.clock.now();
-        let mut limits = stack.map(|_, request| self.resolve(request));
+        if !self.has_overrides(now) {
+            return Begun::Unfinished(self.begin_with_sync(stack.requests(), now));
+        }
+        let mut limits = stack.map(|_, request| self.resolve(request, now));
         let limits = limits.as_mut();
         let mut grants = stack.map(|at, _| Grant::free(DecidedBy::Unlimited, &limits[at].charge));
         let grants = grants.as_mut();
 
         let max_wait = stack.max_wait();
-        let progress = screen::screen(limits, grants).and_then(|open| {
-            if max_wait.is_zero() {
-                self.decide(limits, open, grants, now)
-            } else {
-                self.decide_or_queue(limits, open, grants, now)
-            }
-        });
+        let progress = match screen::screen(limits, grants) {
+            Ok(open) if max_wait.is_zero() => self.decide(limits, open, grants, now),
+            Err(refusal) if max_wait.is_zero() => Err(refusal),
+            screened => self.decide_or_queue(limits, screened, grants, now),
+        };
         let next = match progress {
             Ok(Progress::Admitted) => {
                 screen::share_grants(limits, grants);
@@ -101,7 +112,41 @@ impl Admission {
     /// All the background work that is due. Returns when there next is some.
     pub fn maintain(&self) -> Micros {
         let now = self.clock.now();
-        self.store.maintain(now).min(self.observer.maintain(now))
+        let sync_at = (self.controller.as_ref()).map_or(Micros::MAX, |controller| {
+            controller.maintain(&self.store, || self.queues.wake_all())
+        });
+        sync_at
+            .min(self.store.maintain(now))
+            .min(self.observer.maintain(now))
+    }
+
+    /// Reports and fetches the overrides without waiting for the next sync.
+    pub fn sync_soon(&self) {
+        if let Some(controller) = &self.controller {
+            controller.hasten();
+            controller.maintain(&self.store, || self.queues.wake_all());
+        }
+    }
+
+    /// False if the call has to wait for them, as the first after a start or an idle spell does.
+    #[inline(always)]
+    fn has_overrides(&self, now: Micros) -> bool {
+        let is_current = |controller: &Arc<Controller>| controller.is_current(now);
+        self.controller.as_ref().is_none_or(is_current) || self.sync_in_process()
+    }
+
+    #[cold]
+    fn sync_in_process(&self) -> bool {
+        if !self.store.is_shared() {
+            self.sync_soon();
+        }
+        !self.store.is_shared()
+    }
+
+    async fn await_overrides(&self, began: Micros) {
+        if let Some(controller) = &self.controller {
+            controller.synced(began + self.store.timeout()).await;
+        }
     }
 
     /// How many calls are asleep, waiting for permits.

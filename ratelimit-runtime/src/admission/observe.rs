@@ -18,6 +18,8 @@ const PUBLISH_INTERVAL: Micros = Micros::from_millis(100);
 
 pub(crate) struct Observer {
     tallies: Arc<Tallies>,
+    /// Whether a controller reports statistics.
+    is_sampling: bool,
     /// `None` in a sandbox, which records metrics at once and on the test's own thread.
     scheduler: Option<Waker>,
     has_news: AtomicBool,
@@ -25,9 +27,10 @@ pub(crate) struct Observer {
 }
 
 impl Observer {
-    pub fn new(scheduler: Option<Waker>) -> Self {
+    pub fn new(tallies: Arc<Tallies>, is_sampling: bool, scheduler: Option<Waker>) -> Self {
         Self {
-            tallies: Arc::default(),
+            tallies,
+            is_sampling,
             scheduler,
             has_news: AtomicBool::new(false),
             publish_at: AtomicU64::new(0),
@@ -38,34 +41,51 @@ impl Observer {
     #[inline(always)]
     pub fn refused(&self, limits: &[Resolved], refusal: Refusal) -> RateLimitError {
         let outcome = Outcome::of(refusal.error.kind());
-        self.count(&limits[refusal.limit], outcome, refusal.origin);
+        self.count(&limits[refusal.limit], outcome, refusal.origin, false);
         refusal.error
     }
 
     /// An admitted call counts for each of its limits.
     #[inline(always)]
     pub fn admitted(&self, limits: &[Resolved], grants: &[Grant]) {
-        for (limit, grant) in limits.iter().zip(grants) {
+        for (index, (limit, grant)) in limits.iter().zip(grants).enumerate() {
             let outcome = if grant.would_refuse() {
                 log_shadow(limit, *grant);
                 Outcome::WouldRefuse
             } else {
                 Outcome::Admitted
             };
-            self.count(limit, outcome, Origin::Store(grant.decided_by));
+            let name = limit.charge.budget.name_id;
+            let is_repeat = limits[..index]
+                .iter()
+                .any(|other| other.charge.budget.name_id == name);
+            self.count(limit, outcome, Origin::Store(grant.decided_by), is_repeat);
         }
     }
 
+    /// `is_repeat` says that the call has been counted under this name already, for another window.
     #[inline(always)]
-    fn count(&self, limit: &Resolved, outcome: Outcome, origin: Origin) {
+    fn count(&self, limit: &Resolved, outcome: Outcome, origin: Origin, is_repeat: bool) {
+        if !self.is_sampling && !metrics::ENABLED {
+            return;
+        }
+        let (budget, is_skipped) = (&limit.charge.budget, limit.terms == Terms::Skipped);
+        let tally = self.tallies.of(budget);
+        let mut serial = tally.count(outcome, origin);
+        if is_repeat || is_skipped {
+            serial = tally.discount(outcome);
+        }
+        if self.is_sampling && !is_skipped && tally.sampler.wants(serial) {
+            tally
+                .sampler
+                .note(limit, (!is_repeat).then_some(outcome != Outcome::Admitted));
+        }
         if !metrics::ENABLED {
             return;
         }
-        let budget = &limit.charge.budget;
         let Some(scheduler) = &self.scheduler else {
             return metrics::decisions(budget.name, outcome.name(), origin.name(), 1);
         };
-        self.tallies.of(budget).count(outcome, origin);
         if !self.has_news.load(Ordering::SeqCst) {
             self.has_news.store(true, Ordering::SeqCst);
             scheduler.wake_by_ref();

@@ -107,6 +107,11 @@ impl Queues {
         }
     }
 
+    /// Lets the first in every queue try again, since the rules have changed.
+    pub fn wake_all(&self) {
+        (self.state.lock().queues.values_mut()).for_each(|queue| queue.wake(|_| true));
+    }
+
     pub fn join(
         &self,
         id: u64,

@@ -1,5 +1,5 @@
-//! Stage 2: decides the limits that need no store, because they are unlimited, invalid or too small
-//! for the call ever to pass.
+//! Stage 2: decides the limits that need no store, because they are unlimited, blocked, invalid or
+//! too small for the call ever to pass.
 
 use crate::model::call::{Grant, Resolved, Terms};
 use crate::model::error::{Flaw, RateLimitError};
@@ -23,6 +23,11 @@ pub(super) fn screen(limits: &mut [Resolved], grants: &mut [Grant]) -> Result<Su
                 Some(first) => combine(first, index, limits, grants)?,
             },
             Terms::Unlimited | Terms::Skipped => {}
+            Terms::Blocked(span) => {
+                let status =
+                    Status::new(&limit.charge, &Answer::default()).unless_blocked(Some(span));
+                return Err(refusal(index, RateLimitError::exceeded(status)));
+            }
             Terms::Invalid(flaw) => refuse(index, invalid(limit, flaw), limits, grants)?,
         }
     }

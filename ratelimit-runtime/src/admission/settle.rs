@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::Admission;
+use super::resolve::as_coded;
 use crate::model::call::{Grant, Request, Resolved, Terms};
 use crate::model::error::RateLimitError;
 use crate::model::operation::{Action, Charge, MAX_USED};
@@ -63,19 +64,36 @@ impl Admission {
         request: &Request,
         action: Action,
     ) -> Result<Status, RateLimitError> {
-        let Resolved { charge, terms, .. } = self.resolve(request);
-        let answer = match terms {
-            Terms::Limited => (self.store.administer(action, &charge).await)
-                .map_err(|failure| RateLimitError::failed(request.name, failure))?,
-            Terms::Unlimited | Terms::Skipped => Grant::free(DecidedBy::Unlimited, &charge).answer,
+        let began = self.clock.now();
+        if action == Action::Check && !self.has_overrides(began) {
+            self.await_overrides(began).await;
+        }
+        // The mode is left aside: a limit that is off or in shadow still has its budget.
+        let Resolved {
+            mut charge, terms, ..
+        } = as_coded(request);
+        let in_force = self.overrides_of(&charge.budget, self.clock.now());
+        charge.rule = in_force
+            .limit
+            .map_or(charge.rule, |limit| charge.rule.with_limit(limit));
+        let status = match terms {
+            Terms::Limited => self.amend(action, &charge).await?,
             Terms::Invalid(flaw) => return Err(RateLimitError::invalid(request.name, flaw)),
+            _ => Status::new(&charge, &Grant::free(DecidedBy::Unlimited, &charge).answer),
         };
-        self.wake_waiters(action, &charge);
-        Ok(Status::new(&charge, &answer))
+        Ok(status.unless_blocked(in_force.blocked_for))
+    }
+
+    pub async fn amend(&self, action: Action, charge: &Charge) -> Result<Status, RateLimitError> {
+        let answer = (self.store.administer(action, charge).await)
+            .map_err(|failure| RateLimitError::failed(charge.budget.name, failure))?;
+        self.wake_waiters(action, charge);
+        Ok(Status::new(charge, &answer))
     }
 
     /// Waits for every settlement made so far, and briefly for the logs and metrics.
     pub async fn flush(&self) -> Result<(), RateLimitError> {
+        self.sync_soon();
         let flushed = self.store.flush().await;
         if self.observer.publish() || flushed.is_err() {
             telemetry::catch_up().await;

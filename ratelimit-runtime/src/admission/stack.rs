@@ -9,6 +9,12 @@ pub(crate) trait AsRequest {
     fn as_request(&self) -> &Request;
 }
 
+impl AsRequest for Request {
+    fn as_request(&self) -> &Request {
+        self
+    }
+}
+
 /// An array, whose values need no allocation, or a slice.
 pub(crate) trait Stack {
     type Item: AsRequest;

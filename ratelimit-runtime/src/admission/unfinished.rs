@@ -6,11 +6,12 @@ use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
 use super::decide::Progress;
-use super::{Admission, screen, wait};
+use super::{Admission, Stack, screen, wait};
 use crate::model::call::{Grant, Request, Resolved};
 use crate::model::error::RateLimitError;
 use crate::model::refusal::Refusal;
 use crate::model::status::DecidedBy;
+use crate::model::time::Micros;
 use crate::store::Pending;
 
 /// Dropping it gives back whatever it holds, so a future that is cancelled half-way costs nothing.
@@ -33,6 +34,41 @@ pub(crate) struct Admitted {
 }
 
 impl Admission {
+    /// The call travels beside the sync, so that the two take one round trip. It stands only if the
+    /// overrides that arrive leave its limits as they were.
+    #[cold]
+    pub(super) fn begin_with_sync(
+        &self,
+        requests: Vec<Request>,
+        began: Micros,
+    ) -> BoxFuture<'_, Result<Admitted, RateLimitError>> {
+        Box::pin(async move {
+            let mut call = Call {
+                admission: self,
+                limits: SmallVec::new(),
+                grants: SmallVec::new(),
+            };
+            if !requests.max_wait().is_zero() {
+                self.await_overrides(began).await;
+                call.resolve(&requests, self.clock.now());
+                let verdict = wait::in_queue(&mut call, &requests, None).await;
+                return call.end(verdict);
+            }
+            let in_force = || {
+                let limits = requests.iter().map(|one| self.resolve(one, began));
+                Vec::from_iter(limits.map(|one| (one.terms, one.charge.rule, one.charge.enforced)))
+            };
+            let assumed = in_force();
+            let mut verdict = call.run(&requests, Some(began)).await;
+            self.await_overrides(began).await;
+            if in_force() != assumed {
+                self.give_back(&call.limits, &mut call.grants);
+                verdict = call.run(&requests, Some(began)).await;
+            }
+            call.end(verdict)
+        })
+    }
+
     pub(super) fn finish(
         &self,
         limits: &[Resolved],
@@ -62,16 +98,24 @@ impl Call<'_> {
         (self.admission).decide_later(&self.limits, pending, &mut self.grants)
     }
 
-    /// Runs the stages again from the start, since the rules in force may have changed.
-    pub async fn retry(&mut self, requests: &[Request]) -> Result<(), Refusal> {
-        let (admission, limits, grants) = (self.admission, &mut self.limits, &mut self.grants);
-        for (at, request) in requests.iter().enumerate() {
-            limits[at] = admission.resolve(request);
-            grants[at] = Grant::free(DecidedBy::Unlimited, &limits[at].charge);
-        }
-        let open = screen::screen(limits, grants)?;
-        match admission.decide(limits, open, grants, admission.clock.now())? {
-            Progress::Pending(pending) => self.submit(pending).await,
+    fn resolve(&mut self, requests: &[Request], now: Micros) {
+        let free = |limit: &Resolved| Grant::free(DecidedBy::Unlimited, &limit.charge);
+        self.limits = (requests.iter().map(|one| self.admission.resolve(one, now))).collect();
+        self.grants = self.limits.iter().map(free).collect();
+    }
+
+    /// Runs the stages from the start, under the rules now in force. The store's deadline runs from
+    /// `began`, or else from now.
+    pub async fn run(
+        &mut self,
+        requests: &[Request],
+        began: Option<Micros>,
+    ) -> Result<(), Refusal> {
+        let now = self.admission.clock.now();
+        self.resolve(requests, now);
+        let open = screen::screen(&mut self.limits, &mut self.grants)?;
+        match (self.admission).decide(&self.limits, open, &mut self.grants, now)? {
+            Progress::Pending(pending) => self.submit(pending.since(began.unwrap_or(now))).await,
             _ => Ok(()),
         }
     }

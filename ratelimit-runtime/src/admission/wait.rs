@@ -27,7 +27,10 @@ const MAX_BACKOFF: Micros = Micros::SECOND;
 
 /// Whether the limit could make the call wait.
 fn can_refuse(limit: &Resolved) -> bool {
-    limit.terms == Terms::Limited && limit.charge.enforced && limit.charge.cost > 0
+    match limit.terms {
+        Terms::Limited => limit.charge.enforced && limit.charge.cost > 0,
+        terms => matches!(terms, Terms::Blocked(_)),
+    }
 }
 
 fn charges(limits: &[Resolved]) -> impl Iterator<Item = &Charge> {
@@ -37,8 +40,13 @@ fn charges(limits: &[Resolved]) -> impl Iterator<Item = &Charge> {
 /// Calls share a queue if they have the same budgets under the same quotas. So a call under a
 /// larger limit never waits behind one under a smaller.
 fn queue_of(limits: &[Resolved]) -> u64 {
-    let hash = |charge: &Charge| FixedState::default().hash_one((charge.budget.id, charge.rule));
-    charges(limits).map(hash).fold(0, u64::wrapping_add)
+    let hash =
+        |limit: &Resolved| FixedState::default().hash_one((limit.charge.budget.id, limit.coded));
+    limits
+        .iter()
+        .filter(|limit| can_refuse(limit))
+        .map(hash)
+        .fold(0, u64::wrapping_add)
 }
 
 impl Admission {
@@ -46,14 +54,17 @@ impl Admission {
     pub(super) fn decide_or_queue(
         &self,
         limits: &[Resolved],
-        open: Subset,
+        screened: Result<Subset, Refusal>,
         grants: &mut [Grant],
         now: Micros,
     ) -> Result<Progress, Refusal> {
-        if limits.iter().any(can_refuse) && self.queues.exists(queue_of(limits)) {
-            return Ok(Progress::Queued);
-        }
-        (self.decide(limits, open, grants, now)).or_else(|refusal| match refusal.error.kind() {
+        let progress = screened.and_then(|open| {
+            if limits.iter().any(can_refuse) && self.queues.exists(queue_of(limits)) {
+                return Ok(Progress::Queued);
+            }
+            self.decide(limits, open, grants, now)
+        });
+        progress.or_else(|refusal| match refusal.error.kind() {
             ErrorKind::Exceeded | ErrorKind::Overloaded => Ok(Progress::Queued),
             _ => Err(refusal),
         })
@@ -90,7 +101,11 @@ pub(super) async fn in_queue(
         let asked = clock.now();
         let verdict = match begun.take() {
             Some(pending) => call.submit(pending).await,
-            None => call.retry(requests).await,
+            None => {
+                // Keeps the process syncing while it has nothing but waiters.
+                call.admission.has_overrides(asked);
+                call.run(requests, None).await
+            }
         };
         // Redis decided before its reply came. A store in this process decided after `asked`.
         let decided = if is_shared { clock.now() } else { asked };

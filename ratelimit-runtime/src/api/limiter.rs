@@ -221,7 +221,7 @@ impl Limiter {
     }
 }
 
-async fn administer(claim: &Claim, action: Action) -> Outcome<Status> {
+pub(super) async fn administer(claim: &Claim, action: Action) -> Outcome<Status> {
     let sandbox = current::sandbox();
     let runtime = match claim.runtime.as_ref().or(sandbox.as_ref()) {
         Some(runtime) => runtime,

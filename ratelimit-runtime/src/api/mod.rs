@@ -3,6 +3,8 @@
 pub(crate) mod acquire;
 pub(crate) mod admit;
 pub(crate) mod claim;
+pub mod control;
 pub(crate) mod limiter;
+pub(crate) mod peek;
 pub(crate) mod permit;
 pub mod testing;

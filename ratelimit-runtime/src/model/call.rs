@@ -42,6 +42,8 @@ pub(crate) enum Terms {
     /// Its `skip_if` was true, so it has no subject either.
     Skipped,
     Invalid(Flaw),
+    /// An operator has blocked the subject for so long yet. Only resolving finds that.
+    Blocked(Micros),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +58,8 @@ pub(crate) struct Options {
 #[derive(Clone, Copy)]
 pub(crate) struct Resolved {
     pub charge: Charge,
+    /// The request's own rule.
+    pub coded: Rule,
     pub terms: Terms,
     pub options: Options,
 }

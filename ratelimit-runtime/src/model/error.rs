@@ -6,17 +6,17 @@ use std::{fmt, io};
 use crate::model::config_error::ConfigError;
 use crate::model::failure::{Failure, Fault};
 use crate::model::quota::QuotaFlaw;
-use crate::model::status::Status;
+use crate::model::status::{Obstacle, Reason, Status};
 
 /// A call that was refused. It names the limit, and never the key.
 #[derive(Clone, Debug)]
-pub struct RateLimitError(Reason);
+pub struct RateLimitError(Inner);
 
 /// The kinds of [`RateLimitError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// Not now: the budget is used up, or paused. Only this kind has a `retry_after`.
+    /// Not now: the budget is used up, paused or blocked. Only this kind has a `retry_after`.
     Exceeded,
     /// The cost is more than the limit ever allows at once.
     Never,
@@ -28,12 +28,9 @@ pub enum ErrorKind {
     Invalid,
 }
 
-/// With a one-byte tag the payload is copied from odd addresses, which slows a flood by a sixth.
 #[derive(Clone, Debug)]
-#[repr(u64)]
-enum Reason {
-    Exceeded(Status),
-    Never(Status),
+enum Inner {
+    ByBudget(Status),
     Unavailable(&'static str, Fault),
     Overloaded(&'static str),
     Invalid(&'static str, Flaw),
@@ -59,25 +56,26 @@ pub(crate) enum Flaw {
 impl RateLimitError {
     #[inline]
     pub(crate) fn exceeded(status: Status) -> Self {
-        Self(Reason::Exceeded(status))
+        Self(Inner::ByBudget(status))
     }
 
-    pub(crate) fn never(status: Status) -> Self {
-        Self(Reason::Never(status))
+    pub(crate) fn never(mut status: Status) -> Self {
+        status.obstacle = Obstacle::Size;
+        Self(Inner::ByBudget(status))
     }
 
     pub(crate) fn invalid(name: &'static str, flaw: Flaw) -> Self {
-        Self(Reason::Invalid(name, flaw))
+        Self(Inner::Invalid(name, flaw))
     }
 
     pub(crate) fn misconfigured(error: ConfigError) -> Self {
-        Self(Reason::Misconfigured(error))
+        Self(Inner::Misconfigured(error))
     }
 
     pub(crate) fn failed(name: &'static str, failure: Failure) -> Self {
         Self(match failure {
-            Failure::Outage(fault) => Reason::Unavailable(name, fault),
-            Failure::Overloaded | Failure::Scattered => Reason::Overloaded(name),
+            Failure::Outage(fault) => Inner::Unavailable(name, fault),
+            Failure::Overloaded | Failure::Scattered => Inner::Overloaded(name),
         })
     }
 
@@ -85,12 +83,14 @@ impl RateLimitError {
     #[must_use]
     #[inline]
     pub fn kind(&self) -> ErrorKind {
-        match self.0 {
-            Reason::Exceeded(_) => ErrorKind::Exceeded,
-            Reason::Never(_) => ErrorKind::Never,
-            Reason::Unavailable(..) => ErrorKind::Unavailable,
-            Reason::Overloaded(_) => ErrorKind::Overloaded,
-            Reason::Invalid(..) | Reason::Misconfigured(_) => ErrorKind::Invalid,
+        match &self.0 {
+            Inner::ByBudget(status) => match status.obstacle {
+                Obstacle::Size => ErrorKind::Never,
+                _ => ErrorKind::Exceeded,
+            },
+            Inner::Unavailable(..) => ErrorKind::Unavailable,
+            Inner::Overloaded(_) => ErrorKind::Overloaded,
+            Inner::Invalid(..) | Inner::Misconfigured(_) => ErrorKind::Invalid,
         }
     }
 
@@ -104,11 +104,9 @@ impl RateLimitError {
     #[inline]
     pub(crate) fn static_name(&self) -> &'static str {
         match &self.0 {
-            Reason::Exceeded(status) | Reason::Never(status) => status.name,
-            Reason::Unavailable(name, _) | Reason::Overloaded(name) | Reason::Invalid(name, _) => {
-                name
-            }
-            Reason::Misconfigured(_) => "",
+            Inner::ByBudget(status) => status.name,
+            Inner::Unavailable(name, _) | Inner::Overloaded(name) | Inner::Invalid(name, _) => name,
+            Inner::Misconfigured(_) => "",
         }
     }
 
@@ -117,7 +115,16 @@ impl RateLimitError {
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
         match &self.0 {
-            Reason::Exceeded(status) => status.retry_after(),
+            Inner::ByBudget(status) => status.retry_after(),
+            _ => None,
+        }
+    }
+
+    /// Why the budget refuses for now. `Some` only for [`ErrorKind::Exceeded`].
+    #[must_use]
+    pub fn reason(&self) -> Option<Reason> {
+        match &self.0 {
+            Inner::ByBudget(status) => status.reason(),
             _ => None,
         }
     }
@@ -127,7 +134,7 @@ impl RateLimitError {
     #[must_use]
     pub fn status(&self) -> Option<Status> {
         match &self.0 {
-            Reason::Exceeded(status) | Reason::Never(status) => Some(status.clone()),
+            Inner::ByBudget(status) => Some(status.clone()),
             _ => None,
         }
     }
@@ -140,7 +147,10 @@ impl fmt::Display for RateLimitError {
             name => write!(f, "rate limit {name:?}")?,
         }
         match &self.0 {
-            Reason::Exceeded(status) => {
+            Inner::ByBudget(status) if status.obstacle == Obstacle::Size => {
+                f.write_str(" can never admit this call: it costs more than the limit allows")
+            }
+            Inner::ByBudget(status) => {
                 let micros = status.retry_after().unwrap_or_default().as_micros() as u64;
                 let step = if micros < 10_000_000 {
                     1_000
@@ -148,21 +158,23 @@ impl fmt::Display for RateLimitError {
                     1_000_000
                 };
                 let wait = Duration::from_micros(micros.next_multiple_of(step));
+                let reason = match status.reason() {
+                    Some(Reason::Pause) => " (paused)",
+                    Some(Reason::Block) => " (blocked)",
+                    Some(Reason::Usage) | None => "",
+                };
                 write!(
                     f,
-                    " exceeded; retry after {}",
+                    " exceeded{reason}; retry after {}",
                     humantime::format_duration(wait)
                 )
             }
-            Reason::Never(_) => {
-                f.write_str(" can never admit this call: it costs more than the limit allows")
-            }
-            Reason::Unavailable(_, fault) => write!(f, " is unavailable: {fault}"),
-            Reason::Overloaded(_) => {
+            Inner::Unavailable(_, fault) => write!(f, " is unavailable: {fault}"),
+            Inner::Overloaded(_) => {
                 f.write_str(" is overloaded: this process has too many calls or keys in hand")
             }
-            Reason::Invalid(_, flaw) => write!(f, " is invalid: {flaw}"),
-            Reason::Misconfigured(error) => write!(f, " cannot start: {error}"),
+            Inner::Invalid(_, flaw) => write!(f, " is invalid: {flaw}"),
+            Inner::Misconfigured(error) => write!(f, " cannot start: {error}"),
         }
     }
 }

@@ -1,34 +1,62 @@
 //! How a budget stands, as callers see it.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::model::operation::{Answer, Charge};
 use crate::model::time::Micros;
 
 /// How one limit stood for one key, at the time of a call or a [`peek`](crate::Limiter::peek).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Status {
+    // It is packed into 64 bytes, since it is the size of every error.
     pub(crate) name: &'static str,
     limit: u64,
     /// The most that can remain: the limit, or a bucket's burst.
     pub(crate) capacity: u64,
-    window: Micros,
-    remaining: u64,
+    /// What remains if `has_room`, and otherwise what is used.
+    balance: u64,
     reset_after: Micros,
     retry_after: Micros,
+    window_seconds: u32,
+    window_millis: u16,
+    has_room: bool,
+    pub(crate) obstacle: Obstacle,
+}
+
+/// What refuses a call, if anything does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    Usage,
+    Pause,
+    Block,
+    /// The call costs more than the limit.
+    Size,
 }
 
 impl Status {
     #[inline]
     pub(crate) fn new(charge: &Charge, answer: &Answer) -> Self {
+        let (rule, has_room) = (&charge.rule, answer.remaining > 0);
         Self {
             name: charge.budget.name,
-            limit: charge.rule.limit,
-            capacity: charge.rule.capacity,
-            window: charge.rule.per,
-            remaining: answer.remaining,
+            limit: rule.limit,
+            capacity: rule.capacity,
+            balance: if has_room {
+                answer.remaining
+            } else {
+                answer.used
+            },
             reset_after: answer.reset_after,
             retry_after: answer.retry_after,
+            window_seconds: (rule.per.millis() / 1_000) as u32,
+            window_millis: (rule.per.millis() % 1_000) as u16,
+            has_room,
+            obstacle: if answer.is_paused {
+                Obstacle::Pause
+            } else {
+                Obstacle::Usage
+            },
         }
     }
 
@@ -38,6 +66,21 @@ impl Status {
             retry_after,
             reset_after: self.reset_after - (self.retry_after - retry_after),
             ..*self
+        }
+    }
+
+    /// The same budget, for a subject that may be blocked for so long.
+    pub(crate) fn unless_blocked(self, blocked_for: Option<Micros>) -> Self {
+        match blocked_for {
+            None => self,
+            Some(span) => Self {
+                balance: self.used(),
+                has_room: false,
+                reset_after: self.reset_after.max(span),
+                retry_after: self.retry_after.max(span),
+                obstacle: Obstacle::Block,
+                ..self
+            },
         }
     }
 
@@ -56,13 +99,37 @@ impl Status {
     /// The window's length; zero if unlimited.
     #[must_use]
     pub fn window(&self) -> Duration {
-        self.window.duration()
+        Duration::from_secs(self.window_seconds.into())
+            + Duration::from_millis(self.window_millis.into())
     }
 
     /// The permits that could be taken now: none during a pause, and up to a bucket's burst.
     #[must_use]
     pub fn remaining(&self) -> u64 {
-        self.remaining
+        if self.has_room { self.balance } else { 0 }
+    }
+
+    /// The permits in use, which a debt or a lowered limit can put above the limit. It counts those
+    /// that processes hold in leases.
+    #[must_use]
+    pub fn used(&self) -> u64 {
+        if self.has_room {
+            self.capacity.saturating_sub(self.balance)
+        } else {
+            self.balance
+        }
+    }
+
+    /// Why another call of the same cost would have to wait, if it would.
+    #[must_use]
+    pub fn reason(&self) -> Option<Reason> {
+        match self.obstacle {
+            _ if self.retry_after.is_zero() => None,
+            Obstacle::Usage => Some(Reason::Usage),
+            Obstacle::Pause => Some(Reason::Pause),
+            Obstacle::Block => Some(Reason::Block),
+            Obstacle::Size => None,
+        }
     }
 
     /// How long until the whole budget is free again, if nothing more is taken.
@@ -77,6 +144,33 @@ impl Status {
     pub fn retry_after(&self) -> Option<Duration> {
         (!self.retry_after.is_zero()).then(|| self.retry_after.duration())
     }
+}
+
+impl fmt::Debug for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Status")
+            .field("name", &self.name)
+            .field("limit", &self.limit)
+            .field("window", &self.window())
+            .field("used", &self.used())
+            .field("remaining", &self.remaining())
+            .field("reset_after", &self.reset_after())
+            .field("retry_after", &self.retry_after())
+            .field("reason", &self.reason())
+            .finish()
+    }
+}
+
+/// Why a budget refuses for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// Too much of it is in use.
+    Usage,
+    /// The application has [paused](crate::Limiter::pause) it.
+    Pause,
+    /// An operator has blocked the subject.
+    Block,
 }
 
 /// Where a call was decided.

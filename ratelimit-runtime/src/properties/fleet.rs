@@ -188,7 +188,9 @@ fn with_every_speed_up_on_a_fleet_is_never_over_the_limit() {
         let mut rng = Rng::with_seed(seed);
         let algorithm = Algorithm::ALL[seed as usize % 5];
         let limit = [300, 700, 1_500][rng.usize(..3)];
-        let config = Config::new("redis://simulated").on_outage(OnOutage::Deny);
+        let config = Config::new("redis://simulated")
+            .on_outage(OnOutage::Deny)
+            .control(false);
         let mut fleet: Vec<_> = (0..rng.usize(2..6))
             .map(|_| Process::start(config.clone(), Micros(rng.u64(..1 << 40))))
             .map(|process| (process, Vec::new(), true))

@@ -8,12 +8,14 @@ use super::scheduler::Scheduler;
 use crate::admission::{Admission, Observer};
 use crate::model::time::{Clock, SteadyClock};
 use crate::outage::Outage;
+use crate::steering::Controller;
 use crate::store::Store;
 use crate::store::memory::MemoryStore;
 use crate::store::redis::driver::{Driver, Options};
 use crate::store::redis::endpoint::Endpoint;
 use crate::store::redis::transport::{Reclaim, Transport};
 use crate::store::redis::{RedisStore, Settings};
+use crate::telemetry::tally::Tallies;
 
 pub(crate) type Connect<'a> = Box<dyn FnOnce(Reclaim) -> Box<dyn Transport> + 'a>;
 
@@ -47,6 +49,16 @@ pub(crate) fn assemble(
 ) -> Admission {
     let max_keys = config.max_local_keys;
     let outage = Arc::new(Outage::new(config.on_outage, config.instances, max_keys));
+    let waker = scheduler.clone().unwrap_or_else(|| Waker::noop().clone());
+    let tallies = Arc::new(Tallies::default());
+    let is_controlled = config.is_controlled();
+    let controller = is_controlled.then(|| {
+        Arc::new(Controller::new(
+            Arc::clone(&tallies),
+            clock.clone(),
+            waker.clone(),
+        ))
+    });
     let store = match connect {
         None => {
             let listener = clock.is_manual().then(|| Arc::clone(&outage) as _);
@@ -59,10 +71,11 @@ pub(crate) fn assemble(
                 remember_denials: config.remember_denials,
                 clock: clock.clone(),
                 listener: Arc::clone(&outage) as _,
-                scheduler: scheduler.clone().unwrap_or_else(|| Waker::noop().clone()),
+                scheduler: waker,
             };
             Store::Redis(RedisStore::new(settings, connect))
         }
     };
-    Admission::new(clock, store, outage, Observer::new(scheduler))
+    let observer = Observer::new(tallies, is_controlled, scheduler);
+    Admission::new(clock, store, controller, outage, observer)
 }

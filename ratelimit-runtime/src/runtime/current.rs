@@ -107,12 +107,18 @@ pub(crate) fn global_for(
 ) -> Result<&'static Runtime, RateLimitError> {
     /// Serves calls with no quota, which must not stand in the way of a later `configure`.
     static UNCONFIGURED: Lazy<Runtime> = Lazy::new(|| {
-        let config = Config::new("memory://").max_local_keys(1);
+        let config = Config::new("memory://").max_local_keys(1).control(false);
         Runtime::around(assemble::live(&config, Endpoint::Memory), config)
     });
+    /// Then there may be blocks to obey, even where there is no quota.
+    static HAS_URL: Lazy<bool> = Lazy::new(|| {
+        let config = Config::from_env();
+        config.has_url() && config.is_controlled() && config.check().is_ok()
+    });
+    let needs_it = |terms| terms == Terms::Limited || (terms == Terms::Unlimited && *HAS_URL);
     match started() {
         Some(runtime) => Ok(runtime),
-        None if terms.any(|terms| terms == Terms::Limited) => global(),
+        None if terms.any(needs_it) => global(),
         None => Ok(&UNCONFIGURED),
     }
 }

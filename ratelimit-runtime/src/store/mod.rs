@@ -1,5 +1,6 @@
 //! Where budgets are counted. This file is the only one that knows that there are two kinds of store.
 
+pub(crate) mod board;
 mod decision;
 mod listener;
 pub(crate) mod memory;
@@ -7,10 +8,13 @@ pub(crate) mod redis;
 
 use std::sync::Arc;
 
+use self::board::{BoardRequest, OnReply};
 pub(crate) use self::decision::{Decision, Undecided};
 pub(crate) use self::listener::Listener;
 use self::memory::MemoryStore;
 pub(crate) use self::redis::driver::blocking;
+use self::redis::endpoint::Topology;
+use self::redis::transport::NodeReply;
 use self::redis::{RedisStore, Ticket};
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::Failure;
@@ -31,6 +35,12 @@ impl Pending {
     /// The same call, for other limits of its stack, within the same deadline.
     pub fn for_limits(&self, limits: Subset) -> Self {
         Self(self.0.for_limits(limits))
+    }
+
+    /// The same call, with a deadline that runs from an earlier time.
+    pub fn since(mut self, began: Micros) -> Self {
+        self.0.started = began;
+        self
     }
 }
 
@@ -85,6 +95,38 @@ impl Store {
         match self {
             Self::Memory(store) => store.run(action, charge),
             Self::Redis(store) => store.administer(action, charge).await,
+        }
+    }
+
+    /// Syncs with the board, changes it or reads it. `reply` runs by the deadline, or at once.
+    pub fn board(&self, request: BoardRequest, reply: OnReply) {
+        match self {
+            Self::Memory(store) => reply(store.board(request)),
+            Self::Redis(store) => board::run_on_redis(store, request, reply),
+        }
+    }
+
+    /// What is behind the URL, once that is known. `None` for the in-process store too.
+    pub fn topology(&self) -> Option<Topology> {
+        match self {
+            Self::Memory(_) => None,
+            Self::Redis(store) => store.topology(),
+        }
+    }
+
+    /// Runs a command on every primary. The in-process store has none.
+    pub async fn inspect(&self, command: ::redis::Cmd) -> Vec<NodeReply> {
+        match self {
+            Self::Memory(_) => Vec::new(),
+            Self::Redis(store) => store.inspect(command).await,
+        }
+    }
+
+    /// The longest that a call waits for it.
+    pub fn timeout(&self) -> Micros {
+        match self {
+            Self::Memory(_) => Micros::ZERO,
+            Self::Redis(store) => store.timeout(),
         }
     }
 

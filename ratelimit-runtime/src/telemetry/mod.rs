@@ -2,6 +2,8 @@
 
 pub(crate) mod metrics;
 mod reporter;
+pub(crate) mod sample;
+mod sketch;
 pub(crate) mod tally;
 pub(crate) mod warning;
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use crossbeam_utils::CachePadded;
 
+use super::sample::Sampler;
 use crate::model::error::ErrorKind;
 use crate::model::key::Budget;
 use crate::model::refusal::Origin;
@@ -13,7 +14,8 @@ const BUCKETS: usize = 256;
 /// Each thread counts in one of these, so that busy threads seldom share a cache line.
 const STRIPES: usize = 16;
 
-type Counts = [[AtomicU64; Origin::ALL.len()]; Outcome::ALL.len()];
+/// A column for each origin, and a last one for the calls that the statistics leave out.
+type Counts = [[AtomicU64; Origin::ALL.len() + 1]; Outcome::ALL.len()];
 
 /// How a call ended, for one limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +70,7 @@ pub(crate) struct Tallies([OnceLock<Box<Tally>>; BUCKETS]);
 
 pub(crate) struct Tally {
     pub name: &'static str,
+    pub sampler: Sampler,
     name_id: u64,
     stripes: [CachePadded<Counts>; STRIPES],
     /// What the metrics have been told so far.
@@ -105,6 +108,7 @@ fn find_or_add<'a>(mut place: &'a OnceLock<Box<Tally>>, name: &'static str, id: 
         let tally = place.get_or_init(|| {
             Box::new(Tally {
                 name,
+                sampler: Sampler::default(),
                 name_id: id,
                 stripes: Default::default(),
                 published: Default::default(),
@@ -126,16 +130,29 @@ impl Tally {
             .fetch_add(1, Ordering::SeqCst)
     }
 
-    pub fn total(&self, outcome: Outcome, origin: Origin) -> u64 {
-        let of = |stripe: &CachePadded<Counts>| {
-            stripe[outcome as usize][origin.index()].load(Ordering::SeqCst)
-        };
+    /// Leaves a call that has been counted out of [`Self::calls`]. Returns a number as `count` does.
+    pub fn discount(&self, outcome: Outcome) -> u64 {
+        self.stripes[stripe() % STRIPES][outcome as usize][Origin::ALL.len()]
+            .fetch_add(1, Ordering::SeqCst)
+    }
+
+    /// For the statistics, in which a call counts once for a name, and a skipped limit not at all.
+    pub fn calls(&self, outcome: Outcome) -> u64 {
+        let counted: u64 = (0..Origin::ALL.len())
+            .map(|origin| self.total(outcome, origin))
+            .sum();
+        counted.saturating_sub(self.total(outcome, Origin::ALL.len()))
+    }
+
+    fn total(&self, outcome: Outcome, column: usize) -> u64 {
+        let of =
+            |stripe: &CachePadded<Counts>| stripe[outcome as usize][column].load(Ordering::SeqCst);
         self.stripes.iter().map(of).sum()
     }
 
     /// The calls since this was last asked.
     pub fn take_unpublished(&self, outcome: Outcome, origin: Origin) -> u64 {
-        let total = self.total(outcome, origin);
+        let total = self.total(outcome, origin.index());
         total - self.published[outcome as usize][origin.index()].swap(total, Ordering::Relaxed)
     }
 }

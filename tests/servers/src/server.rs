@@ -128,6 +128,13 @@ impl Server {
         self.read(&["KEYS", "*"])
     }
 
+    /// The keys in database 0 other than those of overrides and statistics.
+    pub fn budgets(&self) -> Vec<String> {
+        let mut keys = self.keys();
+        keys.retain(|key| !key.contains(":{control}:"));
+        keys
+    }
+
     /// Waits until this replica holds everything that `primary` has written so far.
     pub fn wait_until_in_step_with(&self, primary: &Server) {
         let offset = |server: &Server, field| server.info(field)?.parse::<u64>().ok();

@@ -57,6 +57,10 @@ impl Budget {
         &self.subject
     }
 
+    pub fn window(&self) -> Micros {
+        self.per
+    }
+
     pub fn shares_hash_tag(&self, other: &Self) -> bool {
         self.subject == other.subject && (!self.subject.is_everyone() || self.name == other.name)
     }
@@ -94,8 +98,9 @@ impl Budget {
     }
 }
 
+/// The id of a name, or of the bytes of a subject.
 #[inline(always)]
-fn id_of(bytes: &[u8]) -> u64 {
+pub(crate) fn id_of(bytes: &[u8]) -> u64 {
     let mut hasher = HASHER.build_hasher();
     hasher.write(bytes);
     hasher.finish()

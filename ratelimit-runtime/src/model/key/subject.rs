@@ -12,7 +12,7 @@ const CAPACITY: usize = 64;
 const TEXT: u8 = 0xFF;
 const DIGEST: u8 = 0xFE;
 /// 160 bits of SHA-256.
-const DIGEST_LEN: usize = 20;
+pub(super) const DIGEST_LEN: usize = 20;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Subject {
@@ -145,8 +145,18 @@ impl<'a> SubjectWriter<'a> {
     }
 
     fn push_digest(&mut self, hasher: &mut Sha256) {
+        self.digest(&hasher.finalize_reset()[..DIGEST_LEN]);
+    }
+
+    pub(super) fn digest(&mut self, digest: &[u8]) {
         self.push(&[DIGEST]);
-        self.push(&hasher.finalize_reset()[..DIGEST_LEN]);
+        self.push(digest);
+    }
+
+    /// Appends the bytes of another subject.
+    pub(super) fn raw(&mut self, bytes: &[u8]) -> fmt::Result {
+        self.push(bytes);
+        Ok(())
     }
 
     #[cold]

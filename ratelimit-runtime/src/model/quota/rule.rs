@@ -30,6 +30,40 @@ impl Rule {
         slice: Micros::ZERO,
     };
 
+    pub fn is_unlimited(&self) -> bool {
+        self.per.is_zero()
+    }
+
+    /// The same window and algorithm under another limit. A bucket's burst scales with it.
+    pub fn with_limit(self, limit: u64) -> Self {
+        if self.is_unlimited() {
+            return self;
+        }
+        let limit = limit.min(MAX_LIMIT);
+        let scaled =
+            (u128::from(self.capacity) * u128::from(limit)).div_ceil(self.limit.max(1).into());
+        let capacity = match self.limit {
+            0 => limit,
+            _ => scaled.min(MAX_LIMIT.into()) as u64,
+        };
+        let slice = match self.algorithm {
+            Algorithm::SlidingLog => slice_of_log(self.per, limit),
+            _ => self.slice,
+        };
+        Self {
+            limit,
+            capacity,
+            slice,
+            ..self
+        }
+    }
+
+    /// Reads what `Display` writes, or any other quota.
+    pub fn parse(text: &str) -> Option<Self> {
+        let rule = text.parse::<Quota>().ok()?.rule().ok()?;
+        Some(rule.unwrap_or(Self::NONE))
+    }
+
     /// One process's part of the quota, when `instances` of them must each count alone.
     pub fn shared_between(self, instances: u32) -> Self {
         Self {
@@ -45,6 +79,37 @@ impl Rule {
             slice: self.slice.max(slice_of(self.per, MAX_SLICES)),
             ..self
         }
+    }
+}
+
+impl fmt::Display for Rule {
+    /// Writes the quota, with only the settings that differ from the defaults.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_unlimited() {
+            return Quota::unlimited().fmt(f);
+        }
+        let mut quota = Quota::new(self.limit, self.per.duration());
+        if self.algorithm != Algorithm::default_for(quota.per) {
+            quota = quota.algorithm(self.algorithm);
+        }
+        if self.capacity != self.limit {
+            quota = quota.burst(self.capacity);
+        }
+        if self.algorithm == Algorithm::SlidingWindow
+            && self.slice != slice_of(self.per, DEFAULT_SLICES)
+        {
+            quota = quota.slices(self.per.0.div_ceil(self.slice.0) as u32);
+        }
+        quota.fmt(f)
+    }
+}
+
+/// A log has an entry for each millisecond, as long as its limit keeps those few.
+const fn slice_of_log(per: Micros, limit: u64) -> Micros {
+    if limit > MAX_SLICES {
+        slice_of(per, MAX_SLICES)
+    } else {
+        Micros::MILLISECOND
     }
 }
 
@@ -93,7 +158,7 @@ impl Quota {
                 slice_of(per, slices as u64)
             }
             (_, Some(_)) => return Err(QuotaFlaw::SlicesWithoutWindow),
-            (Algorithm::SlidingLog, None) if limit > MAX_SLICES => slice_of(per, MAX_SLICES),
+            (Algorithm::SlidingLog, None) => slice_of_log(per, limit),
             (_, None) => Micros::MILLISECOND,
         };
         Ok(Some(Rule {

@@ -46,6 +46,8 @@ pub struct Config {
     pub(crate) max_local_keys: usize,
     pub(crate) queue_capacity: usize,
     pub(crate) remember_denials: bool,
+    /// An error if the environment gave a value that is neither on nor off.
+    control: Result<bool, ConfigError>,
     pub(crate) spawn_on: Option<Host>,
     #[cfg(feature = "_web")]
     pub(crate) web: WebSettings,
@@ -100,6 +102,7 @@ impl Config {
             max_local_keys: 100_000,
             queue_capacity: 65_536,
             remember_denials: true,
+            control: control_from_env(),
             spawn_on: None,
             #[cfg(feature = "_web")]
             web: WebSettings::from_env(),
@@ -181,6 +184,14 @@ impl Config {
         self
     }
 
+    /// Whether this process obeys overrides and blocks, and reports statistics for the `ratelimit`
+    /// command. That costs one script a second while there are calls. It is on by default, unless
+    /// `RATELIMIT_CONTROL` is `off`.
+    pub fn control(mut self, control: bool) -> Self {
+        self.control = Ok(control);
+        self
+    }
+
     /// Talks to Redis from a task on this Tokio runtime, which saves its async callers a hop to
     /// another thread. The runtime needs I/O and time enabled.
     ///
@@ -190,6 +201,10 @@ impl Config {
     pub fn spawn_on(mut self, runtime: Handle) -> Self {
         self.spawn_on = Some(Host(runtime));
         self
+    }
+
+    pub(crate) fn is_controlled(&self) -> bool {
+        self.control != Ok(false)
     }
 
     pub(crate) fn has_url(&self) -> bool {
@@ -217,6 +232,7 @@ impl Config {
             (Duration::from_millis(1)..=Duration::from_secs(3_600)).contains(&self.timeout),
             "the timeout must be from 1 ms to an hour",
         )?;
+        self.control.clone()?;
         require(self.instances > 0, "`instances` must be at least 1")?;
         require(
             self.max_local_keys > 0,
@@ -232,6 +248,17 @@ impl Config {
             Some(url) => Endpoint::new(&url.0, self.credentials.as_ref()),
             None => Ok(Endpoint::Memory),
         }
+    }
+}
+
+fn control_from_env() -> Result<bool, ConfigError> {
+    let value = env::var_os("RATELIMIT_CONTROL").unwrap_or_default();
+    match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+        "" | "on" | "true" | "yes" | "1" => Ok(true),
+        "off" | "false" | "no" | "0" => Ok(false),
+        other => Err(ConfigError::new(format_args!(
+            "RATELIMIT_CONTROL is {other:?}, and must be on or off"
+        ))),
     }
 }
 

@@ -7,10 +7,12 @@ mod table;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 pub(crate) use self::algorithm::Ledger;
 pub(crate) use self::table::{Full, Table};
+use super::board::{BoardRequest, MemoryBoard};
 use super::decision::{Decision, Undecided};
 use super::listener::Listener;
 use crate::model::call::{Grant, Resolved};
@@ -23,6 +25,7 @@ use crate::model::time::{Clock, Micros};
 
 pub(crate) struct MemoryStore {
     table: Table,
+    board: Box<Mutex<MemoryBoard>>,
     clock: Clock,
     /// Only a sandbox can go down, so only a sandbox has a listener.
     listener: Option<Arc<dyn Listener>>,
@@ -33,6 +36,7 @@ impl MemoryStore {
     pub fn new(max_keys: usize, clock: Clock, listener: Option<Arc<dyn Listener>>) -> Self {
         Self {
             table: Table::new(max_keys),
+            board: Box::default(),
             clock,
             listener,
             is_down: AtomicBool::new(false),
@@ -105,6 +109,11 @@ impl MemoryStore {
             listener.answered(action, charge, &answer, now, now);
         }
         Ok(answer)
+    }
+
+    pub fn board(&self, request: BoardRequest) -> Result<String, Failure> {
+        self.ping()?;
+        Ok(self.board.lock().run(request, self.clock.now()))
     }
 
     pub fn settle(&self, action: Action, charge: &Charge) {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::RedisStore;
 use super::denials::RECHECK;
-use super::transport::{Command, NodeReply, Script};
+use super::transport::{NodeReply, Script};
 use crate::model::operation::{Answer, Charge, MAX_USED};
 use crate::model::quota::Algorithm;
 use crate::model::time::Micros;
@@ -112,12 +112,7 @@ impl RedisStore {
                 }));
             }
         };
-        let command = Command::Script {
-            script: &READ_LOG,
-            keys: vec![key],
-            arguments: Vec::new(),
-        };
-        (self.transport).run(command, now + self.timeout, Box::new(receive));
+        self.run_script(&READ_LOG, vec![key], Vec::new(), Box::new(receive));
     }
 }
 

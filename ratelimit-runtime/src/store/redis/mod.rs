@@ -18,10 +18,13 @@ use std::task::Waker;
 use futures_channel::oneshot;
 
 use self::denials::{Denials, Fingerprint, Recall};
+use self::endpoint::Topology;
 use self::leases::Leases;
 use self::log_copies::{LogCopies, is_costly};
 use self::settlement::Losses;
-use self::transport::{Outcome, Recipient, Reclaim, Submission, Transport};
+use self::transport::{
+    Command, NodeReply, OnReplies, Outcome, Recipient, Reclaim, Script, Submission, Transport,
+};
 use super::decision::{Decision, Undecided};
 use super::listener::Listener;
 use crate::model::call::{Grant, Resolved};
@@ -177,6 +180,48 @@ impl RedisStore {
         let answer = answers.first().copied().unwrap_or_default();
         (self.listener).answered(action, charge, &answer, sent, self.clock.now());
         Ok(answer)
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    pub fn timeout(&self) -> Micros {
+        self.timeout
+    }
+
+    /// Runs a script other than the one for budgets. `reply` runs by the deadline.
+    pub fn run_script(
+        &self,
+        script: &'static Script,
+        keys: Vec<String>,
+        arguments: Vec<Vec<u8>>,
+        reply: OnReplies,
+    ) {
+        let command = Command::Script {
+            script,
+            keys,
+            arguments,
+        };
+        (self.transport).run(command, self.clock.now() + self.timeout, reply);
+    }
+
+    pub fn topology(&self) -> Option<Topology> {
+        self.transport.topology()
+    }
+
+    pub async fn inspect(&self, command: redis::Cmd) -> Vec<NodeReply> {
+        let (sender, replies) = oneshot::channel();
+        let (command, deadline) = (
+            Command::Everywhere(command),
+            self.clock.now() + self.timeout,
+        );
+        (self.transport).run(
+            command,
+            deadline,
+            Box::new(|replies| drop(sender.send(replies))),
+        );
+        replies.await.unwrap_or_default()
     }
 
     pub async fn ping(&self) -> Result<(), Failure> {

@@ -1,0 +1,89 @@
+//! Why the fleet could not be read or changed.
+
+use std::fmt;
+
+use crate::model::error::{ErrorKind, RateLimitError};
+use crate::model::failure::Failure;
+
+/// Why a [`Control`](super::Control) could not do what was asked.
+#[derive(Clone, Debug)]
+pub struct ControlError {
+    kind: ControlErrorKind,
+    message: String,
+    candidates: Vec<String>,
+}
+
+/// The kinds of [`ControlError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ControlErrorKind {
+    /// No limit has that name or window, or there is no such override to end.
+    NotFound,
+    /// Several limits have that name, or the limit has several windows.
+    Ambiguous,
+    /// A value is out of range, or the runtime's settings are wrong.
+    Invalid,
+    /// There are 10,000 overrides already.
+    Full,
+    /// The store did not answer. A change may have been made all the same.
+    Unavailable,
+}
+
+impl ControlError {
+    pub(super) fn new(kind: ControlErrorKind, message: impl fmt::Display) -> Self {
+        Self {
+            kind,
+            message: message.to_string(),
+            candidates: Vec::new(),
+        }
+    }
+
+    pub(super) fn among(mut self, candidates: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.candidates = candidates.into_iter().map(|one| one.to_string()).collect();
+        self.candidates.sort();
+        self.candidates.dedup();
+        self
+    }
+
+    pub(super) fn failed(failure: Failure) -> Self {
+        RateLimitError::failed("", failure).into()
+    }
+
+    /// What kind of failure this is.
+    #[must_use]
+    pub fn kind(&self) -> ControlErrorKind {
+        self.kind
+    }
+
+    /// The names or quotas to choose from. The message lists the first twenty.
+    #[must_use]
+    pub fn candidates(&self) -> &[String] {
+        &self.candidates
+    }
+}
+
+impl From<RateLimitError> for ControlError {
+    fn from(error: RateLimitError) -> Self {
+        match error.kind() {
+            ErrorKind::Invalid => Self::new(ControlErrorKind::Invalid, error),
+            _ => Self::new(ControlErrorKind::Unavailable, error),
+        }
+    }
+}
+
+impl fmt::Display for ControlError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LISTED: usize = 20;
+        f.write_str(&self.message)?;
+        for (index, candidate) in self.candidates.iter().take(LISTED).enumerate() {
+            let before = if index == 0 { "; choose from" } else { "," };
+            write!(f, "{before} {candidate:?}")?;
+        }
+        match self.candidates.len().saturating_sub(LISTED) {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}
+
+impl std::error::Error for ControlError {}

@@ -1,0 +1,222 @@
+//! What a fleet is doing.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use foldhash::HashMap;
+
+use super::change::{Subject, system_time};
+use super::view::View;
+use crate::model::key::respell;
+use crate::model::quota::Rule;
+use crate::model::time::Micros;
+use crate::steering::record::unescape;
+use crate::steering::report::checksum;
+use crate::store::board::{BUCKET, HISTORY};
+use crate::telemetry::tally::Outcome;
+
+/// The most subjects that are listed for one limit, of those admitted and of those refused.
+const MAX_SUBJECTS: usize = 20;
+
+/// The processes and limits of a fleet.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fleet {
+    /// The store's time.
+    pub now: SystemTime,
+    /// The processes that are running, and have made a limited call in the last minute.
+    pub processes: Vec<Process>,
+    /// The limits that have been called in the last 15 minutes, in the order of their names.
+    pub limits: Vec<Limit>,
+    /// The span of each entry of [`Limit::history`]. They are aligned to the Unix epoch.
+    pub interval: Duration,
+}
+
+/// A live process.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Process {
+    /// Its host and its process id, as in `web-3/4711`.
+    pub name: String,
+}
+
+/// One name, across the fleet.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Limit {
+    /// Its whole name.
+    pub name: String,
+    /// What the code asks for, before any override: one for each window, and for each plan.
+    pub quotas: Vec<Allowance>,
+    /// How many live processes have called it.
+    pub processes: usize,
+    /// Its exact counts in each [`Fleet::interval`], oldest first. The last interval is still
+    /// running. A process reports once a second, or less often in a fleet of more than 60.
+    pub history: Vec<Counts>,
+    /// The subjects that were admitted most, most first.
+    pub most_admitted: Vec<HeavySubject>,
+    /// The subjects that were refused most, or that a shadow limit would have refused.
+    pub most_refused: Vec<HeavySubject>,
+}
+
+/// A quota as some process's code has it. It prints as a [`Quota`](crate::Quota) does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allowance {
+    pub(super) rule: Rule,
+    pub(super) is_shadow: bool,
+}
+
+impl Allowance {
+    /// Whether the code has it in shadow.
+    #[must_use]
+    pub fn is_shadow(&self) -> bool {
+        self.is_shadow
+    }
+}
+
+impl fmt::Display for Allowance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.rule.to_string())
+    }
+}
+
+/// Calls, by how they ended. A refused call counts only for the limit that refused it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts([u64; Outcome::ALL.len()]);
+
+impl Counts {
+    /// The calls that passed, those of [`would_refuse`](Self::would_refuse) among them.
+    #[must_use]
+    pub fn admitted(&self) -> u64 {
+        self.0[Outcome::Admitted as usize].saturating_add(self.would_refuse())
+    }
+
+    /// The calls that passed only because the limit is in shadow.
+    #[must_use]
+    pub fn would_refuse(&self) -> u64 {
+        self.0[Outcome::WouldRefuse as usize]
+    }
+
+    /// The calls that were refused, for any reason.
+    #[must_use]
+    pub fn refused(&self) -> u64 {
+        self.0
+            .iter()
+            .fold(0, |sum: u64, &calls| sum.saturating_add(calls))
+            - self.admitted()
+    }
+
+    /// The calls that were refused with this kind of error.
+    #[must_use]
+    pub fn refused_as(&self, kind: crate::ErrorKind) -> u64 {
+        self.0[Outcome::of(kind) as usize]
+    }
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, counts| {
+            Self(std::array::from_fn(|at| {
+                sum.0[at].saturating_add(counts.0[at])
+            }))
+        })
+    }
+}
+
+/// A subject that makes many calls.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HeavySubject {
+    /// Who it is.
+    pub subject: Subject,
+    /// An estimate of its calls in the last minute.
+    pub estimated_calls: u64,
+}
+
+pub(super) fn summarise(view: &View, history: Micros) -> Fleet {
+    let intervals = history.min(HISTORY).0.div_ceil(BUCKET.0) as usize + 1;
+    let mut limits = BTreeMap::<String, Limit>::new();
+    for known in view.quotas() {
+        let limit = limits.entry(known.name).or_insert_with_key(|name| Limit {
+            name: name.clone(),
+            quotas: Vec::new(),
+            processes: 0,
+            history: vec![Counts::default(); intervals],
+            most_admitted: Vec::new(),
+            most_refused: Vec::new(),
+        });
+        if !limit.quotas.contains(&known.allowance) {
+            limit.quotas.push(known.allowance);
+        }
+    }
+    (view.lines('c')).for_each(|line| _ = add_counts(&mut limits, line, view.now));
+
+    let live: HashMap<_, _> = view
+        .processes()
+        .map(|(id, process, _)| (id, process))
+        .collect();
+    let mut callers = HashMap::<&str, usize>::default();
+    for (_, met) in view
+        .latest('m', ' ')
+        .filter(|(id, _)| live.contains_key(id))
+    {
+        (met.split(' ')).for_each(|name| *callers.entry(name).or_default() += 1);
+    }
+    for limit in limits.values_mut() {
+        limit.processes = (callers.get(checksum(&limit.name).as_str())).map_or(0, |&count| count);
+    }
+    add_subjects(&mut limits, view, live.len());
+
+    let mut processes: Vec<_> = live.into_values().collect();
+    processes.sort();
+    Fleet {
+        now: system_time(view.now),
+        processes,
+        limits: limits.into_values().collect(),
+        interval: BUCKET.duration(),
+    }
+}
+
+fn add_counts(limits: &mut BTreeMap<String, Limit>, line: &str, now: Micros) -> Option<()> {
+    let mut words = line.split(' ');
+    let history = &mut limits.get_mut(&unescape(words.next()?))?.history;
+    let mut numbers = words.map(|number| number.parse::<u64>().unwrap_or_default());
+    let age = (now.0 / BUCKET.0).saturating_sub(numbers.next()? / BUCKET.0);
+    let counts = history.iter_mut().nth_back(usize::try_from(age).ok()?)?;
+    let more = Counts(std::array::from_fn(|_| numbers.next().unwrap_or_default()));
+    *counts = [*counts, more].into_iter().sum();
+    Some(())
+}
+
+/// The board keeps only so many reports, so those of a large fleet stand for all of it.
+fn add_subjects(limits: &mut BTreeMap<String, Limit>, view: &View, live: usize) {
+    let reports = view.latest('s', '\t').count().max(1) as u64;
+    let processes = reports.max(live as u64);
+    let mut calls = BTreeMap::<_, u64>::new();
+    for seen in view.sightings() {
+        let sum = calls
+            .entry((seen.name, seen.is_refused, seen.subject))
+            .or_default();
+        *sum = sum.saturating_add(seen.calls);
+    }
+    for ((name, is_refused, subject), calls) in calls {
+        if let Some(limit) = limits.get_mut(&name) {
+            let list = if is_refused {
+                &mut limit.most_refused
+            } else {
+                &mut limit.most_admitted
+            };
+            list.push(HeavySubject {
+                subject: Subject(respell(subject)),
+                estimated_calls: calls.saturating_mul(processes) / reports,
+            });
+        }
+    }
+    for limit in limits.values_mut() {
+        for list in [&mut limit.most_admitted, &mut limit.most_refused] {
+            list.sort_by_key(|heavy| std::cmp::Reverse(heavy.estimated_calls));
+            list.truncate(MAX_SUBJECTS);
+        }
+    }
+}

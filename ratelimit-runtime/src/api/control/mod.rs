@@ -1,0 +1,142 @@
+//! Seeing and steering a running fleet: what the `ratelimit` command does, for your own admin page.
+//!
+//! ```
+//! use std::time::Duration;
+//! use ratelimit_runtime::control::{Control, Override, Subject};
+//! use ratelimit_runtime::{Limiter, Quota};
+//!
+//! static TOKENS: Limiter = Limiter::new("tokens", Quota::per_day(1));
+//!
+//! # let _sandbox = ratelimit_runtime::testing::Sandbox::new().enter();
+//! TOKENS.acquire_blocking("acme")?;
+//!
+//! let raise = Override::limit("tokens", 10).subject(Subject::of("acme")).reason("migration");
+//! Control::new().author("ann").set_blocking(raise, Duration::from_secs(3_600))?;
+//! assert_eq!(TOKENS.acquire_blocking("acme")?.remaining(), 8);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod change;
+mod error;
+mod fleet;
+mod steering;
+mod usage;
+mod view;
+
+use std::time::Duration;
+
+pub use self::change::{Applied, Change, Override, Subject};
+pub use self::error::{ControlError, ControlErrorKind};
+pub use self::fleet::{Allowance, Counts, Fleet, HeavySubject, Limit, Process};
+pub use self::usage::Usage;
+use self::view::View;
+use crate::runtime::{Runtime, block_on};
+pub use crate::steering::record::{Effect, Mode};
+
+/// Reads and changes what a whole fleet obeys, through the store that it shares.
+///
+/// A name may be a limit's whole name, or only its last part: `search` for `app::search`. It must be
+/// one that some process has called in the last 15 minutes. Every method fails while the store does
+/// not answer.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Control {
+    runtime: Option<Runtime>,
+    author: String,
+}
+
+/// Writes an async method and its blocking twin from one body.
+macro_rules! async_and_blocking {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident / $blocking:ident($this:ident, $runtime:ident $(, $argument:ident: $type:ty)*) -> $output:ty $body:block
+    )*) => {$(
+        $(#[$doc])*
+        ///
+        /// # Errors
+        ///
+        /// [`ControlError::kind`] says why.
+        pub async fn $name(&$this $(, $argument: $type)*) -> Result<$output, ControlError> {
+            let runtime = $this.runtime.clone().map_or_else(Runtime::current, Ok)?;
+            let $runtime = runtime.admission()?;
+            $body
+        }
+
+        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), for a caller that is not async.")]
+        ///
+        /// # Errors
+        ///
+        #[doc = concat!("As `", stringify!($name), "`.")]
+        pub fn $blocking(&self $(, $argument: $type)*) -> Result<$output, ControlError> {
+            block_on(self.$name($($argument),*))
+        }
+    )*};
+}
+
+impl Control {
+    /// For the global runtime, or the sandbox of a test.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// For that runtime instead.
+    pub fn with_runtime(mut self, runtime: &Runtime) -> Self {
+        self.runtime = Some(runtime.clone());
+        self
+    }
+
+    /// Who the log says made each change, in up to 256 bytes.
+    pub fn author(mut self, author: impl Into<String>) -> Self {
+        self.author = author.into();
+        self
+    }
+
+    async_and_blocking! {
+        /// The live processes, and every limit with its counts over the last `history`, which is at
+        /// most 15 minutes.
+        fn fleet / fleet_blocking(self, admission, history: Duration) -> Fleet {
+            Ok(fleet::summarise(&View::read(admission, "pcqms", history.into()).await?, history.into()))
+        }
+
+        /// The overrides and blocks in force, oldest first.
+        fn overrides / overrides_blocking(self, admission) -> Vec<Change> {
+            let view = View::read(admission, "o", Default::default()).await?;
+            Ok(view.overrides().iter().map(Change::of).collect())
+        }
+
+        /// The last 1,000 changes, oldest first.
+        fn log / log_blocking(self, admission) -> Vec<Change> {
+            let view = View::read(admission, "l", Default::default()).await?;
+            Ok(view.records('l').map(|record| Change::of(&record)).collect())
+        }
+
+        /// How the subject stands on each limit that has subjects. It charges nothing.
+        fn usage / usage_blocking(self, admission, subject: &Subject) -> Vec<Usage> {
+            let view = View::read(admission, "oqs", Default::default()).await?;
+            usage::of(admission, &view, subject).await
+        }
+
+        /// Puts an override or a block in force for `span`, which is at most 366 days. It replaces
+        /// one of the same kind for the same name, window and subject.
+        ///
+        /// Like every change, it returns once all live processes obey it, or after three seconds.
+        fn set / set_blocking(self, admission, change: Override, span: Duration) -> Applied {
+            steering::set(admission, &self.author, change, span).await
+        }
+
+        /// Ends the overrides of a limit's number and mode, for one subject or else those for all.
+        fn unset / unset_blocking(self, admission, name: &str, subject: Option<&Subject>) -> Applied {
+            steering::unset(admission, &self.author, name, subject).await
+        }
+
+        /// Ends every block of a subject.
+        fn unblock / unblock_blocking(self, admission, subject: &Subject) -> Applied {
+            steering::unblock(admission, &self.author, subject).await
+        }
+
+        /// Forgets what a subject has used of a limit. `None` is for a limit without a key.
+        fn reset / reset_blocking(self, admission, name: &str, subject: Option<&Subject>) -> Applied {
+            steering::reset(admission, &self.author, name, subject).await
+        }
+    }
+}

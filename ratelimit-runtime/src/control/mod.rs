@@ -1,0 +1,9 @@
+//! What lets an operator see and steer a fleet: the overrides in force, and the sync that fetches
+//! them and reports this process's statistics.
+
+pub(crate) mod overrides;
+pub(crate) mod record;
+pub(crate) mod report;
+mod sync;
+
+pub(crate) use sync::Controller;

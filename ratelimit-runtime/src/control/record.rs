@@ -1,0 +1,128 @@
+//! One change to the overrides, as the board holds it:
+//!
+//! ```text
+//! KIND NAME WINDOW SUBJECT \t ENDS \t REVISION \t VALUE \t AUTHOR \t REASON \t CLEAR_LENGTH
+//! ```
+//!
+//! `*` is any name, window or subject. A reader skips a record of an unknown kind, and ignores
+//! further fields, so later releases can add both.
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+
+use crate::model::time::Micros;
+
+const ANY: &str = "*";
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'*');
+
+/// Whether a limit counts and refuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// It admits every call, and counts none.
+    Off,
+    /// It counts calls and reports those that it would refuse, but refuses none.
+    Shadow,
+    /// It refuses, though the code has it in shadow.
+    Enforce,
+}
+
+/// What an override or a logged change does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Effect {
+    /// Sets the number of permits. A bucket's burst scales with it.
+    Limit(u64),
+    /// Sets the mode.
+    Mode(Mode),
+    /// Refuses a subject, whatever its quota or mode.
+    Block,
+    /// Forgot a subject's usage. It appears only in the log.
+    Reset,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub effect: Effect,
+    pub name: Option<String>,
+    pub window: Option<Micros>,
+    /// Its spelling.
+    pub subject: Option<String>,
+    /// By the store's clock. Zero if the change ended an override.
+    pub ends: Micros,
+    /// The time of the change.
+    pub revision: u64,
+    pub author: String,
+    pub reason: String,
+    /// If `subject` is the digest of a secret that was typed in clear: the length of that as a
+    /// subject, by which a process picks the clear subjects that are worth hashing to compare.
+    pub clear_length: Option<usize>,
+}
+
+impl Record {
+    /// A change replaces the override with the same identity.
+    pub fn identity(&self) -> String {
+        let kind = match self.effect {
+            Effect::Limit(_) => "limit",
+            Effect::Mode(_) => "mode",
+            Effect::Block => "block",
+            Effect::Reset => "reset",
+        };
+        let name = self.name.as_deref().map_or(ANY.to_owned(), escape);
+        let window = (self.window).map_or(ANY.to_owned(), |window| window.0.to_string());
+        let subject = self.subject.as_deref().unwrap_or(ANY);
+        format!("{kind} {name} {window} {subject}")
+    }
+
+    /// The fields after the revision.
+    pub fn details(&self) -> String {
+        let value = match self.effect {
+            Effect::Limit(limit) => limit.to_string(),
+            Effect::Mode(Mode::Off) => "off".to_owned(),
+            Effect::Mode(Mode::Shadow) => "shadow".to_owned(),
+            Effect::Mode(Mode::Enforce) => "enforce".to_owned(),
+            Effect::Block | Effect::Reset => String::new(),
+        };
+        let (author, reason) = (escape(&self.author), escape(&self.reason));
+        let length = self.clear_length.map(|length| length.to_string());
+        format!(
+            "{value}\t{author}\t{reason}\t{}",
+            length.unwrap_or_default()
+        )
+    }
+
+    pub fn parse(line: &str) -> Option<Self> {
+        let fields: Vec<_> = line.split('\t').collect();
+        let [identity, ends, revision, value, author, reason, length] = *fields.first_chunk()?;
+        let [kind, name, window, subject] =
+            *identity.split(' ').collect::<Vec<_>>().first_chunk()?;
+        let given = |field| Some(field).filter(|&field| field != ANY);
+        Some(Self {
+            effect: match (kind, value) {
+                ("limit", limit) => Effect::Limit(limit.parse().ok()?),
+                ("mode", "off") => Effect::Mode(Mode::Off),
+                ("mode", "shadow") => Effect::Mode(Mode::Shadow),
+                ("mode", "enforce") => Effect::Mode(Mode::Enforce),
+                ("block", _) => Effect::Block,
+                ("reset", _) => Effect::Reset,
+                _ => return None,
+            },
+            name: given(name).map(unescape),
+            window: given(window).map(str::parse).transpose().ok()?.map(Micros),
+            subject: given(subject).map(crate::model::key::respell),
+            ends: Micros(ends.parse().ok()?),
+            revision: revision.parse().ok()?,
+            author: unescape(author),
+            reason: unescape(reason),
+            clear_length: length.parse().ok(),
+        })
+    }
+}
+
+/// Makes any text one word of printable ASCII.
+pub(crate) fn escape(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string()
+}
+
+pub(crate) fn unescape(word: &str) -> String {
+    percent_decode_str(word).decode_utf8_lossy().into_owned()
+}

@@ -1,0 +1,152 @@
+//! The statistics that a process reports, as the board holds them.
+//!
+//! ```text
+//! counts     NAME, then its calls in the order of `Outcome::ALL`
+//! quotas     NAME FLAGS QUOTA          flags: `c` clear or `h` hashed subjects, `s` shadow
+//! met        PROCESS_ID NAME_CHECKSUM…
+//! subjects   PROCESS_ID, then after each tab: NAME a|r CALLS LIMIT SUBJECT
+//! ```
+
+use std::fmt::Write;
+
+use foldhash::HashMap;
+use sha2::{Digest, Sha256};
+
+use super::record::escape;
+use crate::model::time::Micros;
+use crate::store::board::Statistics;
+use crate::telemetry::sample::{Keys, SeenQuota};
+use crate::telemetry::tally::{Outcome, Tallies, Tally};
+
+/// One report covers at most this many limits, and the next one takes up the others.
+const MAX_LIMITS: usize = 200;
+/// The subjects of each limit that are reported, of those admitted and of those refused.
+const SUBJECTS: usize = 10;
+const MAX_SUBJECTS_LEN: usize = 32 * 1_024;
+
+/// Sketches are halved this often, so that they reflect about the last minute.
+const HALF_LIFE: Micros = Micros::from_millis(30_000);
+
+pub(super) type Calls = [u64; Outcome::ALL.len()];
+
+#[derive(Default)]
+pub(super) struct Reporter {
+    /// What the board has been told of each limit.
+    reported: HashMap<&'static str, Calls>,
+    halved_at: Option<Micros>,
+    has_halved: bool,
+    /// Where the next report starts among the limits.
+    next_limit: usize,
+}
+
+/// The totals that a report brings the board up to.
+pub(super) struct Unconfirmed(Vec<(&'static str, Calls)>);
+
+impl Reporter {
+    pub fn report(
+        &mut self,
+        id: &str,
+        tallies: &Tallies,
+        now: Micros,
+    ) -> (Statistics, Unconfirmed) {
+        let mut all: Vec<_> = tallies.iter().collect();
+        self.age(&all, now);
+        let mut statistics = Statistics {
+            met: id.to_owned(),
+            subjects: id.to_owned(),
+            counts: Vec::new(),
+            quotas: Vec::new(),
+        };
+        for tally in &all {
+            let _ = write!(statistics.met, " {}", checksum(tally.name));
+        }
+        if all.len() > MAX_LIMITS {
+            self.next_limit = (self.next_limit + MAX_LIMITS) % all.len();
+            all.rotate_left(self.next_limit);
+        }
+        all.truncate(MAX_LIMITS);
+
+        let mut totals = Vec::new();
+        let subjects = (MAX_SUBJECTS_LEN / 128 / all.len().max(1)).clamp(1, SUBJECTS);
+        for tally in all.into_iter().filter(|tally| !tally.name.is_empty()) {
+            let (name, calls) = (
+                escape(tally.name),
+                Outcome::ALL.map(|outcome| tally.calls(outcome)),
+            );
+            let before = self.reported.get(tally.name).copied().unwrap_or_default();
+            let new = calls
+                .iter()
+                .zip(before)
+                .map(|(now, before)| now.saturating_sub(before));
+            let new: Vec<_> = new.collect();
+            if new.iter().any(|&calls| calls > 0) {
+                statistics.counts.push((name.clone(), new));
+                totals.push((
+                    tally.name,
+                    std::array::from_fn(|at| calls[at].max(before[at])),
+                ));
+            }
+            let sample = tally.sampler.sample();
+            let quotas = sample.quotas.clone();
+            let heaviest = [('a', &sample.admitted), ('r', &sample.refused)]
+                .map(|(kind, sketch)| (kind, sketch.heaviest(subjects)));
+            drop(sample);
+
+            (statistics.quotas).extend(quotas.iter().map(|quota| quota_record(&name, quota)));
+            for (kind, counters) in heaviest {
+                for counter in counters {
+                    let (calls, limit) = (self.a_minute(counter.calls, now), counter.limit);
+                    let subject = counter.subject.spelling();
+                    let _ = write!(
+                        statistics.subjects,
+                        "\t{name} {kind} {calls} {limit} {subject}"
+                    );
+                }
+            }
+        }
+        (statistics, Unconfirmed(totals))
+    }
+
+    pub fn confirm(&mut self, Unconfirmed(totals): Unconfirmed) {
+        self.reported.extend(totals);
+    }
+
+    fn age(&mut self, tallies: &[&Tally], now: Micros) {
+        let halved_at = self.halved_at.get_or_insert(now);
+        let halvings = (now - *halved_at).0 / HALF_LIFE.0;
+        *halved_at = *halved_at + Micros(halvings * HALF_LIFE.0);
+        self.has_halved |= halvings > 0;
+        for tally in tallies {
+            for _ in 0..halvings.min(64) {
+                let mut sample = tally.sampler.sample();
+                sample.admitted.halve();
+                sample.refused.halve();
+            }
+        }
+    }
+
+    /// At a steady rate, a sketch holds the calls of one half-life just after it is halved, and of
+    /// two just before.
+    fn a_minute(&self, calls: u64, now: Micros) -> u64 {
+        let span = match self.halved_at {
+            Some(halved_at) if self.has_halved => HALF_LIFE + (now - halved_at),
+            _ => return calls,
+        };
+        calls.saturating_mul(2 * HALF_LIFE.millis()) / span.millis()
+    }
+}
+
+fn quota_record(name: &str, quota: &SeenQuota) -> String {
+    let keys = match quota.keys {
+        Keys::None => "-",
+        Keys::Clear => "c",
+        Keys::Hashed => "h",
+    };
+    let shadow = if quota.shadow { "s" } else { "" };
+    format!("{name} {keys}{shadow} {}", quota.rule)
+}
+
+/// Stands for a limit's name in the list of those that a process has met.
+pub(crate) fn checksum(name: &str) -> String {
+    hex::encode(&Sha256::digest(name)[..4])
+}

@@ -1,0 +1,114 @@
+//! The board of the in-process store: the twin of `lua/control/`, for a fleet of one.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::{BUCKET, BoardRequest, HISTORY, MAX_OVERRIDES, Statistics, spaced};
+use crate::model::time::Micros;
+
+const MAX_LOG: usize = 1_000;
+
+#[derive(Default)]
+pub(crate) struct MemoryBoard {
+    /// By identity: when it ends, and its record.
+    overrides: BTreeMap<String, (Micros, String)>,
+    log: VecDeque<(u64, String)>,
+    /// The one process, behind the revision that it obeys.
+    process: Option<String>,
+    counts: BTreeMap<(Micros, String), Vec<u64>>,
+    latest: Option<Statistics>,
+}
+
+impl MemoryBoard {
+    pub fn run(&mut self, request: BoardRequest, now: Micros) -> String {
+        match request {
+            BoardRequest::Sync {
+                process,
+                revision,
+                statistics,
+            } => {
+                let obeyed = revision.map_or("-1".to_owned(), |revision| revision.to_string());
+                self.process = Some(format!("{obeyed} {process}"));
+                (statistics.into_iter()).for_each(|statistics| self.add(statistics, now));
+                self.missed_changes(revision, now)
+            }
+            BoardRequest::Change {
+                identity,
+                span,
+                details,
+            } => self.change(identity, span, &details, now).to_string(),
+            BoardRequest::Read { parts, history } => {
+                let mut lines = vec![now.0.to_string()];
+                for part in parts.chars() {
+                    let records = self.read(part, now - history).into_iter();
+                    lines.extend(records.map(|record| format!("{part} {record}")));
+                }
+                lines.join("\n")
+            }
+        }
+    }
+
+    fn revision(&self) -> u64 {
+        self.log.back().map_or(0, |&(revision, _)| revision)
+    }
+
+    fn add(&mut self, mut statistics: Statistics, now: Micros) {
+        let bucket = now - Micros(now.0 % BUCKET.0);
+        for (name, calls) in statistics.counts.drain(..) {
+            let totals = self.counts.entry((bucket, name)).or_default();
+            totals.resize(calls.len(), 0);
+            (totals.iter_mut().zip(calls)).for_each(|(total, calls)| *total += calls);
+        }
+        self.counts = self.counts.split_off(&(now - HISTORY, String::new()));
+        self.latest = Some(statistics);
+    }
+
+    fn missed_changes(&self, obeyed: Option<u64>, now: Micros) -> String {
+        let seen = (self.log.iter()).rposition(|&(revision, _)| Some(revision) == obeyed);
+        let is_whole = seen.is_none() && obeyed != Some(self.revision());
+        let changes = match seen {
+            Some(seen) => (self.log.range(seen + 1..).map(|(_, record)| record.clone())).collect(),
+            None => self.read('o', now),
+        };
+        let (revision, is_whole) = (self.revision(), u8::from(is_whole));
+        format!("{} 1 {revision} {is_whole}\n{}", now.0, changes.join("\n"))
+    }
+
+    fn change(&mut self, identity: String, span: Micros, details: &str, now: Micros) -> u64 {
+        let is_new = !span.is_zero() && !self.overrides.contains_key(&identity);
+        if is_new && self.overrides.len() >= MAX_OVERRIDES {
+            self.overrides.retain(|_, (ends, _)| now < *ends);
+            if self.overrides.len() >= MAX_OVERRIDES {
+                return 0;
+            }
+        }
+        let revision = now.0.max(self.revision() + 1);
+        let ends = if span.is_zero() { span } else { now + span };
+        let record = format!("{identity}\t{}\t{revision}\t{details}", ends.0);
+        self.log.push_back((revision, record.clone()));
+        if self.log.len() > MAX_LOG {
+            self.log.pop_front();
+        }
+        if span.is_zero() {
+            self.overrides.remove(&identity);
+        } else {
+            self.overrides.insert(identity, (ends, record));
+        }
+        revision
+    }
+
+    fn read(&self, part: char, since: Micros) -> Vec<String> {
+        let latest = self.latest.iter();
+        match part {
+            'o' => (self.overrides.values().map(|(_, record)| record.clone())).collect(),
+            'l' => self.log.iter().map(|(_, record)| record.clone()).collect(),
+            'p' => self.process.iter().cloned().collect(),
+            'c' => (self.counts.range((since, String::new())..))
+                .map(|((bucket, name), calls)| format!("{name} {} {}", bucket.0, spaced(calls)))
+                .collect(),
+            'q' => latest.flat_map(|latest| latest.quotas.clone()).collect(),
+            'm' => latest.map(|latest| latest.met.clone()).collect(),
+            's' => latest.map(|latest| latest.subjects.clone()).collect(),
+            _ => Vec::new(),
+        }
+    }
+}

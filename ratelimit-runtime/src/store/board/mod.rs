@@ -1,0 +1,51 @@
+//! The board: what a store holds for the whole fleet besides budgets. That is the overrides and
+//! their log, the live processes, and statistics. `lua/control/` describes its records and replies.
+
+mod memory;
+mod redis;
+
+pub(crate) use self::memory::MemoryBoard;
+pub(super) use self::redis::run_on_redis;
+use crate::model::failure::Failure;
+use crate::model::time::Micros;
+
+pub(crate) const MAX_OVERRIDES: usize = 10_000;
+/// The span of one record of counts, and how long those are kept.
+pub(crate) const BUCKET: Micros = Micros::from_millis(5_000);
+pub(crate) const HISTORY: Micros = Micros::from_millis(900_000);
+
+pub(crate) enum BoardRequest {
+    Sync {
+        process: String,
+        revision: Option<u64>,
+        statistics: Option<Statistics>,
+    },
+    /// A span of zero ends the override.
+    Change {
+        identity: String,
+        span: Micros,
+        details: String,
+    },
+    /// `parts` has a letter for each, as in `read.lua`.
+    Read {
+        parts: &'static str,
+        history: Micros,
+    },
+}
+
+/// What a process reports besides its heartbeat.
+pub(crate) struct Statistics {
+    pub met: String,
+    pub subjects: String,
+    /// For each limit, its calls by outcome since the last report.
+    pub counts: Vec<(String, Vec<u64>)>,
+    pub quotas: Vec<String>,
+}
+
+/// It may run on the driver's task, so it must be quick.
+pub(crate) type OnReply = Box<dyn FnOnce(Result<String, Failure>) + Send>;
+
+fn spaced(numbers: &[u64]) -> String {
+    let numbers: Vec<_> = numbers.iter().map(u64::to_string).collect();
+    numbers.join(" ")
+}
