@@ -17,6 +17,7 @@
 //! ```
 
 mod change;
+mod doctor;
 mod error;
 mod fleet;
 mod steering;
@@ -26,6 +27,7 @@ mod view;
 use std::time::Duration;
 
 pub use self::change::{Applied, Change, Override, Subject};
+pub use self::doctor::{Finding, Level};
 pub use self::error::{ControlError, ControlErrorKind};
 pub use self::fleet::{Allowance, Counts, Fleet, HeavySubject, Limit, Process};
 pub use self::usage::Usage;

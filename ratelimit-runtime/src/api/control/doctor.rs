@@ -1,0 +1,322 @@
+//! Checks a runtime's Redis for what breaks or weakens limits, and names each fix.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use redis::{FromRedisValue, InfoDict};
+
+use super::change::system_time;
+use super::view::View;
+use super::{Control, ControlError};
+use crate::admission::Admission;
+use crate::api::limiter::Limiter;
+use crate::model::error::RateLimitError;
+use crate::model::failure::{Cause, Failure};
+use crate::model::quota::Quota;
+use crate::model::time::Micros;
+use crate::runtime::{Runtime, block_on};
+use crate::store::redis::endpoint::{Endpoint, Topology};
+
+const CHECKS: [&str; 8] = [
+    "url",
+    "topology",
+    "version",
+    "permissions",
+    "eviction",
+    "persistence",
+    "latency",
+    "clock",
+];
+const SLOW: Duration = Duration::from_millis(50);
+const GRANT: &str = "give the user the ACL in docs/operations.md, for this prefix";
+
+/// What one check of [`Control::diagnose`] found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// `url`, `topology`, `version`, `permissions`, `eviction`, `persistence`, `latency` or `clock`.
+    pub check: &'static str,
+    /// How much it matters.
+    pub level: Level,
+    /// What was found, or why nothing was. It may quote the server, and never holds a password.
+    pub detail: String,
+    /// What to do about it.
+    pub fix: Option<&'static str>,
+}
+
+/// How much a [`Finding`] matters, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Level {
+    /// Nothing is wrong.
+    Ok,
+    /// The check could not be made.
+    Unchecked,
+    /// Limits work, but can be slow or can forget.
+    Warning,
+    /// Limits cannot be shared or steered.
+    Failure,
+}
+
+/// A finding without the name of its check.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Verdict(Level, String, Option<&'static str>);
+
+impl Verdict {
+    fn ok(detail: impl ToString) -> Self {
+        Self(Level::Ok, detail.to_string(), None)
+    }
+
+    fn unchecked(why: &str) -> Self {
+        Self(Level::Unchecked, format!("not checked: {why}"), None)
+    }
+
+    fn warning(detail: impl ToString, fix: &'static str) -> Self {
+        Self(Level::Warning, detail.to_string(), Some(fix))
+    }
+
+    fn failure(detail: impl ToString, fix: &'static str) -> Self {
+        Self(Level::Failure, detail.to_string(), Some(fix))
+    }
+}
+
+type Verdicts = Vec<(&'static str, Verdict)>;
+
+impl Control {
+    /// Checks the store. Every check has a finding, or several if a Cluster's primaries differ. A
+    /// Redis that does not answer is a finding too.
+    ///
+    /// # Errors
+    ///
+    /// Only if the runtime's settings are wrong.
+    pub async fn diagnose(&self) -> Result<Vec<Finding>, ControlError> {
+        let runtime = self.runtime.clone().map_or_else(Runtime::current, Ok)?;
+        let mut verdicts = Verdicts::new();
+        let why_not = examine(&runtime, &mut verdicts).await?;
+        for check in CHECKS {
+            if verdicts.iter().all(|(made, _)| *made != check) {
+                verdicts.push((check, Verdict::unchecked(why_not)));
+            }
+        }
+        verdicts.sort_by_key(|(made, _)| CHECKS.iter().position(|check| check == made));
+        let finding = |(check, Verdict(level, detail, fix))| Finding {
+            check,
+            level,
+            detail,
+            fix,
+        };
+        Ok(verdicts.into_iter().map(finding).collect())
+    }
+
+    /// [`diagnose`](Self::diagnose), for a caller that is not async.
+    ///
+    /// # Errors
+    ///
+    /// As `diagnose`.
+    pub fn diagnose_blocking(&self) -> Result<Vec<Finding>, ControlError> {
+        block_on(self.diagnose())
+    }
+}
+
+/// Makes the checks that it can, and returns why it could not make the others.
+async fn examine(runtime: &Runtime, found: &mut Verdicts) -> Result<&'static str, ControlError> {
+    let admission = runtime.admission()?;
+    let endpoint = (runtime.config().check()).map_err(RateLimitError::misconfigured)?;
+    let warnings = match endpoint {
+        Endpoint::Redis(servers) if admission.store.is_shared() => servers.warnings,
+        _ => {
+            let fix = "give every process the same Redis URL";
+            found.push((
+                "url",
+                Verdict::warning("limits hold in one process only", fix),
+            ));
+            return Ok("there is no Redis");
+        }
+    };
+    if let Err(failure) = admission.store.ping().await {
+        found.push(explain(&failure));
+        return Ok("Redis cannot decide limits");
+    }
+    let url = if warnings.is_empty() {
+        Verdict::ok("Redis answers, and accepts the login")
+    } else {
+        Verdict::warning(warnings.join("; "), "see docs/connecting.md")
+    };
+    found.push(("url", url));
+    found.extend((admission.store.topology()).map(|one| ("topology", topology(one))));
+    read_info(admission, found).await;
+
+    let permissions = match measure(admission, found).await {
+        Ok(()) => try_writing(runtime).await,
+        Err(error) => Verdict::failure(format!("cannot read the control keys: {error}"), GRANT),
+    };
+    found.push(("permissions", permissions));
+    Ok("Redis did not answer that question")
+}
+
+fn explain(failure: &Failure) -> (&'static str, Verdict) {
+    let Failure::Outage(fault) = failure else {
+        let fix = "check the network, or raise the timeout";
+        return ("url", Verdict::failure("Redis answers too slowly", fix));
+    };
+    let fix = match fault.cause {
+        Cause::Permission => return ("permissions", Verdict::failure(fault, GRANT)),
+        Cause::Forbidden => {
+            let fix = "enable the commands of the ACL in docs/operations.md";
+            return ("permissions", Verdict::failure(fault, fix));
+        }
+        Cause::OutOfMemory => {
+            let fix = "raise maxmemory, or move other data off this server";
+            return ("eviction", Verdict::failure(fault, fix));
+        }
+        Cause::Password | Cause::Credentials => "check the user and the password",
+        Cause::Database => "take the database number out of the URL",
+        Cause::Certificate | Cause::Handshake => "see the TLS section of docs/connecting.md",
+        Cause::ReadOnly | Cause::NoPrimary => "point the URL at a primary that is serving",
+        Cause::Busy | Cause::Loading => "wait, and try again",
+        Cause::Unexpected => {
+            "check that this is Redis 6.2 or later, or a server that stands in for it"
+        }
+        _ => "check that Redis runs, the URL's scheme, host and port, and any firewall",
+    };
+    ("url", Verdict::failure(fault, fix))
+}
+
+fn topology(topology: Topology) -> Verdict {
+    Verdict::ok(match topology {
+        Topology::Single => "one server",
+        Topology::Cluster => "a Cluster",
+        Topology::Slots => "an endpoint that keeps a script to one slot",
+        Topology::Tags => "a proxy that shards by hash tag",
+        Topology::Keys => "a proxy that shards by the whole key",
+    })
+}
+
+async fn read_info(admission: &Admission, found: &mut Verdicts) {
+    let is_proxy = matches!(
+        admission.store.topology(),
+        Some(Topology::Tags | Topology::Keys)
+    );
+    let read = |value| match value {
+        Ok(value) => InfoDict::from_redis_value(value)
+            .map_err(|_| Verdict::unchecked("the reply to INFO is not text")),
+        Err(_) if is_proxy => Err(Verdict::unchecked("a sharding proxy does not relay INFO")),
+        Err(Failure::Outage(fault)) if fault.cause == Cause::Permission => Err(Verdict(
+            Level::Unchecked,
+            "not checked: this user may not run INFO".to_owned(),
+            Some("run this as a user with +info; limits do not need it"),
+        )),
+        Err(Failure::Outage(fault)) => Err(Verdict::unchecked(&format!("INFO failed: {fault}"))),
+        Err(_) => Err(Verdict::unchecked("INFO took too long")),
+    };
+    let replies = admission.store.inspect(redis::cmd("INFO")).await;
+    let nodes: BTreeMap<_, _> = (replies.into_iter())
+        .map(|reply| (reply.node, read(reply.value)))
+        .collect();
+    for (check, judge) in [
+        ("version", version as fn(&InfoDict) -> Option<Verdict>),
+        ("eviction", eviction),
+        ("persistence", persistence),
+    ] {
+        let mut alike = BTreeMap::<_, Vec<&str>>::new();
+        for (node, info) in &nodes {
+            let verdict = match info {
+                Ok(info) => judge(info).unwrap_or(Verdict::unchecked("INFO does not say")),
+                Err(verdict) => verdict.clone(),
+            };
+            alike.entry(verdict).or_default().push(node);
+        }
+        for (mut verdict, some) in alike {
+            if some.len() < nodes.len() {
+                verdict.1 = format!("{}: {}", some.join(", "), verdict.1);
+            }
+            found.push((check, verdict));
+        }
+    }
+}
+
+fn version(info: &InfoDict) -> Option<Verdict> {
+    // These give an old `redis_version`, whatever they can do.
+    for (product, field) in [("Valkey", "valkey_version"), ("Kvrocks", "kvrocks_version")] {
+        if let Some(version) = info.get::<String>(field) {
+            return Some(Verdict::ok(format!("{product} {version}")));
+        }
+    }
+    let version: String = info.get("redis_version")?;
+    let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
+    let detail = format!("Redis {version}");
+    Some(if (numbers.next()??, numbers.next()??) < (6, 2) {
+        Verdict::warning(detail, "upgrade to Redis 6.2 or later")
+    } else {
+        Verdict::ok(detail)
+    })
+}
+
+fn eviction(info: &InfoDict) -> Option<Verdict> {
+    let policy: String = info.get("maxmemory_policy")?;
+    Some(if policy == "noeviction" {
+        Verdict::ok("the policy is noeviction")
+    } else if info.get::<u64>("maxmemory") == Some(0) {
+        Verdict::ok(format!("there is no maxmemory, so {policy} evicts nothing"))
+    } else {
+        Verdict::warning(
+            format!("when memory is full, {policy} can evict usage and overrides"),
+            "set maxmemory-policy to noeviction",
+        )
+    })
+}
+
+fn persistence(info: &InfoDict) -> Option<Verdict> {
+    Some(if info.get::<u8>("aof_enabled")? == 1 {
+        Verdict::ok("the append-only file is on")
+    } else {
+        Verdict::warning(
+            "a restart forgets usage and overrides since the last snapshot",
+            "set appendonly to yes, if windows or blocks are long enough to matter",
+        )
+    })
+}
+
+/// Goes by the fastest of a few round trips, since the others include this machine's own delays.
+async fn measure(admission: &Admission, found: &mut Verdicts) -> Result<(), ControlError> {
+    let mut fastest = (Duration::MAX, Duration::ZERO, "");
+    for _ in 0..5 {
+        let (began, sent) = (Instant::now(), SystemTime::now());
+        let theirs = system_time(View::read(admission, "p", Micros::ZERO).await?.now);
+        let round_trip = began.elapsed();
+        fastest = fastest.min(match theirs.duration_since(sent + round_trip / 2) {
+            Ok(ahead) => (round_trip, ahead, "ahead of"),
+            Err(behind) => (round_trip, behind.duration(), "behind"),
+        });
+    }
+    let (round_trip, offset, direction) = fastest;
+
+    let detail = format!("a round trip from here takes {round_trip:.1?}");
+    let latency = if round_trip < SLOW {
+        Verdict::ok(detail)
+    } else {
+        Verdict::warning(detail, "run nearer to Redis, or lease the busy limits")
+    };
+    let clock = if offset < Duration::from_secs(1) + round_trip / 2 {
+        Verdict::ok("Redis's clock agrees with this machine's")
+    } else {
+        Verdict::warning(
+            format!("Redis's clock is {offset:.1?} {direction} this machine's"),
+            "run NTP on both; windows and overrides end by Redis's clock",
+        )
+    };
+    found.extend([("latency", latency), ("clock", clock)]);
+    Ok(())
+}
+
+/// A user who may only look passes `ping` too. This comes last, since a refusal costs the connection.
+async fn try_writing(runtime: &Runtime) -> Verdict {
+    let limiter = Limiter::new("ratelimit-doctor", Quota::per_second(1)).with_runtime(runtime);
+    match limiter.pause((), Duration::from_secs(1)).await {
+        Ok(_) => Verdict::ok("this user can decide limits and read the fleet"),
+        Err(error) => Verdict::warning(
+            format!("this user can look, but cannot write a budget: {error}"),
+            "to decide limits or change them, use the ACL in docs/operations.md",
+        ),
+    }
+}
