@@ -1,0 +1,123 @@
+//! The shapes of `--json`. The manual lists them, so a field may be added but never changed.
+
+use std::time::Duration;
+
+use ratelimit_runtime::ErrorKind;
+use ratelimit_runtime::control::{
+    Applied, Change, Counts, Effect, Finding, Fleet, HeavySubject, Limit, Process, Subject, Usage,
+};
+use serde_json::{Value, json};
+
+use crate::text::{moment, word};
+
+fn list<T>(items: &[T], shape: impl Fn(&T) -> Value) -> Value {
+    items.iter().map(shape).collect()
+}
+
+pub fn fleet(fleet: &Fleet) -> Value {
+    json!({
+        "now": moment(fleet.now),
+        "interval_seconds": fleet.interval.as_secs(),
+        "processes": list(&fleet.processes, process),
+        "limits": list(&fleet.limits, limit),
+    })
+}
+
+fn process(process: &Process) -> Value {
+    json!({ "name": process.name })
+}
+
+fn limit(limit: &Limit) -> Value {
+    let heavy = |heavy: &HeavySubject| json!({ "subject": heavy.subject.to_string(), "estimated_calls": heavy.estimated_calls });
+    json!({
+        "name": limit.name,
+        "quotas": list(&limit.quotas, |one| json!({ "quota": one.to_string(), "shadow": one.is_shadow() })),
+        "processes": limit.processes,
+        "calls": counts(&limit.history.iter().copied().sum()),
+        "history": list(&limit.history, counts),
+        "most_admitted": list(&limit.most_admitted, heavy),
+        "most_refused": list(&limit.most_refused, heavy),
+    })
+}
+
+fn counts(counts: &Counts) -> Value {
+    json!({
+        "admitted": counts.admitted(),
+        "would_refuse": counts.would_refuse(),
+        "refused": counts.refused(),
+        "unavailable": counts.refused_as(ErrorKind::Unavailable),
+        "overloaded": counts.refused_as(ErrorKind::Overloaded),
+    })
+}
+
+pub fn usage(usage: &[Usage]) -> Value {
+    let seconds = |span: Duration| (!span.is_zero()).then_some(span.as_secs_f64());
+    list(
+        usage,
+        |Usage {
+             quota,
+             status,
+             mode,
+             is_overridden,
+             ..
+         }| {
+            let is_limited = status.limit() != u64::MAX;
+            json!({
+                "name": status.name(),
+                "quota": quota.to_string(),
+                "shadow": quota.is_shadow(),
+                "mode": mode.map(word),
+                "overridden": is_overridden,
+                "limit": is_limited.then(|| status.limit()),
+                "used": status.used(),
+                "remaining": is_limited.then(|| status.remaining()),
+                "reason": status.reason().map(word),
+                "window_seconds": seconds(status.window()),
+                "reset_after_seconds": seconds(status.reset_after()),
+                "retry_after_seconds": status.retry_after().and_then(seconds),
+            })
+        },
+    )
+}
+
+pub fn changes(changes: &[Change]) -> Value {
+    list(changes, |change| {
+        let (limit, mode) = match change.effect {
+            Effect::Limit(limit) => (Some(limit), None),
+            Effect::Mode(mode) => (None, Some(word(mode))),
+            _ => (None, None),
+        };
+        json!({
+            "effect": word(change.effect),
+            "limit": limit,
+            "mode": mode,
+            "name": change.name,
+            "per": change.per,
+            "subject": change.subject.as_ref().map(Subject::to_string),
+            "at": moment(change.at),
+            "until": change.until.map(moment),
+            "author": change.author,
+            "reason": change.reason,
+        })
+    })
+}
+
+pub fn applied(applied: &Applied) -> Value {
+    json!({
+        "limits": applied.limits,
+        "subject": applied.subject.as_ref().map(Subject::to_string),
+        "obeying": applied.obeying,
+        "lagging": list(&applied.lagging, process),
+    })
+}
+
+pub fn findings(findings: &[Finding]) -> Value {
+    list(findings, |finding| {
+        json!({
+            "check": finding.check,
+            "level": word(finding.level),
+            "detail": finding.detail,
+            "fix": finding.fix,
+        })
+    })
+}

@@ -1,0 +1,69 @@
+//! The `ratelimit` command: sees and steers a fleet through the runtime's public API.
+
+// Each imports only from those further down.
+mod top;
+
+mod change;
+
+mod look;
+
+mod connect;
+
+mod args;
+
+mod json;
+
+mod snapshot;
+
+mod output;
+
+mod error;
+
+mod text;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::args::{Args, Command, FleetCommand};
+use crate::error::Error;
+
+fn main() -> ExitCode {
+    let outcome = match Args::try_parse() {
+        Ok(args) => run(args),
+        Err(error) if error.use_stderr() => Err(Error::from(error)),
+        Err(help) => output::forgive_closed_pipe(help.print()).map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| error.report())
+}
+
+fn run(args: Args) -> Result<ExitCode, Error> {
+    let command = match args.command {
+        Command::Fleet(command) => command,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "ratelimit", &mut script);
+            output::forgive_closed_pipe(io::Write::write_all(&mut io::stdout(), &script))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
+    let control = &connect::control(args.url, args.prefix)?;
+    let report = match command {
+        FleetCommand::Top { once: false } if !args.json && output::is_screen() => {
+            return top::watch(control);
+        }
+        FleetCommand::Top { .. } => look::everything(control),
+        FleetCommand::Limits { last } => look::limits(control, last),
+        FleetCommand::Usage { subject } => look::usage(control, &subject),
+        FleetCommand::Overrides => look::overrides(control),
+        FleetCommand::Log => look::log(control),
+        FleetCommand::Doctor => look::doctor(control),
+        FleetCommand::Set(set) => change::set(control, set),
+        FleetCommand::Unset(target) => change::unset(control, &target),
+        FleetCommand::Reset(target) => change::reset(control, &target),
+        FleetCommand::Block(block) => change::block(control, block),
+        FleetCommand::Unblock { subject } => change::unblock(control, &subject),
+    };
+    report?.print(args.json)
+}

@@ -1,0 +1,10 @@
+//! Runs the `ratelimit` binary against real servers and a fleet in this process.
+
+mod access;
+mod changing;
+mod conventions;
+mod doctor;
+mod looking;
+mod pty;
+mod scene;
+mod top;
