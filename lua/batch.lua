@@ -5,23 +5,28 @@
 --            action     one of the constants in operation.lua
 --            more       1 if the next record belongs to the same operation
 --            key        an index into KEYS
---            algorithm  1 counter, 2 fixed window, 3 sliding, 4 token bucket
---            shadow     1 if this budget is counted but refuses nothing
---            per        the window
---            pace       sliding: the length of a slice; bucket: tokens gained each `per`
+--            algorithm  1 counter, 2 fixed window, 3 sliding, 4 token bucket, 5 slots, 6 slots for a
+--                       call that waits
+--            flags      1 if this budget is counted but refuses nothing, plus 2 if it has a lockout
+--            per        the window; slots: how long they last unless renewed
+--            pace       sliding: the length of a slice; bucket: tokens gained each `per`; slots: the
+--                       holder
 --            capacity   the most that may be in use
 --            cost, argument   see the actions
---          A refund's record is followed by the RECEIPT of its grant.
+--          A refund's record is followed by the RECEIPT of its grant. One with a lockout is followed
+--          by the index of the strikes' key, the number of steps, and each step.
 -- Reply    one string, with an ANSWER for each record:
 --            granted, used, reset_after, retry_after (of one more call), generation, stamp
---          During a pause, `used` is sent as -1 - used. If `granted` is -1, the script has not run
---          the operation, because it has done as much work as one script may: send it again.
+--          During a pause, `used` is sent as -1 - used, and `stamp` is -1 if the pause is a lockout.
+--          If `granted` is -1, the script has not run the operation, because it has done as much work
+--          as one script may: send it again.
 --
 -- Times are microseconds. Every number is an integer below 2^53, so doubles hold it exactly.
 
-local shortcut, operation, window, sliding, bucket = ...
+local shortcut, operation, window, sliding, bucket, slots_chunk, lockout = ...
 
-local TAKE, FIXED_WINDOW, SLIDING = 1, 2, 3
+local TAKE, REPORT = 1, 10
+local FIXED_WINDOW, SLIDING, SLOTS, AWAITED_SLOTS = 2, 3, 5, 6
 local RECORD = '<BBHBBddddd'
 
 local call, read = redis.call, struct.unpack
@@ -31,7 +36,7 @@ local now = time[1] * 1000000 + time[2]
 
 local request, answers = ARGV[1], {}
 local generation, offset = read('<d', request)
-local values, decide
+local values, decide, slots
 
 -- The value of each key. MGET reads a key of another type as missing, and SET then replaces it.
 local function strings()
@@ -39,26 +44,37 @@ local function strings()
   return values
 end
 
+local function load_slots()
+  slots = slots or slots_chunk(now, strings)
+  return slots
+end
+
 local admit_to_window, admit_to_log = shortcut(now, strings)
 
 while offset <= #request do
-  local action, more, key, code, shadow, per, pace, capacity, cost, calls, following =
+  local action, more, key, code, flags, per, pace, capacity, cost, calls, following =
     read(RECORD, request, offset)
   generation = generation + 1
 
   local answer
-  if action == TAKE and more + shadow == 0 and cost > 0 then
+  if action == TAKE and more + flags == 0 and cost > 0 then
     if code <= FIXED_WINDOW then
       answer = admit_to_window(key, per, code == FIXED_WINDOW, capacity, cost, calls, generation)
     elseif code == SLIDING then
       answer = admit_to_log(key, per, pace, capacity, cost, calls, generation)
+    elseif code == SLOTS or code == AWAITED_SLOTS then
+      answer = (slots or load_slots()).admit(key, pace, capacity, cost, calls, per, code ~= SLOTS)
     end
+  elseif action == REPORT then
+    local held = (slots or load_slots()).report(key, pace, cost, calls, 0, per)
+    answer = slots.answer(0, held, pace)
   end
 
   if answer then
     answers[#answers + 1], offset = answer, following
   else
-    decide = decide or operation(now, strings, answers, window, sliding, bucket)
+    decide = decide or
+      operation(now, strings, answers, window, sliding, bucket, load_slots, lockout)
     offset = decide(offset, generation)
   end
 end

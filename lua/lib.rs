@@ -22,6 +22,10 @@ pub const SCRIPT: &str = concat!(
     chunk!("sliding.lua"),
     ",",
     chunk!("bucket.lua"),
+    ",",
+    chunk!("slots.lua"),
+    ",",
+    chunk!("lockout.lua"),
     ")"
 );
 

@@ -11,7 +11,7 @@
 --   save(state, expiry), erase(state)   write the key, to expire at that millisecond, or delete it
 -- `clock` is the latest time that the key has seen, so a step back grants nothing extra.
 
-local now, strings, answers, window, sliding, bucket = ...
+local now, strings, answers, window, sliding, bucket, load_slots, lockout_chunk = ...
 
 local TAKE = 1 -- admit up to `argument` calls, each of `cost`
 local CHECK = 2 -- answer as for one call, and charge nothing
@@ -21,6 +21,8 @@ local OWE = 5 -- add `cost` permits, whatever the limit
 local RESET = 6
 local PAUSE = 7 -- refuse everything for `argument`
 local RESUME = 8
+local PEEK = 9 -- a CHECK that is never a strike
+-- 10, REPORT, is decided in batch.lua: a holder has released `cost` slots, and taken `argument`.
 
 local RECORD, RECEIPT, ANSWER = '<BBHBBddddd', '<dd', '<dddddd'
 local RECEIPT_SIZE, MAX_USED = 16, 1e15
@@ -28,12 +30,34 @@ local RECEIPT_SIZE, MAX_USED = 16, 1e15
 local pack, read, format = struct.pack, struct.unpack, string.format
 
 local request, algorithms, states = ARGV[1], {}, {}
-local offset, generation
+local offset, generation, lockout
+
+-- Slots have no window and no pause, and write their own key.
+local function slots_algorithm(waits)
+  local slots = load_slots()
+  return {
+    slots = slots,
+    waits = waits,
+    load = function(state)
+      state.used, state.room = slots.room(state.key, state.pace, state.capacity, state.cost, waits)
+      state.clock, state.pause = now, 0
+    end,
+    charge = function(state, amount)
+      slots.take(state.key, state.pace, amount, state.per, waits)
+      state.used, state.room = state.used + amount, state.room - amount
+      return 0
+    end,
+    refund = function(state, amount)
+      state.used = slots.report(state.key, state.pace, 0, -1, amount, state.per)
+    end,
+  }
+end
 
 -- A lone call pays only for the algorithm that it uses.
 local function algorithm_for(code)
   local chunk = code == 3 and sliding or code == 4 and bucket or window
-  algorithms[code] = chunk(now, strings, code == 2)
+  algorithms[code] = (code == 5 or code == 6) and slots_algorithm(code == 6)
+    or chunk(now, strings, code == 2)
   return algorithms[code]
 end
 
@@ -41,6 +65,11 @@ end
 local function finish(state, changed, granted, stamp, retry_after)
   local algorithm, used, pause = state.algorithm, state.used, state.pause
   local capacity, cost = state.capacity, state.cost
+  if algorithm.slots then
+    answers[#answers + 1] = algorithm.slots.answer(granted, used, state.pace)
+    return
+  end
+  if state.steps > 0 and lockout.is_locked_out(state) then stamp = -1 end
 
   local idle_at = used > 0 and algorithm.free_at(state, 0) or 0
   if pause > idle_at then idle_at = pause end
@@ -73,11 +102,20 @@ end
 
 -- How many of `calls` this budget alone has room for.
 local function fitting(state, calls)
-  local cost, room = state.cost, state.capacity - state.used
+  local cost, room = state.cost, state.room or state.capacity - state.used
   if cost == 0 then return calls end
   if state.pause > 0 or room < cost then return 0 end
   if calls * cost <= room then return calls end
   return (room - room % cost) / cost
+end
+
+-- This budget has refused a call, whatever the others would have said. Returns whether it changed.
+local function note_refusal(state)
+  local algorithm = state.algorithm
+  if algorithm.waits then algorithm.slots.note_waiter(state.key, state.pace) end
+  if state.steps == 0 or state.pause > 0 or state.cost > state.capacity then return false end
+  lockout.strike(state, algorithm.free_at(state, state.capacity - state.cost))
+  return true
 end
 
 -- A sixteenth of the room leaves plenty for other processes. Leased permits come back late, so
@@ -96,14 +134,17 @@ local function amend(state, action, argument)
   if action == REFUND then
     local granted_in, stamp
     granted_in, stamp, offset = read(RECEIPT, request, offset)
-    changed = state.used > 0 and granted_in == state.generation
+    changed = algorithm.slots or state.used > 0 and granted_in == state.generation
     if changed then algorithm.refund(state, argument, stamp) end
+  elseif algorithm.slots then
+    changed = false
   elseif action == OWE then
     local amount = math.min(state.cost, MAX_USED - state.used)
     changed = amount > 0
     if changed then algorithm.owe(state, amount, state.clock, generation) end
   elseif action == RESET then
     algorithm.clear(state)
+    if state.steps > 0 then lockout.forgive(state) end
   elseif action == PAUSE then
     if argument > 0 then state.pause = math.max(state.pause, state.clock + argument) end
   elseif action == RESUME then
@@ -122,12 +163,18 @@ return function(start, unused_generation)
     if not state then
       state = {
         algorithm = false, key = 0, shadow = 0, per = 0, pace = 0, capacity = 0, cost = 0,
-        generation = 0, clock = 0, pause = 0, used = 0,
+        generation = 0, clock = 0, pause = 0, used = 0, steps = 0, room = false,
       }
       states[count] = state
     end
     action, more, state.key, code, state.shadow, state.per, state.pace, state.capacity,
       state.cost, argument, offset = read(RECORD, request, offset)
+    state.steps, state.room = 0, false
+    if state.shadow >= 2 then
+      lockout, state.shadow = lockout or lockout_chunk(strings), state.shadow - 2
+      state.strikes_key, state.steps, state.steps_at = read('<HB', request, offset)
+      offset = state.steps_at + 8 * state.steps
+    end
     local algorithm = algorithms[code] or algorithm_for(code)
     state.algorithm = algorithm
     if algorithm.load(state) then is_too_deep = true end
@@ -138,7 +185,7 @@ return function(start, unused_generation)
   end
   if is_too_deep then return put_off(count, action) end
 
-  if action == TAKE or action == CHECK then
+  if action == TAKE or action == CHECK or action == PEEK then
     -- All or nothing: the tightest enforcing budget says how many calls any of them is charged.
     local calls = argument
     for index = 1, count do
@@ -153,8 +200,9 @@ return function(start, unused_generation)
       local state = states[index]
       local granted = state.shadow == 0 and calls or fitting(state, calls)
       local amount = action == TAKE and granted * state.cost or 0
+      local refuses = granted < argument and action ~= PEEK and fitting(state, argument) < argument
       local stamp = amount > 0 and state.algorithm.charge(state, amount, state.clock, generation)
-      finish(state, stamp, granted, stamp or 0)
+      finish(state, refuses and note_refusal(state) or stamp, granted, stamp or 0)
     end
   elseif action == LEASE then
     lease(states[1], argument)

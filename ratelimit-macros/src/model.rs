@@ -25,10 +25,17 @@ pub struct Limit {
     pub cost: Option<Integer>,
     pub skip_if: Option<Expr>,
     pub permit: Option<PermitUse>,
+    pub lockout: Option<Vec<Duration>>,
     // `None` keeps the setting of a shared limiter.
     pub lease: Option<bool>,
     pub shadow: Option<bool>,
     pub on_outage: Option<OnOutage>,
+}
+
+impl Limit {
+    pub fn takes_slots(&self) -> bool {
+        matches!(&self.source, Source::Own { quota, .. } if matches!(quota.rate, Rate::Slots(_)))
+    }
 }
 
 pub enum Source {
@@ -67,8 +74,13 @@ pub struct Quota {
 }
 
 pub enum Rate {
-    Spelt { limit: Integer, per: Duration },
+    Spelt {
+        limit: Integer,
+        per: Duration,
+    },
     Computed(Box<Expr>),
+    /// `concurrent`.
+    Slots(Integer),
 }
 
 pub enum Integer {
@@ -105,7 +117,11 @@ pub struct Template {
 
 pub enum PermitUse {
     Bind(Ident),
-    RefundIf(Box<Expr>),
+    /// At least one of the two is given.
+    ByResult {
+        refund_if: Option<Box<Expr>>,
+        reset_if: Option<Box<Expr>>,
+    },
 }
 
 pub enum Wait {

@@ -24,3 +24,6 @@ pub const fn fills_in_time(burst: u64, limit: u64, window: Duration) -> bool {
     // No division: a computed quota is checked on every call.
     (burst as u128).saturating_mul(window.as_millis()) <= limit as u128 * MAX_SPAN.as_millis()
 }
+
+/// The most steps that a lockout may have.
+pub const MAX_LOCKOUT_STEPS: usize = 16;

@@ -9,6 +9,8 @@ mod span;
 mod digits;
 
 pub use algorithm::Algorithm;
-pub use bounds::{DEFAULT_SLICES, MAX_LIMIT, MAX_SLICES, MAX_SPAN, MIN_SPAN, fills_in_time};
+pub use bounds::{
+    DEFAULT_SLICES, MAX_LIMIT, MAX_LOCKOUT_STEPS, MAX_SLICES, MAX_SPAN, MIN_SPAN, fills_in_time,
+};
 pub use count::{CountError, parse_count};
 pub use span::{SpanError, parse_span};

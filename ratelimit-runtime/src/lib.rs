@@ -18,6 +18,7 @@
 //! | limit a function, sync or async | [`rate_limit`] |
 //! | name the Redis, and say what happens when it fails | [`configure`], [`Config`], [`OnOutage`] |
 //! | limit without the attribute; read, reset or pause a budget | [`Limiter`], [`Quota`], [`acquire()`] |
+//! | limit calls in flight without it | [`ConcurrencyLimiter`] |
 //! | handle the outcome | [`Permit`], [`RateLimitError`] |
 //! | see and steer a running fleet | [`control::Control`] |
 //! | test limited code | [`testing::Sandbox`] |
@@ -45,6 +46,8 @@ mod steering;
 
 mod outage;
 
+mod slots;
+
 mod store;
 
 mod telemetry;
@@ -56,9 +59,11 @@ mod properties;
 
 pub use api::acquire::{acquire_all, acquire_all_blocking};
 pub use api::claim::Claim;
+pub use api::concurrency::{ConcurrencyLimiter, SlotClaim};
 pub use api::limiter::{Limiter, acquire, acquire_blocking};
 pub use api::peek::{peek_all, peek_all_blocking};
 pub use api::permit::Permit;
+pub use api::slot::Slot;
 #[doc(inline)]
 pub use api::{control, testing};
 pub use model::call::OnOutage;

@@ -207,7 +207,8 @@ fn a_call_stays_behind_the_debts_of_its_limit() {
 fn a_process_that_was_stopped_blames_nobody() {
     if let Ok(url) = env::var(CHILD_URL) {
         let config = patient(url).timeout(TIMEOUT).on_outage(OnOutage::Allow);
-        let limiter = limiter(config, 1_000_000_000);
+        // So that the call in flight is waiting for its own reply, and not for the overrides.
+        let limiter = limiter(config.control(false), 1_000_000_000);
         while is_admitted(limiter.acquire_blocking("ann")) {}
         take_shared(&limiter, "ann");
         return;

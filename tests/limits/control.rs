@@ -201,7 +201,7 @@ fn a_wrong_name_window_or_value_is_refused_with_the_candidates() {
     on_both_stores(|scene| {
         let search = scene.met(Limiter::new("a::search", Quota::per_day(5)));
         let by_the_hour = scene.met(search.with_quota(Quota::per_hour(5)));
-        scene.met(Limiter::new("b::search", Quota::per_day(5)));
+        let _ = scene.met(Limiter::new("b::search", Quota::per_day(5)));
         scene.wait_until_known("a::search", 2);
         let (names, windows) = (["a::search", "b::search"], ["5/day", "5/hour"]);
         for (change, span, kind, candidates) in [

@@ -11,7 +11,7 @@ use crate::model::{AsyncClosure, CLAIMS, Fallback, PermitUse, Wait};
 use crate::parse::Statements;
 
 impl Context<'_> {
-    /// The prologue. Only permits and headers outlive it, so the claims take no room in the future
+    /// The prologue. Only permits, slots and headers outlive it, so the claims take no room in the future
     /// while the body runs.
     pub(super) fn check(&self) -> TokenStream {
         let runtime = &self.runtime;
@@ -19,19 +19,23 @@ impl Context<'_> {
         let (declare_output, evaluate) = (self.declare_output(), self.evaluate());
         let refusal = self.refusal(&claims);
 
-        let (mut names, mut slots, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut names, mut patterns, mut values) = (Vec::new(), Vec::new(), Vec::new());
         for (at, limit) in self.stack.limits.iter().enumerate() {
-            let Some(permit) = &limit.permit else {
-                slots.push(quote!(_));
-                continue;
+            let name = match &limit.permit {
+                Some(PermitUse::Bind(name)) => name.clone(),
+                None if !limit.takes_slots() => {
+                    patterns.push(quote!(_));
+                    continue;
+                }
+                _ => kept(at),
             };
             let granted = format_ident!("__granted_{at}");
-            slots.push(quote!(#granted));
-            values.push(quote!(#granted));
-            names.push(match permit {
-                PermitUse::Bind(name) => name.clone(),
-                PermitUse::RefundIf(_) => refundable(at),
+            patterns.push(quote!(#granted));
+            values.push(match limit.takes_slots() {
+                true => quote!(#runtime::__private::slot(#granted)),
+                false => quote!(#granted),
             });
+            names.push(name);
         }
         let headers = self.stack.http.map(|http| {
             names.push(format_ident!("__headers"));
@@ -61,7 +65,7 @@ impl Context<'_> {
             let (#(#names,)*) = {
                 #check
                 #headers
-                let [#(#slots),*] = __permits;
+                let [#(#patterns),*] = __permits;
                 (#(#values,)*)
             };
         }
@@ -70,32 +74,41 @@ impl Context<'_> {
     /// The epilogue, which follows a body whose value is in `__result`.
     pub(super) fn finish(&self) -> TokenStream {
         let runtime = &self.runtime;
-        let refunds = self
-            .stack
-            .limits
-            .iter()
-            .enumerate()
-            .filter_map(|(at, limit)| {
-                let Some(PermitUse::RefundIf(predicate)) = &limit.permit else {
-                    return None;
-                };
-                let permit = refundable(at);
+        let (mut settlements, mut slots) = (Vec::new(), Vec::new());
+        for (at, limit) in self.stack.limits.iter().enumerate() {
+            let permit = kept(at);
+            let when = |predicate: &Expr, action: TokenStream| {
                 let holds = runtime.call(
                     Site::of(predicate),
                     &quote!(holds),
                     &quote!(&__result, #predicate),
                 );
-                Some(quote! {
-                    if #runtime::__private::is_charged(&#permit) && #holds {
-                        #permit.refund();
-                    }
-                })
-            });
+                quote!(if #runtime::__private::is_charged(&#permit) && #holds { #action; })
+            };
+            match &limit.permit {
+                Some(PermitUse::ByResult {
+                    refund_if,
+                    reset_if,
+                }) => {
+                    let reset = |one| when(one, quote!(#runtime::__private::reset(&#permit)));
+                    settlements.extend(reset_if.as_deref().map(reset));
+                    settlements.extend(
+                        refund_if
+                            .as_deref()
+                            .map(|one| when(one, quote!(#permit.refund()))),
+                    );
+                }
+                None if limit.takes_slots() => slots.push(permit),
+                _ => {}
+            }
+        }
         let result = match self.stack.http {
-            Some(_) => quote!(#runtime::__private::Limited::new(__result, __headers)),
+            Some(_) => {
+                quote!(#runtime::__private::Limited::new(__result, __headers) #(.holding(#slots))*)
+            }
             None => quote!(__result),
         };
-        quote!(#(#refunds)* #result)
+        quote!(#(#settlements)* #result)
     }
 
     /// Defines `__output`, which stands for the type that the user's code returns. A `return` that
@@ -210,6 +223,7 @@ impl Context<'_> {
     }
 }
 
-fn refundable(at: usize) -> Ident {
+/// A permit or a slot that the expansion keeps for itself.
+fn kept(at: usize) -> Ident {
     format_ident!("__permit_{at}")
 }

@@ -57,6 +57,10 @@ impl Context<'_> {
                 let (limit, per) = (self.integer(&quote!(permits), limit), duration(*per));
                 quote!(#runtime::Quota::new(#limit, #per))
             }
+            Rate::Slots(slots) => {
+                let slots = self.integer(&quote!(permits), slots);
+                quote!(#runtime::__private::slots(#slots))
+            }
             Rate::Computed(quota) => self.convert(&quote!(quota), quota),
         };
         let algorithm = quota.algorithm.map(variant).into_iter();
@@ -80,7 +84,12 @@ impl Context<'_> {
         let runtime = &self.runtime;
         let (lease, shadow) = (limit.lease.into_iter(), limit.shadow.into_iter());
         let on_outage = limit.on_outage.map(variant).into_iter();
+        let lockout = limit.lockout.iter().map(|steps| {
+            let steps = steps.iter().copied().map(duration);
+            quote!(const { &[#(#steps),*] })
+        });
         let settings = quote! {
+            #(.lockout(#lockout))*
             #(.lease(#lease))* #(.shadow(#shadow))* #(.on_outage(#runtime::OnOutage::#on_outage))*
         };
         match &limit.source {

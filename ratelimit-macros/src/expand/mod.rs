@@ -78,7 +78,7 @@ impl Context<'_> {
     fn needs_result(&self) -> bool {
         let mut permits = self.stack.limits.iter().map(|limit| &limit.permit);
         self.stack.http.is_some()
-            || permits.any(|permit| matches!(permit, Some(PermitUse::RefundIf(_))))
+            || permits.any(|permit| matches!(permit, Some(PermitUse::ByResult { .. })))
     }
 
     fn return_limited(&self, signature: &mut Signature) {

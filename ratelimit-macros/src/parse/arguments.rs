@@ -39,6 +39,7 @@ macro_rules! arguments {
 arguments! {
     per: "per" = "\"second\"",
     limit: "limit" = "5",
+    concurrent: "concurrent" = "3",
     quota: "quota" = "plan.quota",
     limiter: "limiter" = "API_LIMITER",
     key: "key" = "user_id",
@@ -50,6 +51,8 @@ arguments! {
     skip_if: "skip_if" = "user.is_admin",
     permit: "permit" = "permit",
     refund_if: "refund_if" = "Result::is_ok",
+    lockout: "lockout" = "[\"5m\", \"1h\"]",
+    reset_if: "reset_if" = "Result::is_ok",
     lease: "lease" = "true",
     shadow: "shadow" = "true",
     on_outage: "on_outage" = "\"deny\"",
@@ -66,6 +69,11 @@ const FLAGS: &[&str] = &["http", "lease", "shadow"];
 const SYNONYMS: &[(&str, &[&str])] = &[
     ("per", &["duration", "interval", "period", "window"]),
     ("limit", &["calls", "count", "max", "rate", "requests"]),
+    (
+        "concurrent",
+        &["concurrency", "in_flight", "max_concurrent", "slots"],
+    ),
+    ("lockout", &["backoff", "ban", "block", "penalty"]),
     ("key", &["by", "subject"]),
     ("algorithm", &["mode", "strategy"]),
     ("burst", &["capacity"]),

@@ -4,7 +4,7 @@ use ratelimit_quota::MAX_LIMIT;
 use syn::{Error, Expr, Result};
 
 use super::quota::quota;
-use super::{key, names, value};
+use super::{concurrent, key, lockout, names, value};
 use crate::model::{Algorithm, Integer, Key, Limit, OnOutage, PermitUse, Rate, Source};
 use crate::parse::{Argument, Arguments, Function, without_parentheses};
 
@@ -19,10 +19,13 @@ pub fn limit(arguments: &Arguments, function: &Function) -> Result<Limit> {
         Some(argument) => key::key(&argument.value, function)?,
         None => Key::Everyone,
     };
-    let source = match &arguments.limiter {
-        Some(limiter) => shared(limiter, arguments)?,
-        None => Source::Own {
-            quota: quota(arguments)?,
+    let source = match (&arguments.limiter, &arguments.concurrent) {
+        (Some(limiter), None) => shared(limiter, arguments)?,
+        (_, slots) => Source::Own {
+            quota: match slots {
+                Some(slots) => concurrent::quota(slots, arguments)?,
+                None => quota(arguments)?,
+            },
             name: names::name(arguments.name.as_ref(), &key)?,
         },
     };
@@ -41,6 +44,9 @@ pub fn limit(arguments: &Arguments, function: &Function) -> Result<Limit> {
             .as_ref()
             .map(|condition| condition.value.clone()),
         permit: permit_use(arguments)?,
+        lockout: (arguments.lockout.as_ref())
+            .map(|steps| lockout::steps(steps, arguments))
+            .transpose()?,
         lease: arguments
             .lease
             .as_ref()
@@ -96,6 +102,7 @@ fn cost(argument: &Argument, source: &Source) -> Result<Integer> {
         Source::Own { quota, .. } => match (&quota.burst, &quota.rate) {
             (Some(burst), _) => Some(("burst", burst)),
             (None, Rate::Spelt { limit, .. }) => Some(("limit", limit)),
+            (None, Rate::Slots(slots)) => Some(("concurrent", slots)),
             (None, Rate::Computed(_)) => None,
         },
         Source::Shared { .. } => None,
@@ -126,9 +133,16 @@ fn lease(argument: &Argument, source: &Source) -> Result<bool> {
 }
 
 fn permit_use(arguments: &Arguments) -> Result<Option<PermitUse>> {
-    match (&arguments.permit, &arguments.refund_if) {
+    let predicate = |argument: &Option<Argument>| Some(Box::new(argument.as_ref()?.value.clone()));
+    match (
+        &arguments.permit,
+        arguments.refund_if.as_ref().or(arguments.reset_if.as_ref()),
+    ) {
         (None, None) => Ok(None),
-        (None, Some(predicate)) => Ok(Some(PermitUse::RefundIf(Box::new(predicate.value.clone())))),
+        (None, Some(_)) => Ok(Some(PermitUse::ByResult {
+            refund_if: predicate(&arguments.refund_if),
+            reset_if: predicate(&arguments.reset_if),
+        })),
         (Some(Argument { value, .. }), None) => {
             if let Expr::Path(path) = without_parentheses(value)
                 && let Some(name) = path.path.get_ident()
@@ -137,6 +151,11 @@ fn permit_use(arguments: &Arguments) -> Result<Option<PermitUse>> {
             }
             let message = "`permit` takes the name of a new variable, as in `permit = permit`";
             Err(Error::new_spanned(value, message))
+        }
+        (Some(_), Some(predicate)) if arguments.refund_if.is_none() => {
+            let message =
+                "`permit` hands the permit to the body, and `reset_if` needs it; remove `permit`";
+            Err(Error::new(predicate.keyword.span(), message))
         }
         (Some(_), Some(predicate)) => {
             let message = "`permit` hands the permit to the body, so `refund_if` has none to give \

@@ -1,8 +1,10 @@
 //! Turns arguments into the model. Each error points at the user's tokens and states the fix.
 
+mod concurrent;
 mod fallback;
 mod key;
 mod limit;
+mod lockout;
 mod names;
 mod quota;
 mod time_span;

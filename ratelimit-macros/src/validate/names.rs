@@ -77,6 +77,7 @@ struct Budget {
     stem: Known,
     ordinal: usize,
     shadow: bool,
+    is_slots: bool,
     /// `None` for a computed quota, which may turn out to be any.
     window: Option<(Algorithm, Duration)>,
 }
@@ -101,17 +102,21 @@ impl Budget {
                 Some((quota.algorithm.unwrap_or(Algorithm::default_for(per)), per))
             }
             Rate::Computed(_) => None,
+            // No quota has this window.
+            Rate::Slots(_) => Some((Algorithm::Counter, Duration::ZERO)),
         };
         Self {
             stem,
             ordinal: name.ordinal,
             shadow: shadow == Some(true),
+            is_slots: matches!(quota.rate, Rate::Slots(_)),
             window,
         }
     }
 
     fn may_be(&self, other: &Self) -> bool {
         (&self.stem, self.ordinal, self.shadow) == (&other.stem, other.ordinal, other.shadow)
+            && self.is_slots == other.is_slots
             && self
                 .window
                 .zip(other.window)

@@ -36,25 +36,9 @@ impl Admission {
         }
     }
 
-    /// Finishes what `decide` left pending.
-    pub(super) async fn decide_later(
-        &self,
-        limits: &[Resolved],
-        mut pending: Pending,
-        grants: &mut [Grant],
-    ) -> Result<(), Refusal> {
-        loop {
-            let decision = self.store.submit(limits, &pending, grants).await;
-            match self.conclude(decision, limits, grants)? {
-                Subset::NONE => return Ok(()),
-                postponed => pending = pending.for_limits(postponed),
-            }
-        }
-    }
-
     /// Returns the limits that the store postponed until the outage policy had admitted the others.
     #[inline(always)]
-    fn conclude(
+    pub(super) fn conclude(
         &self,
         decision: Decision,
         limits: &[Resolved],

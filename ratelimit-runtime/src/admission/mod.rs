@@ -32,6 +32,7 @@ use crate::model::error::RateLimitError;
 use crate::model::status::DecidedBy;
 use crate::model::time::{Clock, Micros};
 use crate::outage::Outage;
+use crate::slots::Holdings;
 use crate::steering::Controller;
 use crate::store::Store;
 
@@ -42,6 +43,7 @@ pub(crate) struct Admission {
     /// `None` if `Config::control` is off.
     controller: Option<Arc<Controller>>,
     outage: Arc<Outage>,
+    holdings: Arc<Holdings>,
     observer: Observer,
     queues: Queues,
 }
@@ -59,6 +61,7 @@ impl Admission {
         store: Store,
         controller: Option<Arc<Controller>>,
         outage: Arc<Outage>,
+        holdings: Arc<Holdings>,
         observer: Observer,
     ) -> Self {
         Self {
@@ -66,6 +69,7 @@ impl Admission {
             store,
             controller,
             outage,
+            holdings,
             observer,
             queues: Queues::default(),
         }
@@ -81,8 +85,9 @@ impl Admission {
         permit: impl Fn(usize, &Resolved, &Grant) -> P,
     ) -> Begun<'_, S::Of<P>> {
         let now = self.clock.now();
-        if !self.has_overrides(now) {
-            return Begun::Unfinished(self.begin_with_sync(stack.requests(), now));
+        let has_overrides = self.has_overrides(now);
+        if !has_overrides || stack.has_slots() {
+            return Begun::Unfinished(self.begin_later(stack.requests(), has_overrides, now));
         }
         let mut limits = stack.map(|_, request| self.resolve(request, now));
         let limits = limits.as_mut();
@@ -112,10 +117,15 @@ impl Admission {
     /// All the background work that is due. Returns when there next is some.
     pub fn maintain(&self) -> Micros {
         let now = self.clock.now();
+        // A sandbox's clock may have jumped past every holder's expiry.
+        let is_sandbox = self.clock.is_manual() && !self.store.is_shared();
+        let (renewals, renew_at) = self.holdings.renewals(now, is_sandbox);
+        renewals.into_iter().for_each(|report| self.report(report));
         let sync_at = (self.controller.as_ref()).map_or(Micros::MAX, |controller| {
             controller.maintain(&self.store, || self.queues.wake_all())
         });
         sync_at
+            .min(renew_at)
             .min(self.store.maintain(now))
             .min(self.observer.maintain(now))
     }

@@ -40,7 +40,13 @@ impl Admission {
             (Terms::Skipped, ..) | (_, None, None) => {}
             (_, Some(span), _) => limit.terms = Terms::Blocked(span),
             (_, _, Some(Mode::Off)) => (limit.terms, charge.rule) = (Terms::Unlimited, Rule::NONE),
-            (_, _, Some(mode)) => charge.enforced = mode == Mode::Enforce,
+            (_, _, Some(mode)) => {
+                charge.enforced = mode == Mode::Enforce;
+                // A lockout on the live budget would outlast the override.
+                if !charge.enforced && !charge.budget.shadow {
+                    charge.lockout = &[];
+                }
+            }
         }
     }
 }
@@ -51,13 +57,17 @@ pub(super) fn as_coded(request: &Request) -> Resolved {
     let shadow = request.options.shadow;
     Resolved {
         charge: Charge {
-            budget: Budget::new(name, request.subject, &rule, shadow),
-            rule,
-            cost: request.cost,
-            enforced: !shadow,
+            lockout: request.options.lockout,
+            ..Charge::new(
+                Budget::new(name, request.subject, &rule, shadow),
+                rule,
+                request.cost,
+            )
         },
         coded: rule,
         terms: request.terms,
-        options: request.options,
+        lease: request.options.lease,
+        has_lockout: !request.options.lockout.is_empty(),
+        on_outage: request.options.on_outage,
     }
 }

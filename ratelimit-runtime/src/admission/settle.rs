@@ -8,12 +8,17 @@ use crate::model::call::{Grant, Request, Resolved, Terms};
 use crate::model::error::RateLimitError;
 use crate::model::operation::{Action, Charge, MAX_USED};
 use crate::model::status::{DecidedBy, Status};
+use crate::slots::Report;
 use crate::telemetry;
 
 impl Admission {
-    /// Corrects the cost of a grant to `actual`. Every refund and debt takes this path.
+    /// Corrects the cost of a grant to `actual`. Every refund, debt and release takes this path.
     pub fn settle(&self, charge: &Charge, grant: &Grant, actual: u64) {
         let (cost, receipt) = (charge.cost, grant.answer.receipt);
+        if charge.rule.is_slots() && grant.counted {
+            let report = self.holdings.release(charge, receipt.generation);
+            return report.into_iter().for_each(|report| self.report(report));
+        }
         let (action, charge) = match actual.cmp(&cost) {
             _ if !grant.counted => return,
             Ordering::Equal => return,
@@ -32,10 +37,34 @@ impl Admission {
                 (Action::Owe, debt)
             }
         };
-        match grant.decided_by {
-            DecidedBy::Outage => self.outage.settle(action, &charge, self.clock.now()),
-            _ => self.store.settle(action, &charge, Some(receipt.connection)),
+        self.send(action, &charge, grant);
+    }
+
+    /// Clears the usage and the strikes of a grant's budget, as `settle` sends a refund.
+    pub fn forgive(&self, charge: &Charge, grant: &Grant) {
+        if !charge.rule.is_unlimited() {
+            self.send(Action::Reset, charge, grant);
         }
+    }
+
+    fn send(&self, action: Action, charge: &Charge, grant: &Grant) {
+        match grant.decided_by {
+            DecidedBy::Outage => self.outage.settle(action, charge, self.clock.now()),
+            _ => (self.store).settle(action, charge, Some(grant.answer.receipt.connection)),
+        }
+        self.wake_waiters(action, charge);
+    }
+
+    /// Tells the store of slots that have been released, or are still held.
+    pub(super) fn report(
+        &self,
+        Report {
+            action,
+            charge,
+            follows,
+        }: Report,
+    ) {
+        self.store.settle(action, &charge, follows);
         self.wake_waiters(action, &charge);
     }
 
@@ -65,7 +94,7 @@ impl Admission {
         action: Action,
     ) -> Result<Status, RateLimitError> {
         let began = self.clock.now();
-        if action == Action::Check && !self.has_overrides(began) {
+        if action == Action::Peek && !self.has_overrides(began) {
             self.await_overrides(began).await;
         }
         // The mode is left aside: a limit that is off or in shadow still has its budget.
@@ -104,7 +133,7 @@ impl Admission {
     fn wake_waiters(&self, action: Action, charge: &Charge) {
         if matches!(
             action,
-            Action::Refund { .. } | Action::Reset | Action::Resume
+            Action::Refund { .. } | Action::Reset | Action::Resume | Action::Report { .. }
         ) {
             self.queues.wake(charge.budget.id);
         }

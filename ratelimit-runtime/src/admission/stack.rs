@@ -30,6 +30,11 @@ pub(crate) trait Stack {
         waits.max().unwrap_or_default()
     }
 
+    #[inline(always)]
+    fn has_slots(&self) -> bool {
+        (self.items().iter()).any(|item| item.as_request().rule.is_slots())
+    }
+
     fn requests(&self) -> Vec<Request> {
         self.items().iter().map(|item| *item.as_request()).collect()
     }

@@ -1,24 +1,30 @@
-//! A call that outlives [`Admission::begin`], because it waits for the store or for its turn.
+//! A call that outlives [`Admission::begin`]: it waits for the store, for its turn or for the
+//! overrides, or it takes slots.
 
 use std::mem;
 
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
-use super::decide::Progress;
 use super::{Admission, Stack, screen, wait};
 use crate::model::call::{Grant, Request, Resolved};
 use crate::model::error::RateLimitError;
 use crate::model::refusal::Refusal;
 use crate::model::status::DecidedBy;
+use crate::model::subset::Subset;
 use crate::model::time::Micros;
-use crate::store::Pending;
+use crate::slots::Fate;
+use crate::store::{Decision, Pending, Undecided};
+
+type Rest<'a> = BoxFuture<'a, Result<Admitted, RateLimitError>>;
 
 /// Dropping it gives back whatever it holds, so a future that is cancelled half-way costs nothing.
 pub(super) struct Call<'a> {
     pub admission: &'a Admission,
     pub limits: SmallVec<[Resolved; 1]>,
     pub grants: SmallVec<[Grant; 1]>,
+    /// The limits whose slots the store has been asked for, and has not answered on.
+    asking: Subset,
 }
 
 pub(super) enum Next {
@@ -34,52 +40,42 @@ pub(crate) struct Admitted {
 }
 
 impl Admission {
-    /// The call travels beside the sync, so that the two take one round trip. It stands only if the
-    /// overrides that arrive leave its limits as they were.
-    #[cold]
-    pub(super) fn begin_with_sync(
+    /// Runs all of the stages in the future.
+    ///
+    /// If the overrides are still on their way, the call travels beside the sync, so that the two take
+    /// one round trip. It stands only if they leave its limits as they were.
+    pub(super) fn begin_later(
         &self,
         requests: Vec<Request>,
+        has_overrides: bool,
         began: Micros,
-    ) -> BoxFuture<'_, Result<Admitted, RateLimitError>> {
+    ) -> Rest<'_> {
         Box::pin(async move {
-            let mut call = Call {
-                admission: self,
-                limits: SmallVec::new(),
-                grants: SmallVec::new(),
-            };
+            let mut call = Call::new(self, &[], &[]);
             if !requests.max_wait().is_zero() {
                 self.await_overrides(began).await;
                 call.resolve(&requests, self.clock.now());
-                let verdict = wait::in_queue(&mut call, &requests, None).await;
+                let verdict = Box::pin(wait::in_queue(&mut call, &requests, None)).await;
                 return call.end(verdict);
             }
             let in_force = || {
                 let limits = requests.iter().map(|one| self.resolve(one, began));
                 Vec::from_iter(limits.map(|one| (one.terms, one.charge.rule, one.charge.enforced)))
             };
-            let assumed = in_force();
+            let assumed = (!has_overrides).then(in_force);
             let mut verdict = call.run(&requests, Some(began)).await;
-            self.await_overrides(began).await;
-            if in_force() != assumed {
-                self.give_back(&call.limits, &mut call.grants);
-                verdict = call.run(&requests, Some(began)).await;
+            if let Some(assumed) = assumed {
+                self.await_overrides(began).await;
+                if in_force() != assumed {
+                    verdict = call.run(&requests, Some(began)).await;
+                }
             }
             call.end(verdict)
         })
     }
 
-    pub(super) fn finish(
-        &self,
-        limits: &[Resolved],
-        grants: &[Grant],
-        next: Next,
-    ) -> BoxFuture<'_, Result<Admitted, RateLimitError>> {
-        let mut call = Call {
-            admission: self,
-            limits: SmallVec::from_slice(limits),
-            grants: SmallVec::from_slice(grants),
-        };
+    pub(super) fn finish(&self, limits: &[Resolved], grants: &[Grant], next: Next) -> Rest<'_> {
+        let mut call = Call::new(self, limits, grants);
         match next {
             Next::Submit(pending) => Box::pin(async move {
                 let verdict = call.submit(pending).await;
@@ -93,15 +89,26 @@ impl Admission {
     }
 }
 
-impl Call<'_> {
-    pub fn submit(&mut self, pending: Pending) -> impl Future<Output = Result<(), Refusal>> {
-        (self.admission).decide_later(&self.limits, pending, &mut self.grants)
+impl<'a> Call<'a> {
+    fn new(admission: &'a Admission, limits: &[Resolved], grants: &[Grant]) -> Self {
+        Self {
+            admission,
+            limits: SmallVec::from_slice(limits),
+            grants: SmallVec::from_slice(grants),
+            asking: Subset::NONE,
+        }
     }
 
-    fn resolve(&mut self, requests: &[Request], now: Micros) {
-        let free = |limit: &Resolved| Grant::free(DecidedBy::Unlimited, &limit.charge);
-        self.limits = (requests.iter().map(|one| self.admission.resolve(one, now))).collect();
-        self.grants = self.limits.iter().map(free).collect();
+    /// Finishes what the store could not answer at once.
+    pub async fn submit(&mut self, mut pending: Pending) -> Result<(), Refusal> {
+        loop {
+            let store = &self.admission.store;
+            let decision = store.submit(&self.limits, &pending, &mut self.grants).await;
+            match self.conclude(decision)? {
+                Subset::NONE => return Ok(()),
+                postponed => pending = pending.for_limits(postponed),
+            }
+        }
     }
 
     /// Runs the stages from the start, under the rules now in force. The store's deadline runs from
@@ -112,26 +119,82 @@ impl Call<'_> {
         began: Option<Micros>,
     ) -> Result<(), Refusal> {
         let now = self.admission.clock.now();
+        self.give_back();
         self.resolve(requests, now);
         let open = screen::screen(&mut self.limits, &mut self.grants)?;
-        match (self.admission).decide(&self.limits, open, &mut self.grants, now)? {
-            Progress::Pending(pending) => self.submit(pending.since(began.unwrap_or(now))).await,
-            _ => Ok(()),
+        if open.is_empty() {
+            return Ok(());
         }
+        self.ask_for_slots(open, !requests.max_wait().is_zero(), now);
+        match (self.admission.store).answer_now(&self.limits, open, &mut self.grants, now) {
+            Ok(decision) => self.conclude(decision).map(drop),
+            Err(pending) => self.submit(pending.since(began.unwrap_or(now))).await,
+        }
+    }
+
+    fn resolve(&mut self, requests: &[Request], now: Micros) {
+        let free = |limit: &Resolved| Grant::free(DecidedBy::Unlimited, &limit.charge);
+        self.limits = (requests.iter().map(|one| self.admission.resolve(one, now))).collect();
+        self.grants = self.limits.iter().map(free).collect();
+    }
+
+    fn conclude(&mut self, decision: Decision) -> Result<Subset, Refusal> {
+        match &decision {
+            Decision::Undecided(undecided @ Undecided { postponed, .. }) => {
+                self.note_slots(self.asking - *postponed, undecided.failed());
+            }
+            _ => self.note_slots(self.asking, Subset::NONE),
+        }
+        let postponed = (self.admission).conclude(decision, &self.limits, &mut self.grants);
+        postponed.inspect_err(|_| self.note_slots(self.asking, Subset::NONE))
+    }
+
+    fn ask_for_slots(&mut self, open: Subset, waits: bool, now: Micros) {
+        for index in open.indexes() {
+            let charge = &mut self.limits[index].charge;
+            if charge.rule.is_slots() && charge.cost > 0 {
+                charge.holder = self.admission.holdings.ask(charge, now);
+                charge.waits = waits && charge.enforced;
+                self.asking = self.asking | Subset::only(index);
+            }
+        }
+    }
+
+    /// Tells the holdings what became of the slots asked for in `answered`.
+    fn note_slots(&mut self, answered: Subset, in_doubt: Subset) {
+        for (index, grant) in answered.of(&self.grants) {
+            let fate = match grant.counted {
+                true => Fate::Granted(grant.answer.receipt.connection),
+                false if in_doubt.contains(index) => Fate::Unknown,
+                false => Fate::Refused,
+            };
+            let report = (self.admission.holdings).answered(&self.limits[index].charge, fate);
+            report
+                .into_iter()
+                .for_each(|one| self.admission.report(one));
+        }
+        self.asking = self.asking - answered;
+    }
+
+    fn give_back(&mut self) {
+        self.note_slots(self.asking, self.asking);
+        self.admission.give_back(&self.limits, &mut self.grants);
     }
 
     fn end(&mut self, verdict: Result<(), Refusal>) -> Result<Admitted, RateLimitError> {
         let observer = &self.admission.observer;
         verdict.map_err(|refusal| observer.refused(&self.limits, refusal))?;
-        let (limits, mut grants) = (mem::take(&mut self.limits), mem::take(&mut self.grants));
-        screen::share_grants(&limits, &mut grants);
-        observer.admitted(&limits, &grants);
+        let mut grants = self.grants.clone();
+        screen::share_grants(&self.limits, &mut grants);
+        // Should a subscriber panic here, the call still gives back what it holds.
+        observer.admitted(&self.limits, &grants);
+        let limits = mem::take(&mut self.limits);
         Ok(Admitted { limits, grants })
     }
 }
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.admission.give_back(&self.limits, &mut self.grants);
+        self.give_back();
     }
 }

@@ -19,6 +19,9 @@ use crate::model::subset::Subset;
 use crate::model::time::{Clock, Micros};
 use crate::store::Pending;
 
+/// How often to ask whether another process has freed a slot.
+const SLOT_POLL: Micros = Micros::from_millis(80);
+
 const MAX_JITTER: Micros = Micros::from_millis(100);
 
 /// The longest pause after each try that found the process overloaded doubles within this range.
@@ -123,11 +126,21 @@ pub(super) async fn in_queue(
             clock.sleep_until(retry_at).await;
             continue;
         }
-        let (Some(status), Some(wait)) = (refusal.error.status(), refusal.error.retry_after())
-        else {
-            return Err(refusal);
-        };
         let budget = call.limits[refusal.limit].charge.budget.id;
+        let (status, wait) = match (refusal.error.status(), refusal.error.retry_after()) {
+            (Some(status), Some(wait)) => (status, wait),
+            (Some(status), None)
+                if refusal.error.kind() == ErrorKind::Busy && decided < deadline =>
+            {
+                let poll = match is_shared {
+                    true => Micros(fastrand::u64(SLOT_POLL.0 / 2..=SLOT_POLL.0)),
+                    false => Micros::MAX,
+                };
+                place.refused(budget, status, Micros::ZERO, poll, decided);
+                continue;
+            }
+            _ => return Err(refusal),
+        };
         let opens_at = decided + wait.into();
         if opens_at > deadline && (decided > deadline || !place.has_missed_permits(budget)) {
             return Err(refusal);

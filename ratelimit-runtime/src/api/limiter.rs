@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use ratelimit_quota::{MAX_LOCKOUT_STEPS, MIN_SPAN};
+
 use super::claim::Claim;
 use super::permit::Permit;
 use crate::model::call::{OnOutage, Options, Request, Terms};
@@ -37,7 +39,7 @@ pub struct Limiter {
     quota: Quota,
     rule: Rule,
     terms: Terms,
-    options: Options,
+    pub(super) options: Options,
     pub(crate) runtime: Option<Runtime>,
 }
 
@@ -60,6 +62,7 @@ impl Limiter {
                 lease: false,
                 shadow: false,
                 on_outage: None,
+                lockout: &[],
             },
             runtime: None,
         }
@@ -79,6 +82,18 @@ impl Limiter {
     #[inline]
     pub const fn shadow(mut self, shadow: bool) -> Self {
         self.options.shadow = shadow;
+        self
+    }
+
+    /// Locks a key out when this limit refuses it for its usage: for the first step, the next time
+    /// for the second, and so on. The last step repeats. There are at most 16, of up to 366 days.
+    ///
+    /// Calls during a lockout, and refusals by other limits, are no strike. A lockout never shortens
+    /// the window's own wait. Strikes are forgotten a day after the last lockout ends, or after the
+    /// last step's length if that is longer, or by [`reset`](Self::reset).
+    #[inline]
+    pub const fn lockout(mut self, steps: &'static [Duration]) -> Self {
+        self.options.lockout = steps;
         self
     }
 
@@ -134,9 +149,20 @@ impl Limiter {
             (Terms::Limited, Algorithm::TokenBucket) if self.options.lease => {
                 Terms::Invalid(Flaw::LeasedBucket)
             }
+            (Terms::Limited, _) if !self.options.lockout.is_empty() => self.terms_of_lockout(),
             (terms, _) => terms,
         };
         claim
+    }
+
+    fn terms_of_lockout(&self) -> Terms {
+        let Options { lease, lockout, .. } = self.options;
+        let is_in_range = |step| (MIN_SPAN..=MAX_SPAN.duration()).contains(step);
+        match lockout.len() <= MAX_LOCKOUT_STEPS && lockout.iter().all(is_in_range) {
+            false => Terms::Invalid(Flaw::LockoutSteps),
+            true if lease => Terms::Invalid(Flaw::LeasedLockout),
+            true => Terms::Limited,
+        }
     }
 }
 
@@ -195,10 +221,10 @@ impl Limiter {
     async_and_blocking! {
         /// Reads the key's budget, and charges nothing.
         fn peek / peek_blocking(claim) -> Status {
-            administer(&claim, Action::Check).await
+            administer(&claim, Action::Peek).await
         }
 
-        /// Forgets the key's usage, in every process. A pause stays.
+        /// Forgets the key's usage, in every process, and its strikes and lockout. Any other pause stays.
         fn reset / reset_blocking(claim) -> () {
             administer(&claim, Action::Reset).await.map(drop)
         }

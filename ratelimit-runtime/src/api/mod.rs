@@ -3,8 +3,10 @@
 pub(crate) mod acquire;
 pub(crate) mod admit;
 pub(crate) mod claim;
+pub(crate) mod concurrency;
 pub mod control;
 pub(crate) mod limiter;
 pub(crate) mod peek;
 pub(crate) mod permit;
+pub(crate) mod slot;
 pub mod testing;

@@ -38,7 +38,7 @@ pub fn peek_all<I: IntoIterator<Item = Claim>>(
         }
         let peeks: Vec<_> = claims
             .iter()
-            .map(|claim| administer(claim, Action::Check))
+            .map(|claim| administer(claim, Action::Peek))
             .collect();
         try_join_all(peeks).await
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::admit::Keep;
 use super::claim::Claim;
+use crate::admission::Admission;
 use crate::model::call::{Grant, Resolved};
 use crate::model::operation::Charge;
 use crate::model::status::{DecidedBy, Status};
@@ -16,6 +17,8 @@ pub struct Permit {
     pub(crate) grant: Grant,
     /// `None` is the global runtime.
     pub(crate) runtime: Option<Runtime>,
+    /// Such a permit stays inside a [`Slot`](crate::Slot).
+    pub(crate) is_for_slots: bool,
 }
 
 impl Keep for Permit {
@@ -26,6 +29,7 @@ impl Keep for Permit {
             charge: limit.charge.costing(claim.request.cost),
             grant: *grant,
             runtime: runtime.cloned(),
+            is_for_slots: claim.request.rule.is_slots(),
         }
     }
 }
@@ -76,10 +80,21 @@ impl Permit {
     /// under [`Config::spawn_on`](crate::Config::spawn_on). If Redis does not answer, the change is
     /// lost; so it is if the process exits first, which [`flush`](crate::flush) prevents.
     pub fn settle(self, actual: u64) {
-        let runtime = self.runtime.as_ref().or(current::started());
-        if let Some(Ok(admission)) = runtime.map(Runtime::admission) {
+        self.correct(actual);
+    }
+
+    pub(crate) fn correct(&self, actual: u64) {
+        if let Some(admission) = self.admission() {
             admission.settle(&self.charge, &self.grant, actual);
         }
+    }
+
+    pub(crate) fn admission(&self) -> Option<&Admission> {
+        self.runtime
+            .as_ref()
+            .or(current::started())?
+            .admission()
+            .ok()
     }
 
     /// Gives the whole cost back: `settle(0)`.

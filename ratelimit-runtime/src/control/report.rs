@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! counts     NAME, then its calls in the order of `Outcome::ALL`
-//! quotas     NAME FLAGS QUOTA          flags: `c` clear or `h` hashed subjects, `s` shadow
+//! quotas     NAME FLAGS QUOTA          flags: `c` clear or `h` hashed subjects, `s` shadow, `l` lockout
 //! met        PROCESS_ID NAME_CHECKSUM…
 //! subjects   PROCESS_ID, then after each tab: NAME a|r CALLS LIMIT SUBJECT
 //! ```
@@ -143,7 +143,8 @@ fn quota_record(name: &str, quota: &SeenQuota) -> String {
         Keys::Hashed => "h",
     };
     let shadow = if quota.shadow { "s" } else { "" };
-    format!("{name} {keys}{shadow} {}", quota.rule)
+    let lockout = if quota.has_lockout { "l" } else { "" };
+    format!("{name} {keys}{shadow}{lockout} {}", quota.rule)
 }
 
 /// Stands for a limit's name in the list of those that a process has met.

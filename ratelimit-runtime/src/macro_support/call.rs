@@ -48,3 +48,16 @@ pub fn acquire<const N: usize>(claims: &[Claim; N]) -> impl Future<Output = Outc
 pub fn acquire_blocking<const N: usize>(claims: &[Claim; N]) -> Outcome<[Permit; N]> {
     stages::admit_blocking(claims)
 }
+
+/// Holds the slots of a `concurrent` limit.
+#[inline]
+pub fn slot(permit: Permit) -> crate::Slot {
+    crate::Slot::new(permit)
+}
+
+/// What `reset_if` does.
+pub fn reset(permit: &Permit) {
+    if let Some(admission) = permit.admission() {
+        admission.forgive(&permit.charge, &permit.grant);
+    }
+}

@@ -10,12 +10,12 @@ mod refusal;
 mod skip;
 mod values;
 
-pub use call::{acquire, acquire_blocking, admit, admit_blocking, claim, cost};
+pub use call::{acquire, acquire_blocking, admit, admit_blocking, claim, cost, reset, slot};
 pub use default_name::DefaultName;
 pub use output::{Output, branch, holds};
 pub use refusal::{fall_back, kind_of, refuse};
 pub use skip::{is_charged, skipped};
-pub use values::{formatted, permits, quota, signed, slices};
+pub use values::{formatted, permits, quota, signed, slices, slots};
 
 #[cfg(any(feature = "axum", feature = "actix"))]
 pub use crate::web::{Headers, Limited};

@@ -39,6 +39,12 @@ impl<T> Limited<T> {
     }
 
     /// Is only called beside `Headers::admitted`.
+    #[must_use]
+    pub fn holding(self, _: crate::Slot) -> Self {
+        self
+    }
+
+    /// Is only called beside `Headers::admitted`.
     pub fn refused(_: RateLimitError, _: &[Claim]) -> Self {
         Self(PhantomData)
     }

@@ -64,6 +64,12 @@ pub fn slices(value: &impl Integer) -> u32 {
     u32::try_from(value.widen().max(0)).unwrap_or(u32::MAX)
 }
 
+/// The quota of `concurrent`.
+#[inline]
+pub fn slots(slots: u64) -> Quota {
+    Quota::slots(slots)
+}
+
 /// Accepts whatever dereferences to a quota.
 #[inline]
 pub fn quota(quota: &Quota) -> Quota {

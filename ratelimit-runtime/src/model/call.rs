@@ -1,5 +1,7 @@
 //! One limit's part in a call: as it was asked for, as it was resolved, and as it was granted.
 
+use std::time::Duration;
+
 use super::error::Flaw;
 use super::key::Subject;
 use super::operation::{Answer, Charge};
@@ -52,6 +54,7 @@ pub(crate) struct Options {
     pub shadow: bool,
     /// `None` is the runtime's policy.
     pub on_outage: Option<OnOutage>,
+    pub lockout: &'static [Duration],
 }
 
 /// A request under the rule and key that are in force now.
@@ -61,7 +64,10 @@ pub(crate) struct Resolved {
     /// The request's own rule.
     pub coded: Rule,
     pub terms: Terms,
-    pub options: Options,
+    pub lease: bool,
+    /// Whether the request has a lockout, which an override may have taken from `charge`.
+    pub has_lockout: bool,
+    pub on_outage: Option<OnOutage>,
 }
 
 /// How one limit let a call through.

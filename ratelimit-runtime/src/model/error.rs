@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Overloaded,
     /// The quota, the cost, the key or the configuration is wrong. The message says how.
     Invalid,
+    /// Every slot for calls in flight is held. Nobody knows when one will be free.
+    Busy,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +48,8 @@ pub(crate) enum Flaw {
     UnprintableKey,
     NegativeCost,
     LeasedBucket,
+    LeasedLockout,
+    LockoutSteps,
     LongPause,
     PausedUnlimited,
     TallStack,
@@ -86,6 +90,7 @@ impl RateLimitError {
         match &self.0 {
             Inner::ByBudget(status) => match status.obstacle {
                 Obstacle::Size => ErrorKind::Never,
+                Obstacle::Slots => ErrorKind::Busy,
                 _ => ErrorKind::Exceeded,
             },
             Inner::Unavailable(..) => ErrorKind::Unavailable,
@@ -129,8 +134,8 @@ impl RateLimitError {
         }
     }
 
-    /// How the limit that refused stands, for [`ErrorKind::Exceeded`] and [`ErrorKind::Never`].
-    /// The latter asks no store, and reports nothing remaining.
+    /// How the limit that refused stands, for [`ErrorKind::Exceeded`], [`ErrorKind::Busy`] and
+    /// [`ErrorKind::Never`]. The last asks no store, and reports nothing remaining.
     #[must_use]
     pub fn status(&self) -> Option<Status> {
         match &self.0 {
@@ -150,6 +155,9 @@ impl fmt::Display for RateLimitError {
             Inner::ByBudget(status) if status.obstacle == Obstacle::Size => {
                 f.write_str(" can never admit this call: it costs more than the limit allows")
             }
+            Inner::ByBudget(status) if status.obstacle == Obstacle::Slots => {
+                f.write_str(" is busy: too many calls are in flight")
+            }
             Inner::ByBudget(status) => {
                 let micros = status.retry_after().unwrap_or_default().as_micros() as u64;
                 let step = if micros < 10_000_000 {
@@ -160,6 +168,7 @@ impl fmt::Display for RateLimitError {
                 let wait = Duration::from_micros(micros.next_multiple_of(step));
                 let reason = match status.reason() {
                     Some(Reason::Pause) => " (paused)",
+                    Some(Reason::Lockout) => " (locked out)",
                     Some(Reason::Block) => " (blocked)",
                     Some(Reason::Usage) | None => "",
                 };
@@ -190,6 +199,8 @@ impl fmt::Display for Flaw {
             Self::LeasedBucket => {
                 "a token bucket cannot be leased, since late spending would exceed its burst"
             }
+            Self::LeasedLockout => "a limit with a lockout cannot be leased, since another process's lease could earn a strike",
+            Self::LockoutSteps => "a lockout has at most 16 steps, each from 1 ms to 366 days",
             Self::LongPause => "a pause may last at most 366 days",
             Self::PausedUnlimited => "an unlimited quota has no budget to pause",
             Self::TallStack => "at most 64 limits can be acquired at once",
@@ -206,7 +217,7 @@ impl From<RateLimitError> for io::Error {
         let kind = match error.kind() {
             ErrorKind::Exceeded | ErrorKind::Never => io::ErrorKind::QuotaExceeded,
             ErrorKind::Unavailable => io::ErrorKind::NotConnected,
-            ErrorKind::Overloaded => io::ErrorKind::ResourceBusy,
+            ErrorKind::Overloaded | ErrorKind::Busy => io::ErrorKind::ResourceBusy,
             ErrorKind::Invalid => io::ErrorKind::InvalidInput,
         };
         Self::new(kind, error)

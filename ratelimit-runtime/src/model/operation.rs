@@ -1,5 +1,7 @@
 //! What a store is asked, and what it answers. Redis and the in-process store share these terms.
 
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
 use crate::model::key::Budget;
@@ -17,9 +19,27 @@ pub(crate) struct Charge {
     pub cost: u64,
     /// False if the limit only counts, and refuses nothing.
     pub enforced: bool,
+    /// The steps of its lockout, if it has one.
+    pub lockout: &'static [Duration],
+    /// For slots: whose they are, and whether the call waits for them.
+    pub holder: u64,
+    pub waits: bool,
 }
 
 impl Charge {
+    #[inline(always)]
+    pub fn new(budget: Budget, rule: Rule, cost: u64) -> Self {
+        Self {
+            budget,
+            rule,
+            cost,
+            enforced: !budget.shadow,
+            lockout: &[],
+            holder: 0,
+            waits: false,
+        }
+    }
+
     pub fn costing(&self, cost: u64) -> Self {
         Self { cost, ..*self }
     }
@@ -29,8 +49,10 @@ impl Charge {
 pub(crate) enum Action {
     /// Admit one call, and charge all of its budgets or none.
     Take,
-    /// Answer as `Take` would, and charge nothing.
+    /// Answer as `Take` would, and charge nothing. A refusal is a strike all the same.
     Check,
+    /// A `Check` that changes nothing at all.
+    Peek,
     /// Hand over up to `cost` permits, to be spent within `life`.
     Lease {
         life: Micros,
@@ -42,11 +64,16 @@ pub(crate) enum Action {
     },
     /// Add `cost` permits, whatever the limit.
     Owe,
-    /// Forget the usage, and keep any pause.
+    /// Forget the usage, and any strikes with their lockout. Keep any other pause.
     Reset,
     /// Refuse everything for this long. It never shortens a pause.
     Pause(Micros),
     Resume,
+    /// Renew a holder of slots, and take in its running totals. It states `taken` once it is closed.
+    Report {
+        released: u64,
+        taken: Option<u64>,
+    },
 }
 
 /// Only `Take` and `Check` have several charges, and never two on one budget.
@@ -106,6 +133,8 @@ pub(crate) struct Answer {
     /// It may exceed the capacity, through debt or a lowered limit.
     pub used: u64,
     pub is_paused: bool,
+    /// The pause is a lockout.
+    pub is_locked_out: bool,
     pub reset_after: Micros,
     /// How long one more call of this cost must wait; for a lease, how long it may live.
     pub retry_after: Micros,

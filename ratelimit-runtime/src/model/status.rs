@@ -29,7 +29,10 @@ pub struct Status {
 pub(crate) enum Obstacle {
     Usage,
     Pause,
+    Lockout,
     Block,
+    /// Slots, which come free at no known time.
+    Slots,
     /// The call costs more than the limit.
     Size,
 }
@@ -38,6 +41,11 @@ impl Status {
     #[inline]
     pub(crate) fn new(charge: &Charge, answer: &Answer) -> Self {
         let (rule, has_room) = (&charge.rule, answer.remaining > 0);
+        let millis = if rule.is_slots() {
+            0
+        } else {
+            rule.per.millis()
+        };
         Self {
             name: charge.budget.name,
             limit: rule.limit,
@@ -49,19 +57,23 @@ impl Status {
             },
             reset_after: answer.reset_after,
             retry_after: answer.retry_after,
-            window_seconds: (rule.per.millis() / 1_000) as u32,
-            window_millis: (rule.per.millis() % 1_000) as u16,
+            window_seconds: (millis / 1_000) as u32,
+            window_millis: (millis % 1_000) as u16,
             has_room,
-            obstacle: if answer.is_paused {
-                Obstacle::Pause
-            } else {
-                Obstacle::Usage
+            obstacle: match (answer.is_paused, answer.is_locked_out) {
+                (true, true) => Obstacle::Lockout,
+                (true, false) => Obstacle::Pause,
+                _ if rule.is_slots() => Obstacle::Slots,
+                _ => Obstacle::Usage,
             },
         }
     }
 
     /// The same refusal, seen later.
     pub(crate) fn retrying_after(&self, retry_after: Micros) -> Self {
+        if self.obstacle == Obstacle::Slots {
+            return self.clone();
+        }
         Self {
             retry_after,
             reset_after: self.reset_after - (self.retry_after - retry_after),
@@ -96,7 +108,7 @@ impl Status {
         self.limit
     }
 
-    /// The window's length; zero if unlimited.
+    /// The window's length; zero if unlimited, and for slots.
     #[must_use]
     pub fn window(&self) -> Duration {
         Duration::from_secs(self.window_seconds.into())
@@ -128,7 +140,8 @@ impl Status {
             Obstacle::Usage => Some(Reason::Usage),
             Obstacle::Pause => Some(Reason::Pause),
             Obstacle::Block => Some(Reason::Block),
-            Obstacle::Size => None,
+            Obstacle::Lockout => Some(Reason::Lockout),
+            Obstacle::Size | Obstacle::Slots => None,
         }
     }
 
@@ -169,6 +182,8 @@ pub enum Reason {
     Usage,
     /// The application has [paused](crate::Limiter::pause) it.
     Pause,
+    /// It refused a call for its usage, and has a [lockout](crate::Limiter::lockout).
+    Lockout,
     /// An operator has blocked the subject.
     Block,
 }

@@ -22,6 +22,10 @@ impl Subset {
         self.0 == 0
     }
 
+    pub fn contains(self, index: usize) -> bool {
+        self.0 >> index & 1 == 1
+    }
+
     /// The index, if there is exactly one.
     #[inline]
     pub fn single(self) -> Option<usize> {

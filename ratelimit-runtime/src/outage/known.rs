@@ -82,13 +82,14 @@ impl KnownRefusals {
             _ => self.revise(&charge.costing(0), answer, sent),
         }
         let is_denial = answer.granted == 0 && !answer.retry_after.is_zero();
-        if is_denial && matches!(action, Action::Take | Action::Check) {
+        if is_denial && matches!(action, Action::Take | Action::Check | Action::Peek) {
             self.denied(charge, answer, sent, received);
         }
     }
 
     fn denied(&self, charge: &Charge, answer: &Answer, sent: Micros, received: Micros) {
         let least_refused = match charge.rule.algorithm {
+            _ if answer.is_paused => 1,
             // Nothing comes back before everything does.
             Algorithm::Counter | Algorithm::FixedWindow => answer.remaining.saturating_add(1),
             _ => charge.cost,
@@ -207,6 +208,7 @@ mod tests {
         remaining: 0,
         used: 3,
         is_paused: false,
+        is_locked_out: false,
         reset_after: Micros(100),
         retry_after: Micros(100),
         receipt: crate::model::operation::Receipt {

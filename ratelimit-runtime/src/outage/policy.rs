@@ -1,5 +1,7 @@
 //! Applies each limit's outage policy.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::known::KnownRefusals;
@@ -11,6 +13,7 @@ use crate::model::refusal::{Denial, Origin, Refusal};
 use crate::model::status::DecidedBy;
 use crate::model::subset::Subset;
 use crate::model::time::Micros;
+use crate::slots::Holdings;
 use crate::store::memory::{Full, Table};
 use crate::store::{Listener, Undecided};
 
@@ -22,15 +25,22 @@ pub(crate) struct Outage {
     known: KnownRefusals,
     /// What [`OnOutage::Local`] counts in.
     local: Table,
+    holdings: Arc<Holdings>,
 }
 
 impl Outage {
-    pub fn new(default_policy: OnOutage, instances: u32, max_keys: usize) -> Self {
+    pub fn new(
+        default_policy: OnOutage,
+        instances: u32,
+        max_keys: usize,
+        holdings: Arc<Holdings>,
+    ) -> Self {
         Self {
             default_policy,
             instances: instances.max(1),
             known: KnownRefusals::default(),
             local: Table::new(max_keys),
+            holdings,
         }
     }
 
@@ -73,7 +83,25 @@ impl Outage {
         for (index, limit) in unanswered.of(limits) {
             let share = self.share_of(&limit.charge);
             grants[index] = Grant::free(DecidedBy::Outage, &limit.charge);
-            match limit.options.on_outage.unwrap_or(self.default_policy) {
+            match limit.on_outage.unwrap_or(self.default_policy) {
+                policy @ (OnOutage::Local | OnOutage::Allow)
+                    if share.rule.is_slots() && share.cost > 0 =>
+                {
+                    let most = if policy == OnOutage::Allow {
+                        u64::MAX
+                    } else {
+                        share.rule.capacity
+                    };
+                    let answer = self.holdings.take_alone(&limit.charge, most, now);
+                    Denial::or_grant(
+                        limits,
+                        Subset::only(index),
+                        &[answer],
+                        DecidedBy::Outage,
+                        grants,
+                    )
+                    .map_or(Ok(()), |denial| Err(denial.refusal(limits, BY_POLICY)))?;
+                }
                 OnOutage::Local if share.cost <= share.rule.capacity => {
                     local = local | Subset::only(index);
                     shares.push(share);
@@ -124,9 +152,15 @@ impl Listener for Outage {
         sent: Micros,
         received: Micros,
     ) {
-        self.known.note(action, charge, answer, sent, received);
-        if action == Action::Reset {
-            self.settle(action, charge, received);
+        match action {
+            Action::Report { released, taken } if taken > Some(released) => {
+                self.holdings.renewed(charge, sent)
+            }
+            Action::Reset => self.settle(action, charge, received),
+            _ => {}
+        }
+        if !charge.rule.is_slots() {
+            self.known.note(action, charge, answer, sent, received);
         }
     }
 }

@@ -13,6 +13,15 @@ use crate::model::quota::{Algorithm, MAX_SPAN, Quota};
 use crate::model::time::Micros;
 use crate::store::memory::Table;
 
+const LOCKOUTS: [&[Duration]; 2] = [
+    &[
+        Duration::from_millis(3),
+        Duration::from_millis(400),
+        Duration::from_secs(100),
+    ],
+    &[Duration::from_secs(2 * 86_400)],
+];
+
 /// A budget, and the quotas that the fleet's processes apply to it.
 struct Limit {
     quotas: [Charge; 2],
@@ -85,8 +94,14 @@ impl Timeline {
                 &[1, 7, 250, 1_000, 180_000, MAX_SPAN.millis()],
             ));
             let shadow = index > 0 && rng.u8(..4) == 0;
-            let quota = |_| {
-                charge(
+            let lockout = if rng.u8(..4) == 0 {
+                pick(&mut rng, &LOCKOUTS)
+            } else {
+                &[]
+            };
+            let quota = |_| Charge {
+                lockout,
+                ..charge(
                     format!("{seed}.{index}"),
                     random_quota(&mut rng, algorithm, per),
                     1,
@@ -180,7 +195,8 @@ impl Timeline {
                 charge.cost = self.rng.u64(..=charge.rule.capacity);
                 Action::Lease { life: per / 10 }
             }
-            20..24 => Action::Check,
+            20..23 => Action::Check,
+            23 => Action::Peek,
             _ => Action::Take,
         };
         let (mut limits, mut operation) = (vec![limit], Operation::single(action, charge));
@@ -247,9 +263,8 @@ impl Timeline {
         let Operation { action, charges } = &step.operations[0];
         let (now, id) = (self.now.0, step.refunds.unwrap_or(self.calls));
         let parts = || step.limits.iter().zip(charges);
-        let allowed = parts().all(|(&limit, charge)| {
-            charge.budget.shadow || self.limits[limit].model.fits(charge, now)
-        });
+        let allowed = parts()
+            .all(|(&limit, charge)| !charge.enforced || self.limits[limit].model.fits(charge, now));
         parts()
             .map(|(&limit, charge)| {
                 self.limits[limit]
@@ -302,6 +317,7 @@ impl Timeline {
                 self.boundary =
                     self.now + pick(&mut self.rng, &[answer.retry_after, answer.reset_after]);
                 let case = match (action, answer.granted, position.merged) {
+                    _ if answer.is_locked_out => "locked out",
                     (Action::Take, 0, 1..) => "merged and refused",
                     (Action::Take, _, 1..) => "merged and admitted",
                     (Action::Take, 0, _) if answer.retry_after.is_zero() => {
@@ -357,6 +373,7 @@ fn fields(answers: &[Answer]) -> Vec<Expected> {
         remaining: answer.remaining,
         used: answer.used,
         is_paused: answer.is_paused,
+        is_locked_out: answer.is_locked_out,
         reset_after: answer.reset_after.0,
         retry_after: answer.retry_after.0,
         stamp: answer.receipt.stamp.0,
@@ -380,7 +397,7 @@ fn the_script_the_twin_and_the_model_agree_on_every_field() {
         }
     }
     assert!(
-        seen.len() == 7 && seen.values().all(|&count| count > 100),
+        seen.len() == 8 && seen.values().all(|&count| count > 100),
         "too little variety: {seen:?}"
     );
 }

@@ -6,6 +6,7 @@ mod format;
 mod model;
 mod network;
 mod redis;
+mod slots;
 mod timelines;
 
 use crate::model::key::{Budget, Subject};
@@ -19,12 +20,7 @@ const START: Micros = Micros::from_millis(4_102_444_800_000);
 fn charge(subject: impl std::fmt::Display, quota: Quota, cost: u64, shadow: bool) -> Charge {
     let rule = quota.rule().unwrap().unwrap();
     let budget = Budget::new("test", Subject::of(subject), &rule, shadow);
-    Charge {
-        budget,
-        rule,
-        cost,
-        enforced: !shadow,
-    }
+    Charge::new(budget, rule, cost)
 }
 
 /// The seeds to try: a quick few, or as many as `RATELIMIT_TEST_SEEDS` says.

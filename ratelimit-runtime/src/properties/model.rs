@@ -9,6 +9,7 @@ pub struct Expected {
     pub remaining: u64,
     pub used: u64,
     pub is_paused: bool,
+    pub is_locked_out: bool,
     pub reset_after: u64,
     pub retry_after: u64,
     pub stamp: u64,
@@ -31,6 +32,9 @@ pub struct Model {
     /// A bucket's missing tokens at `changed_at`, times the window.
     missing: u128,
     rate: u64,
+    /// When each lockout ended or will end, since the strikes were last forgotten.
+    lockouts: Vec<u64>,
+    strikes_until: u64,
 }
 
 impl Model {
@@ -126,6 +130,22 @@ impl Model {
         stamp
     }
 
+    fn strike(&mut self, charge: &Charge, now: u64) {
+        let time = self.touch(now);
+        if time >= self.strikes_until {
+            self.lockouts.clear();
+        }
+        let steps = Vec::from_iter(charge.lockout.iter().map(|step| step.as_micros() as u64));
+        let step = steps[self.lockouts.len().min(steps.len() - 1)];
+        self.paused_until = time + step.max(Self::wait_until(time, |at| self.fits(charge, at)));
+        self.lockouts.push(self.paused_until);
+        self.strikes_until = self.paused_until + steps[steps.len() - 1].max(86_400_000_000);
+    }
+
+    fn is_locked_out(&self, now: u64) -> bool {
+        self.is_paused(now) && self.lockouts.last() == Some(&self.paused_until)
+    }
+
     /// `id` names the grant that the action makes, or the one that it refunds.
     pub fn apply(
         &mut self,
@@ -140,7 +160,13 @@ impl Model {
         let (mut granted, mut stamp, mut lease_life) = (0, 0, None);
         let mut may_empty = true;
         match action {
-            Action::Take | Action::Check => {
+            Action::Report { .. } => panic!("slots have a model of their own"),
+            Action::Take | Action::Check | Action::Peek => {
+                let is_strike =
+                    action != Action::Peek && !self.fits(charge, now) && !self.is_paused(now);
+                if is_strike && *cost <= rule.capacity && !charge.lockout.is_empty() {
+                    self.strike(charge, now);
+                }
                 (granted, may_empty) = ((allowed && self.fits(charge, now)).into(), false);
                 if action == Action::Take && granted * cost > 0 {
                     stamp = self.add(rule, id, *cost, now, 0);
@@ -187,6 +213,10 @@ impl Model {
             Action::Reset => {
                 self.touch(now);
                 (self.grants, self.missing) = (Vec::new(), 0);
+                if self.is_locked_out(now) {
+                    self.paused_until = 0;
+                }
+                self.lockouts.clear();
             }
             Action::Pause(span) => {
                 self.paused_until = self.paused_until.max(self.touch(now) + span.0)
@@ -197,11 +227,16 @@ impl Model {
             }
         }
         if may_empty && self.expiry(rule).is_some_and(|expiry| expiry <= now) {
-            *self = Self::default();
+            *self = Self {
+                lockouts: std::mem::take(&mut self.lockouts),
+                strikes_until: self.strikes_until,
+                ..Self::default()
+            };
         }
 
+        let is_asking = matches!(action, Action::Take | Action::Check | Action::Peek);
         let retry_after = || {
-            if *cost > rule.capacity || !matches!(action, Action::Take | Action::Check) {
+            if *cost > rule.capacity || !is_asking {
                 0
             } else {
                 Self::wait_until(now, |time| self.fits(charge, time))
@@ -212,6 +247,7 @@ impl Model {
             remaining: self.room(rule, now),
             used: self.used(rule, now),
             is_paused: self.is_paused(now),
+            is_locked_out: is_asking && self.is_locked_out(now),
             reset_after: self.idle_after(rule, now),
             retry_after: lease_life.unwrap_or_else(retry_after),
             stamp,

@@ -8,6 +8,7 @@ use super::scheduler::Scheduler;
 use crate::admission::{Admission, Observer};
 use crate::model::time::{Clock, SteadyClock};
 use crate::outage::Outage;
+use crate::slots::Holdings;
 use crate::steering::Controller;
 use crate::store::Store;
 use crate::store::memory::MemoryStore;
@@ -48,8 +49,14 @@ pub(crate) fn assemble(
     scheduler: Option<Waker>,
 ) -> Admission {
     let max_keys = config.max_local_keys;
-    let outage = Arc::new(Outage::new(config.on_outage, config.instances, max_keys));
     let waker = scheduler.clone().unwrap_or_else(|| Waker::noop().clone());
+    let holdings = Arc::new(Holdings::new(waker.clone()));
+    let outage = Arc::new(Outage::new(
+        config.on_outage,
+        config.instances,
+        max_keys,
+        Arc::clone(&holdings),
+    ));
     let tallies = Arc::new(Tallies::default());
     let is_controlled = config.is_controlled();
     let controller = is_controlled.then(|| {
@@ -77,5 +84,5 @@ pub(crate) fn assemble(
         }
     };
     let observer = Observer::new(tallies, is_controlled, scheduler);
-    Admission::new(clock, store, controller, outage, observer)
+    Admission::new(clock, store, controller, outage, holdings, observer)
 }

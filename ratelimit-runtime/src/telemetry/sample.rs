@@ -37,6 +37,7 @@ pub(crate) struct Sample {
 pub(crate) struct SeenQuota {
     pub rule: Rule,
     pub shadow: bool,
+    pub has_lockout: bool,
     pub keys: Keys,
 }
 
@@ -65,6 +66,7 @@ impl Sampler {
         let quota = SeenQuota {
             rule: *coded,
             shadow: budget.shadow,
+            has_lockout: limit.has_lockout,
             keys: match budget.subject() {
                 subject if subject.is_everyone() => Keys::None,
                 subject if subject.has_digest() => Keys::Hashed,

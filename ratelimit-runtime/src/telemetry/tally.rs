@@ -27,10 +27,11 @@ pub(crate) enum Outcome {
     Unavailable,
     Overloaded,
     Invalid,
+    Busy,
 }
 
 impl Outcome {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Admitted,
         Self::WouldRefuse,
         Self::Exceeded,
@@ -38,6 +39,7 @@ impl Outcome {
         Self::Unavailable,
         Self::Overloaded,
         Self::Invalid,
+        Self::Busy,
     ];
 
     #[inline]
@@ -48,6 +50,7 @@ impl Outcome {
             ErrorKind::Unavailable => Self::Unavailable,
             ErrorKind::Overloaded => Self::Overloaded,
             ErrorKind::Invalid => Self::Invalid,
+            ErrorKind::Busy => Self::Busy,
         }
     }
 
@@ -60,6 +63,7 @@ impl Outcome {
             Self::Unavailable => "unavailable",
             Self::Overloaded => "overloaded",
             Self::Invalid => "invalid",
+            Self::Busy => "busy",
         }
     }
 }

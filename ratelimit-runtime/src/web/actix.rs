@@ -9,17 +9,21 @@ use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
 use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, ResponseError};
 
 use super::headers::{Fields, Headers};
+use super::holding::Holding;
 use super::problem::{self, Problem};
 use super::settings::with_settings;
 use super::{ClientIp, ClientIpError, Limited};
 use crate::RateLimitError;
 
 impl<T: Responder> Responder for Limited<T> {
-    type Body = EitherBody<T::Body>;
+    type Body = EitherBody<Holding<T::Body>>;
 
     fn respond_to(self, request: &HttpRequest) -> HttpResponse<Self::Body> {
         let mut response = match self.outcome {
-            Ok(response) => response.respond_to(request).map_into_left_body(),
+            Ok(response) => response
+                .respond_to(request)
+                .map_body(|_, body| Holding::new(body, self.slots))
+                .map_into_left_body(),
             Err(refusal) => refuse(refusal.problem, refusal.error).map_into_right_body(),
         };
         self.headers.write_to(response.headers_mut());

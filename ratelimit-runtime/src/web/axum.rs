@@ -1,9 +1,11 @@
 //! axum's extractor and response traits.
 
+use axum::body::Body;
 use axum::extract::FromRequestParts;
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 
+use super::holding::Holding;
 use super::problem::Problem;
 use super::{ClientIp, ClientIpError, Limited};
 use crate::RateLimitError;
@@ -19,7 +21,10 @@ impl<T: IntoResponse> IntoResponse for Limited<T> {
             }
         };
         self.headers.write_to(response.headers_mut());
-        response
+        if self.slots.is_empty() {
+            return response;
+        }
+        response.map(|body| Body::new(Holding::new(body, self.slots)))
     }
 }
 

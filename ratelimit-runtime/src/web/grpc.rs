@@ -24,6 +24,7 @@ impl GrpcStatus {
     pub(super) fn refusal(error: &RateLimitError, stack: &[Claim]) -> Self {
         let (code, pushback) = match error.kind() {
             ErrorKind::Exceeded | ErrorKind::Never => (RESOURCE_EXHAUSTED, Some(pushback(error))),
+            ErrorKind::Busy => (RESOURCE_EXHAUSTED, None),
             ErrorKind::Unavailable | ErrorKind::Overloaded => (UNAVAILABLE, None),
             ErrorKind::Invalid => (INTERNAL, None),
         };

@@ -28,7 +28,10 @@ impl Headers {
             let is_uncounted =
                 permit.grant.decided_by == crate::DecidedBy::Outage && !permit.grant.counted;
             if permit.charge.enforced && !is_uncounted {
-                let earlier = stack[..at].iter().map(|permit| &permit.charge.budget);
+                let earlier = stack[..at]
+                    .iter()
+                    .filter(|permit| !permit.is_for_slots)
+                    .map(|permit| &permit.charge.budget);
                 let earlier = earlier
                     .filter(|budget| !budget.shadow)
                     .map(|budget| budget.name);

@@ -2,7 +2,7 @@
 
 use super::headers::Headers;
 use super::problem::Problem;
-use crate::{Claim, RateLimitError};
+use crate::{Claim, RateLimitError, Slot};
 
 /// A handler's own response or a refusal, with the headers for either. The attribute cannot know
 /// the framework, so this is a response in each one that accepts `T`.
@@ -10,6 +10,7 @@ use crate::{Claim, RateLimitError};
 pub struct Limited<T> {
     pub(super) outcome: Result<T, Box<RefusedResponse>>,
     pub(super) headers: Headers,
+    pub(super) slots: Vec<Slot>,
 }
 
 #[derive(Debug)]
@@ -24,7 +25,15 @@ impl<T> Limited<T> {
         Self {
             outcome: Ok(response),
             headers,
+            slots: Vec::new(),
         }
+    }
+
+    /// Keeps the slot until the response's body has ended.
+    #[must_use]
+    pub fn holding(mut self, slot: Slot) -> Self {
+        self.slots.push(slot);
+        self
     }
 
     /// The default refusal.
@@ -32,6 +41,7 @@ impl<T> Limited<T> {
         let problem = Problem::refusal(&error, stack);
         Self {
             headers: Headers::refused(&error, stack),
+            slots: Vec::new(),
             outcome: Err(Box::new(RefusedResponse { problem, error })),
         }
     }

@@ -14,6 +14,8 @@ mod tower;
 
 #[cfg(any(feature = "tonic", feature = "tower"))]
 mod grpc;
+#[cfg(any(feature = "axum", feature = "actix", feature = "tower"))]
+mod holding;
 #[cfg(any(feature = "axum", feature = "actix"))]
 mod limited;
 #[cfg(feature = "tower")]

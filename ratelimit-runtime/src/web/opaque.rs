@@ -10,19 +10,22 @@ use futures_util::future::BoxFuture;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{Either, Full};
 
+use super::holding::Holding;
+use crate::Slot;
+
 pin_project_lite::pin_project! {
     /// The inner service's body, or that of a refusal.
     #[derive(Debug)]
     pub struct ResponseBody<B> {
         #[pin]
-        body: Either<B, Full<Bytes>>,
+        body: Either<Holding<B>, Full<Bytes>>,
     }
 }
 
 impl<B> ResponseBody<B> {
-    pub(super) fn admitted(body: B) -> Self {
+    pub(super) fn admitted(body: B, slots: Vec<Slot>) -> Self {
         Self {
-            body: Either::Left(body),
+            body: Either::Left(Holding::new(body, slots)),
         }
     }
 

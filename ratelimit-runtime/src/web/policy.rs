@@ -31,7 +31,8 @@ impl PolicyName {
     /// The name under which admitted responses list the limit that raised `error`.
     pub(super) fn of_refusal(error: &RateLimitError, stack: &[Claim]) -> Self {
         let requests = stack.iter().map(|claim| &claim.request);
-        let requests = requests.filter(|request| !request.options.shadow);
+        let requests =
+            requests.filter(|request| !request.options.shadow && !request.rule.is_slots());
         let window = error.status().map(|status| status.window());
         let at = requests.clone().position(|request| {
             request.name == error.name()
@@ -86,7 +87,7 @@ pub(super) struct Balance {
 }
 
 impl Policy {
-    /// `None` for an unlimited quota, which has nothing to announce.
+    /// `None` for slots or an unlimited quota, which have no window to announce.
     pub(super) fn new(name: PolicyName, status: Status) -> Option<Self> {
         (!status.window().is_zero()).then(|| Self {
             name,

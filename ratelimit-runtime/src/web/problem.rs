@@ -18,7 +18,9 @@ pub(super) struct Problem {
 impl Problem {
     pub(super) fn status_of(error: &RateLimitError) -> StatusCode {
         match error.kind() {
-            ErrorKind::Exceeded | ErrorKind::Never => StatusCode::TOO_MANY_REQUESTS,
+            ErrorKind::Exceeded | ErrorKind::Never | ErrorKind::Busy => {
+                StatusCode::TOO_MANY_REQUESTS
+            }
             ErrorKind::Unavailable | ErrorKind::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
             ErrorKind::Invalid => StatusCode::INTERNAL_SERVER_ERROR,
         }

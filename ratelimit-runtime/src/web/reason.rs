@@ -9,6 +9,7 @@ use crate::{ErrorKind, RateLimitError};
 pub(super) fn report(error: &RateLimitError) -> &'static str {
     match error.kind() {
         ErrorKind::Exceeded => "rate limit exceeded",
+        ErrorKind::Busy => "too many requests are in flight",
         ErrorKind::Never => "the request costs more than the rate limit can ever allow",
         ErrorKind::Unavailable => "the rate limit cannot be checked right now",
         ErrorKind::Overloaded => "too many requests are waiting for the rate limit to be checked",

@@ -19,7 +19,7 @@ use super::opaque::{ResponseBody, ResponseFuture};
 use super::problem::Problem;
 use super::{ClientIp, ClientIpError};
 use crate::api::admit::admit;
-use crate::{Claim, Limiter, RateLimitError};
+use crate::{Claim, Limiter, RateLimitError, Slot};
 
 type Stack = SmallVec<[Claim; 1]>;
 type ClaimsOf = dyn Fn(&Parts) -> Result<Stack, ClientIpError> + Send + Sync;
@@ -126,8 +126,12 @@ where
                 Ok(stack) => stack,
                 Err(error) => return Ok(unknown_client(&head, &error).map(ResponseBody::refusal)),
             };
-            let headers = match admit(&stack[..]).await {
-                Ok(permits) => Headers::admitted(&permits),
+            let (headers, slots) = match admit(&stack[..]).await {
+                Ok(permits) => {
+                    let headers = Headers::admitted(&permits);
+                    let slots = permits.into_iter().filter(|permit| permit.is_for_slots);
+                    (headers, slots.map(Slot::new).collect())
+                }
                 Err(error) => {
                     return Ok(refusal(&layer, &head, error, &stack).map(ResponseBody::refusal));
                 }
@@ -135,7 +139,7 @@ where
             drop(stack);
             let mut response = inner.call(Request::from_parts(head, body)).await?;
             headers.write_to(response.headers_mut());
-            Ok(response.map(ResponseBody::admitted))
+            Ok(response.map(|body| ResponseBody::admitted(body, slots)))
         })
     }
 }
@@ -199,6 +203,7 @@ fn trailers_only(status: GrpcStatus, content_type: HeaderValue) -> Response<Full
 /// | --- | --- |
 /// | [`Claim`] | one limit |
 /// | `[Claim; N]`, `Vec<Claim>` | several, all or nothing |
+/// | [`SlotClaim`](crate::SlotClaim) | slots, held until the response's body ends or the client leaves |
 /// | `Option<_>` | `None` lets the request through unlimited |
 /// | `Result<_, ClientIpError>` | an error is answered with a 500 |
 pub trait RequestClaims: sealed::IntoStack {}
@@ -215,6 +220,12 @@ mod sealed {
     impl IntoStack for Claim {
         fn into_stack(self) -> Result<Stack, ClientIpError> {
             Ok(Stack::from_buf([self]))
+        }
+    }
+
+    impl IntoStack for crate::SlotClaim {
+        fn into_stack(self) -> Result<Stack, ClientIpError> {
+            Ok(self.0)
         }
     }
 

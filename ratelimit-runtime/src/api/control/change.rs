@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::fleet::Process;
 use crate::model::key::{self, Key};
+use crate::model::quota::Rule;
 use crate::model::time::Micros;
 use crate::steering::record::{Effect, Mode, Record};
 
@@ -97,7 +98,7 @@ impl Override {
         self
     }
 
-    /// Keeps it to one window, spelt as in a quota: `"day"` or `"10s"`. A number needs this if the
+    /// Keeps it to one window, spelt as in a quota: `"day"`, `"10s"` or `"concurrent"`. A number needs this if the
     /// limit has several.
     pub fn per(mut self, window: impl Into<String>) -> Self {
         self.per = Some(window.into());
@@ -139,7 +140,7 @@ impl Change {
         Self {
             effect: record.effect,
             name: record.name.clone(),
-            per: record.window.map(super::view::spell_window),
+            per: record.window.map(Rule::spell_window),
             subject: record.subject.clone().map(Subject),
             at: system_time(Micros(record.revision)),
             until: (!record.ends.is_zero()).then(|| system_time(record.ends)),

@@ -60,11 +60,13 @@ pub struct Limit {
     pub most_refused: Vec<HeavySubject>,
 }
 
-/// A quota as some process's code has it. It prints as a [`Quota`](crate::Quota) does.
+/// A quota as some process's code has it. It prints as a [`Quota`](crate::Quota) does, and slots
+/// as `3 concurrent`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allowance {
     pub(super) rule: Rule,
     pub(super) is_shadow: bool,
+    pub(super) has_lockout: bool,
 }
 
 impl Allowance {

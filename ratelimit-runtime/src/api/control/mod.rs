@@ -136,7 +136,7 @@ impl Control {
             steering::unblock(admission, &self.author, subject).await
         }
 
-        /// Forgets what a subject has used of a limit. `None` is for a limit without a key.
+        /// Forgets what a subject has used of a limit, and lifts its lockout. `None` is for a limit without a key.
         fn reset / reset_blocking(self, admission, name: &str, subject: Option<&Subject>) -> Applied {
             steering::reset(admission, &self.author, name, subject).await
         }

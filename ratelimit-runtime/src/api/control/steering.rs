@@ -138,7 +138,8 @@ pub(super) async fn reset(
         }
     };
     for reading in usage::read(admission, &view, &quotas, &meanings).await? {
-        if reading.is_in_use {
+        // Strikes outlast the usage.
+        if reading.is_in_use || !reading.charge.lockout.is_empty() {
             admission.amend(Action::Reset, &reading.charge).await?;
         }
     }
@@ -192,15 +193,15 @@ fn targets(
 }
 
 fn keep_window(quotas: &mut Vec<Known>, per: &str) -> Result<Micros, ControlError> {
-    let window = Rule::parse(&format!("1/{per}")).map(|rule| rule.per);
+    let window = Rule::parse_window(per);
     if !quotas
         .iter()
-        .any(|known| Some(known.allowance.rule.per) == window)
+        .any(|known| Some(known.allowance.rule.window_id()) == window)
     {
         let error = ControlError::new(NotFound, format_args!("the limit has no window of {per:?}"));
         return Err(error.among(quotas.iter().map(|known| known.allowance)));
     }
-    quotas.retain(|known| Some(known.allowance.rule.per) == window);
+    quotas.retain(|known| Some(known.allowance.rule.window_id()) == window);
     Ok(window.unwrap_or_default())
 }
 
@@ -214,7 +215,7 @@ fn check_one_window(quotas: &[Known]) -> Result<(), ControlError> {
             "that limit's quota is unlimited, so it has no window to count in",
         );
     };
-    if limited().any(|other| other.rule.per != first.rule.per) {
+    if limited().any(|other| other.rule.window_id() != first.rule.window_id()) {
         let message = "the limit has several windows, so say which one the number is per";
         return Err(ControlError::new(Ambiguous, message).among(limited()));
     }

@@ -1,6 +1,7 @@
 //! How one subject stands on the limits that the fleet has met.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashSet;
 use futures_util::future::try_join_all;
@@ -68,7 +69,8 @@ pub(super) async fn of(
         .collect();
     quotas.retain(|known| {
         let is_rival = |plan: &Known| {
-            plan.name == known.name && plan.allowance.rule.per == known.allowance.rule.per
+            plan.name == known.name
+                && plan.allowance.rule.window_id() == known.allowance.rule.window_id()
         };
         is_seen(known) || !plans.iter().any(is_rival)
     });
@@ -100,21 +102,26 @@ pub(super) async fn read(
     let table: Table =
         (overrides.map(|record| Arc::new(Override::new(&record, record.ends)))).collect();
     let read_one = async |known: &Known, subject: key::Subject| {
-        let Allowance { rule, is_shadow } = known.allowance;
+        let Allowance {
+            rule,
+            is_shadow,
+            has_lockout,
+        } = known.allowance;
         let budget = Budget::new(intern(&known.name), subject, &rule, is_shadow);
         let in_force = table.in_force(&budget, view.now);
+        let in_code = Charge::new(budget, rule, 1);
         let charge = Charge {
-            budget,
             rule: in_force.limit.map_or(rule, |limit| rule.with_limit(limit)),
-            cost: 1,
-            enforced: true,
+            // Reading and clearing strikes does not depend on the steps.
+            lockout: if has_lockout { &[Duration::ZERO] } else { &[] },
+            ..in_code
         };
         let mut status = Status::new(&charge, &Grant::free(DecidedBy::Unlimited, &charge).answer);
         if !rule.is_unlimited() {
-            let answer = admission.store.administer(Action::Check, &charge).await;
+            let answer = admission.store.administer(Action::Peek, &charge).await;
             status = Status::new(&charge, &answer.map_err(ControlError::failed)?);
         }
-        let is_in_use = !status.reset_after().is_zero();
+        let is_in_use = status.used() > 0 || !status.reset_after().is_zero();
         let usage = Usage {
             quota: known.allowance,
             status: status.unless_blocked(in_force.blocked_for),

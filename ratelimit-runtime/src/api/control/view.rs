@@ -6,7 +6,7 @@ use super::error::{ControlError, ControlErrorKind};
 use super::fleet::{Allowance, Process};
 use crate::admission::Admission;
 use crate::model::failure::Failure;
-use crate::model::quota::{Quota, Rule};
+use crate::model::quota::Rule;
 use crate::model::time::Micros;
 use crate::steering::record::{Record, unescape};
 use crate::store::board::{BUCKET, BoardRequest, HISTORY};
@@ -104,6 +104,7 @@ impl View {
                 allowance: Allowance {
                     rule: Rule::parse(quota)?,
                     is_shadow: flags.contains('s'),
+                    has_lockout: flags.contains('l'),
                 },
             })
         };
@@ -170,10 +171,4 @@ pub(super) fn find_name<'a>(
         ),
     };
     Err(ControlError::new(kind, message).among(names))
-}
-
-/// A window as a quota spells it.
-pub(super) fn spell_window(window: Micros) -> String {
-    let quota = Quota::new(0, window.duration()).to_string();
-    quota.trim_start_matches("0/").to_owned()
 }

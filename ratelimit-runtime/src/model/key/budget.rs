@@ -7,7 +7,7 @@ use once_cell::sync::Lazy;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::subject::{Part, Subject};
-use crate::model::quota::{Algorithm, Rule};
+use crate::model::quota::{Algorithm, Rule, Window};
 use crate::model::time::Micros;
 
 /// Braces would move the hash tag. The others keep a key printable, and the escaping reversible.
@@ -31,14 +31,16 @@ pub(crate) struct Budget {
     pub shadow: bool,
     subject: Subject,
     algorithm: Algorithm,
+    /// The rule's `window_id`.
     per: Micros,
+    window: Window,
 }
 
 impl Budget {
     #[inline(always)]
     pub fn new(name: &'static str, subject: Subject, rule: &Rule, shadow: bool) -> Self {
         // A window is below 2^48 microseconds, which leaves room beside it.
-        let kind = rule.per.0 << 16 | (rule.algorithm as u64) << 8 | u64::from(shadow);
+        let kind = rule.window_id().0 << 16 | (rule.algorithm as u64) << 8 | u64::from(shadow);
         let (name_id, subject_id) = (id_of(name.as_bytes()), id_of(subject.as_bytes()));
         Self {
             id: HASHER.hash_one((name_id ^ kind, subject_id)),
@@ -48,7 +50,8 @@ impl Budget {
             shadow,
             subject,
             algorithm: rule.algorithm,
-            per: rule.per,
+            per: rule.window_id(),
+            window: rule.window,
         }
     }
 
@@ -66,7 +69,8 @@ impl Budget {
     }
 
     /// Appends `PREFIX:v1:{=SUBJECT}:NAME:ALGORITHM:WINDOW_MS`, or without a key
-    /// `PREFIX:v1:{@NAME}:ALGORITHM:WINDOW_MS`; then `:shadow` for a shadow limit.
+    /// `PREFIX:v1:{@NAME}:ALGORITHM:WINDOW_MS`; then `:shadow` for a shadow limit. Slots have
+    /// `concurrent` for an algorithm and window.
     pub fn write_redis_key(&self, prefix: &str, key: &mut String) {
         key.extend([prefix, ":v1:{"]);
         self.write_hash_tag(key);
@@ -76,7 +80,12 @@ impl Budget {
             key.push(':');
         }
         let mut digits = itoa::Buffer::new();
-        key.extend([self.algorithm.name(), ":", digits.format(self.per.millis())]);
+        match self.window {
+            Window::Span => {
+                key.extend([self.algorithm.name(), ":", digits.format(self.per.millis())])
+            }
+            Window::WhileHeld => key.push_str("concurrent"),
+        }
         if self.shadow {
             key.push_str(":shadow");
         }

@@ -8,7 +8,7 @@ mod text;
 use std::time::Duration;
 
 pub use algorithm::Algorithm;
-pub(crate) use rule::{MAX_SPAN, QuotaFlaw, Rule};
+pub(crate) use rule::{MAX_SPAN, QuotaFlaw, Rule, Window};
 pub use text::ParseQuotaError;
 
 /// A number of permits for each window of time.
@@ -30,6 +30,7 @@ pub struct Quota {
     /// `None` is unlimited.
     limit: Option<u64>,
     per: Duration,
+    window: Window,
     algorithm: Option<Algorithm>,
     burst: Option<u64>,
     slices: Option<u32>,
@@ -44,6 +45,7 @@ impl Quota {
         Self {
             limit: Some(limit),
             per,
+            window: Window::Span,
             algorithm: None,
             burst: None,
             slices: None,
@@ -72,6 +74,14 @@ impl Quota {
     #[must_use]
     pub const fn per_day(limit: u64) -> Self {
         Self::new(limit, Duration::from_secs(24 * 60 * 60))
+    }
+
+    /// So many calls in flight. Slots that are not renewed last for this quota's `per`.
+    pub(crate) const fn slots(slots: u64) -> Self {
+        Self {
+            window: Window::WhileHeld,
+            ..Self::new(slots, Duration::from_millis(9_500)).algorithm(Algorithm::Counter)
+        }
     }
 
     /// Admits every call, and neither counts it nor asks Redis.

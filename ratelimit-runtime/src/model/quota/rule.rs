@@ -9,9 +9,21 @@ use crate::model::time::Micros;
 
 pub(crate) const MAX_SPAN: Micros = Micros(ratelimit_quota::MAX_SPAN.as_micros() as u64);
 
+pub(super) const CONCURRENT: &str = "concurrent";
+
+/// For how long a call counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Window {
+    /// As the algorithm says, within the rule's `per`.
+    Span,
+    /// Until it ends: it holds slots.
+    WhileHeld,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Rule {
     pub algorithm: Algorithm,
+    pub window: Window,
     pub per: Micros,
     pub limit: u64,
     /// The most that may be in use: the limit, or a bucket's burst.
@@ -24,6 +36,7 @@ impl Rule {
     /// Stands in where a quota is unlimited or flawed, and never reaches a store.
     pub const NONE: Self = Self {
         algorithm: Algorithm::Counter,
+        window: Window::Span,
         per: Micros::ZERO,
         limit: u64::MAX,
         capacity: u64::MAX,
@@ -32,6 +45,37 @@ impl Rule {
 
     pub fn is_unlimited(&self) -> bool {
         self.per.is_zero()
+    }
+
+    #[inline(always)]
+    pub fn is_slots(&self) -> bool {
+        self.window == Window::WhileHeld
+    }
+
+    /// Tells a name's windows apart, in overrides. A span is whole milliseconds, so the microseconds
+    /// are free to mark the other kinds.
+    #[inline(always)]
+    pub fn window_id(&self) -> Micros {
+        match self.window {
+            Window::Span => self.per,
+            Window::WhileHeld => Micros(1),
+        }
+    }
+
+    /// The `window_id` of a window as an operator spells it: `"day"`, `"10s"` or `"concurrent"`.
+    pub fn parse_window(text: &str) -> Option<Micros> {
+        let rule = Self::parse(&format!("1/{text}"))
+            .or_else(|| Self::parse(&format!("1 {}", text.trim().to_lowercase())));
+        rule.map(|rule| rule.window_id())
+    }
+
+    pub fn spell_window(id: Micros) -> String {
+        match id {
+            Micros(1) => CONCURRENT.to_owned(),
+            span => Quota::new(0, span.duration())
+                .to_string()
+                .split_off("0/".len()),
+        }
     }
 
     /// The same window and algorithm under another limit. A bucket's burst scales with it.
@@ -60,7 +104,11 @@ impl Rule {
 
     /// Reads what `Display` writes, or any other quota.
     pub fn parse(text: &str) -> Option<Self> {
-        let rule = text.parse::<Quota>().ok()?.rule().ok()?;
+        let quota = match text.strip_suffix(CONCURRENT) {
+            Some(slots) => Quota::slots(slots.trim().parse().ok()?),
+            None => text.parse().ok()?,
+        };
+        let rule = quota.rule().ok()?;
         Some(rule.unwrap_or(Self::NONE))
     }
 
@@ -87,6 +135,8 @@ impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_unlimited() {
             return Quota::unlimited().fmt(f);
+        } else if self.is_slots() {
+            return Quota::slots(self.limit).fmt(f);
         }
         let mut quota = Quota::new(self.limit, self.per.duration());
         if self.algorithm != Algorithm::default_for(quota.per) {
@@ -163,6 +213,7 @@ impl Quota {
         };
         Ok(Some(Rule {
             algorithm,
+            window: self.window,
             per,
             limit,
             capacity,

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use ratelimit_quota::parse_count;
 
-use super::{Algorithm, Quota, rate};
+use super::rule::CONCURRENT;
+use super::{Algorithm, Quota, Window, rate};
 
 /// Why some text is not a [`Quota`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,6 +113,9 @@ impl fmt::Display for Quota {
         let Some(limit) = self.limit else {
             return f.write_str("unlimited");
         };
+        if self.window == Window::WhileHeld {
+            return write!(f, "{limit} {CONCURRENT}");
+        }
         write!(f, "{limit}/")?;
         const DAY: u64 = 86_400;
         let (days, rest) = (self.per.as_secs() / DAY, self.per.as_secs() % DAY);

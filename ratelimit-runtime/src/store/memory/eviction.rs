@@ -28,7 +28,7 @@ impl Entry {
     /// Forgetting an exhausted, paused or busy key would let a flood of new keys unlock it.
     fn may_be_forgotten(&self, now: Micros) -> bool {
         let is_busy = self.calls > 1 && now < self.ledger.changed_at() + BUSY;
-        !is_busy && self.ledger.room(&self.rule, now) > 0
+        !is_busy && !self.rule.is_slots() && self.ledger.room(&self.rule, now) > 0
     }
 }
 

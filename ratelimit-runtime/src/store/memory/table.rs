@@ -78,8 +78,10 @@ impl Table {
 
         let allowed = charges.iter().all(|charge| {
             let entry = shards[held(charge)].find(&charge.budget);
-            let room = entry.map_or(charge.rule.capacity, |e| e.ledger.room(&charge.rule, now));
-            !charge.enforced || charge.cost <= room
+            !charge.enforced
+                || entry.map_or(charge.cost <= charge.rule.capacity, |e| {
+                    e.ledger.fits(charge, now)
+                })
         });
         for charge in charges
             .iter()
@@ -124,7 +126,7 @@ impl Table {
         }
         let entry = Entry {
             budget: charge.budget,
-            ledger: Ledger::new(charge.rule.algorithm),
+            ledger: Ledger::new(&charge.rule),
             rule: charge.rule,
             calls: 0,
         };
@@ -180,7 +182,10 @@ fn adds_usage(action: Action, charge: &Charge) -> bool {
     match action {
         Action::Take | Action::Lease { .. } | Action::Owe => charge.cost > 0,
         Action::Pause(_) => true,
-        Action::Check | Action::Refund { .. } | Action::Reset | Action::Resume => false,
+        Action::Report { released, taken } => taken > Some(released),
+        Action::Check | Action::Peek | Action::Refund { .. } | Action::Reset | Action::Resume => {
+            false
+        }
     }
 }
 
@@ -209,7 +214,7 @@ impl Shard {
                     (entry.rule, entry.calls) = (charge.rule, entry.calls.saturating_add(1));
                 }
             }
-            Action::Check => {}
+            Action::Check | Action::Peek => {}
             _ => self.full_until = Micros::ZERO,
         }
         Some(
@@ -227,9 +232,8 @@ impl Shard {
         allowed: bool,
         now: Micros,
     ) -> Answer {
-        self.apply(action, charge, allowed, now).unwrap_or_else(|| {
-            Ledger::new(charge.rule.algorithm).apply(action, charge, allowed, now, 0)
-        })
+        self.apply(action, charge, allowed, now)
+            .unwrap_or_else(|| Ledger::new(&charge.rule).apply(action, charge, allowed, now, 0))
     }
 
     fn drop_unused(&mut self, is_kept: impl Fn(&Budget) -> bool, now: Micros) {

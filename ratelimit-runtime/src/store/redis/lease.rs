@@ -104,6 +104,7 @@ impl Lease {
             remaining,
             used: self.rule.capacity - remaining,
             is_paused: false,
+            is_locked_out: false,
             reset_after: self.reset_at - now,
             retry_after: Micros::ZERO,
             receipt,
@@ -176,12 +177,7 @@ impl Lease {
         let mut refunds = Vec::new();
         self.blocks.retain(|block| {
             if now >= block.expires && block.left > 0 {
-                let unspent = Charge {
-                    budget: self.budget,
-                    rule: self.rule,
-                    cost: block.left,
-                    enforced: true,
-                };
+                let unspent = Charge::new(self.budget, self.rule, block.left);
                 refunds.push(Operation::refund(unspent, block.receipt));
             }
             now < block.expires && block.left > 0

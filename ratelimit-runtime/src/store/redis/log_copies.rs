@@ -48,6 +48,7 @@ pub(super) fn is_costly(charge: &Charge) -> bool {
     let algorithm = charge.rule.algorithm;
     charge.cost > SMALL_COST
         && charge.enforced
+        && charge.lockout.is_empty()
         && matches!(algorithm, Algorithm::SlidingLog | Algorithm::SlidingWindow)
 }
 

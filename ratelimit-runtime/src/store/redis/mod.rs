@@ -127,7 +127,7 @@ impl RedisStore {
             }
         }
         for (index, limit) in open.of(limits) {
-            if limit.options.lease
+            if limit.lease
                 && let Some(answer) = self.spend_lease(&limit.charge, now)
             {
                 grants[index] = Grant::counted(DecidedBy::Lease, answer);
@@ -141,7 +141,7 @@ impl RedisStore {
         if let Some(limit) = open.single()
             && is_costly(&limits[limit].charge)
             && !ticket.is_recheck
-            && !limits[limit].options.lease
+            && !limits[limit].lease
             && let Some(answer) = self.denial_from_copy(&limits[limit].charge, now)
         {
             return Ok(Decision::Denied(
@@ -172,7 +172,7 @@ impl RedisStore {
             sent + self.timeout,
         );
         let outcome = outcome.await;
-        if action != Action::Check {
+        if action != Action::Peek {
             self.forget_denials(charge);
             self.give_back(self.leases.revoke(&charge.budget));
         }

@@ -59,13 +59,13 @@ impl RedisStore {
         }
 
         if let Some(denial) = replies.denial {
-            if let Some((denials, call)) = self.denials.as_ref().zip(ticket.fingerprint) {
+            if let Some((denials, call)) = self.denials.as_ref().zip(ticket.fingerprint)
+                && !denial.answer.retry_after.is_zero()
+            {
                 denials.remember(call, denial, ticket.started, self.clock.now());
             }
-            let Resolved {
-                charge, options, ..
-            } = &limits[denial.limit];
-            if ticket.limits.single().is_some() && is_costly(charge) && !options.lease {
+            let Resolved { charge, lease, .. } = &limits[denial.limit];
+            if ticket.limits.single().is_some() && is_costly(charge) && !lease {
                 self.note_costly_denial(charge, self.clock.now());
             }
             return Decision::Denied(denial, Origin::Store(DecidedBy::Redis));
@@ -109,7 +109,7 @@ impl RedisStore {
     fn was_own_lease_in_the_way(&self, limits: &[Resolved], replies: &Replies) -> bool {
         replies.denial.is_some_and(|denial| {
             let limit = &limits[denial.limit];
-            limit.options.lease && self.reclaim_lease(&limit.charge)
+            limit.lease && self.reclaim_lease(&limit.charge)
         })
     }
 

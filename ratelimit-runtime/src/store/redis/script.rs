@@ -1,5 +1,7 @@
 //! One call of the Lua script: operations in, answers out. `lua/batch.lua` describes the bytes.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 use once_cell::sync::Lazy;
 use redis::Cmd;
@@ -10,6 +12,9 @@ use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::Micros;
 
 static SCRIPT: Lazy<redis::Script> = Lazy::new(|| redis::Script::new(ratelimit_lua::SCRIPT));
+
+/// It is packed as -1.
+const NOT_STATED: u64 = u64::MAX;
 
 const RECORD_LEN: usize = 46;
 const ANSWER_LEN: usize = 48;
@@ -29,7 +34,8 @@ impl Source<'static> {
 /// Operations on their way to one script call.
 #[derive(Default)]
 pub(crate) struct Request {
-    budgets: Vec<Budget>,
+    /// In the order of `KEYS`: each budget, and whether the key is that of its strikes.
+    budgets: Vec<(Budget, bool)>,
     keys: HashMap<Budget, KeyUse>,
     records: Vec<Record>,
 }
@@ -37,6 +43,8 @@ pub(crate) struct Request {
 #[derive(Clone, Copy)]
 struct KeyUse {
     index: u16,
+    /// Zero until a lockout needs it.
+    strikes_index: u16,
     /// The first record of the latest operation on this key.
     latest: usize,
 }
@@ -48,6 +56,10 @@ struct Record {
     shadow: bool,
     rule: Rule,
     cost: u64,
+    holder: u64,
+    waits: bool,
+    /// The steps, and the index of the strikes' key.
+    lockout: Option<(&'static [Duration], u16)>,
     /// How many operations have merged into this one.
     calls: u64,
 }
@@ -99,13 +111,23 @@ impl Request {
         let first = self.records.len();
         for (index, charge) in operation.charges.iter().enumerate() {
             let key = self.keys.entry(charge.budget).or_insert_with(|| {
-                self.budgets.push(charge.budget);
+                self.budgets.push((charge.budget, false));
                 KeyUse {
                     index: self.budgets.len() as u16,
+                    strikes_index: 0,
                     latest: first,
                 }
             });
             key.latest = first;
+            let has_lockout = !charge.lockout.is_empty()
+                && matches!(
+                    operation.action,
+                    Action::Take | Action::Check | Action::Peek | Action::Reset
+                );
+            if has_lockout && key.strikes_index == 0 {
+                self.budgets.push((charge.budget, true));
+                key.strikes_index = self.budgets.len() as u16;
+            }
             self.records.push(Record {
                 action: operation.action,
                 more: index + 1 < operation.charges.len(),
@@ -113,6 +135,9 @@ impl Request {
                 shadow: !charge.enforced,
                 rule: charge.rule,
                 cost: charge.cost,
+                holder: charge.holder,
+                waits: charge.waits,
+                lockout: has_lockout.then_some((charge.lockout, key.strikes_index)),
                 calls: 1,
             });
         }
@@ -138,9 +163,12 @@ impl Request {
         };
         command.arg(keys);
         let mut key = String::with_capacity(128);
-        for budget in &self.budgets {
+        for (budget, is_strikes) in &self.budgets {
             key.clear();
             budget.write_redis_key(prefix, &mut key);
+            if *is_strikes {
+                key.push_str(":strikes");
+            }
             command.arg(&key);
         }
         command.arg(packed);
@@ -155,21 +183,39 @@ pub(crate) fn random_seed() -> u64 {
 impl Record {
     fn can_absorb(&self, action: Action, charge: &Charge) -> bool {
         let is_mergeable = match (self.action, action) {
-            (Action::Take, Action::Take) => self.cost == charge.cost,
+            // Calls before a strike and after it get different answers.
+            (Action::Take, Action::Take) => {
+                self.cost == charge.cost && self.lockout.is_none() && charge.lockout.is_empty()
+            }
+            (Action::Report { .. }, Action::Report { .. }) => true,
             (Action::Owe, Action::Owe) => true,
             // What a bucket gives back depends on the cost of each grant.
             (Action::Refund { receipt: first, .. }, Action::Refund { receipt, .. }) => {
-                first == receipt && self.rule.algorithm != Algorithm::TokenBucket
+                first == receipt
+                    && self.rule.algorithm != Algorithm::TokenBucket
+                    && !self.rule.is_slots()
             }
             _ => false,
         };
-        is_mergeable && (self.rule, self.shadow) == (charge.rule, !charge.enforced)
+        is_mergeable
+            && (self.rule, self.shadow, self.holder, self.waits)
+                == (charge.rule, !charge.enforced, charge.holder, charge.waits)
     }
 
     fn absorb(&mut self, action: Action, charge: &Charge) {
         self.calls += 1;
         if action != Action::Take {
             self.cost = self.cost.saturating_add(charge.cost).min(MAX_USED);
+        }
+        if let (
+            Action::Report { released, taken },
+            Action::Report {
+                released: later,
+                taken: stated,
+            },
+        ) = (&mut self.action, action)
+        {
+            (*released, *taken) = (later.max(*released), stated.or(*taken));
         }
         if let (Action::Refund { amount: total, .. }, Action::Refund { amount, .. }) =
             (&mut self.action, action)
@@ -188,9 +234,16 @@ impl Record {
             Action::Reset => (6, 0),
             Action::Pause(span) => (7, span.0),
             Action::Resume => (8, 0),
+            Action::Peek => (9, 1),
+            Action::Report { taken, .. } => (10, taken.unwrap_or(NOT_STATED)),
+        };
+        let cost = match self.action {
+            Action::Report { released, .. } => released,
+            _ => self.cost,
         };
         let rule = &self.rule;
         let (algorithm, pace) = match rule.algorithm {
+            _ if rule.is_slots() => (5 + u8::from(self.waits), self.holder),
             Algorithm::Counter => (1, 0),
             Algorithm::FixedWindow => (2, 0),
             Algorithm::SlidingLog | Algorithm::SlidingWindow => (3, rule.slice.0),
@@ -203,12 +256,14 @@ impl Record {
             low,
             high,
             algorithm,
-            self.shadow.into(),
+            u8::from(self.shadow) + 2 * u8::from(self.lockout.is_some()),
         ]);
-        put(
-            packed,
-            [rule.per.0, pace, rule.capacity, self.cost, argument],
-        );
+        put(packed, [rule.per.0, pace, rule.capacity, cost, argument]);
+        if let Some((steps, strikes_key)) = self.lockout {
+            packed.extend(strikes_key.to_le_bytes());
+            packed.push(steps.len() as u8);
+            (steps.iter()).for_each(|&step| put(packed, [Micros::from(step).0]));
+        }
         if let Action::Refund { receipt, .. } = self.action {
             put(packed, [receipt.generation, receipt.stamp.0]);
         }
@@ -217,7 +272,7 @@ impl Record {
 
 fn put<const N: usize>(packed: &mut Vec<u8>, numbers: [u64; N]) {
     for number in numbers {
-        packed.extend((number as f64).to_le_bytes());
+        packed.extend((number as i64 as f64).to_le_bytes());
     }
 }
 
@@ -268,6 +323,7 @@ fn unpack(bytes: &[u8]) -> Option<Answer> {
         remaining: 0,
         used: if is_paused { -1.0 - used } else { used } as u64,
         is_paused,
+        is_locked_out: stamp < 0.0,
         reset_after: Micros(reset_after as u64),
         retry_after: Micros(retry_after as u64),
         receipt: Receipt {

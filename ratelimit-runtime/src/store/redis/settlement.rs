@@ -24,7 +24,7 @@ struct Unconfirmed {
 
 impl Unconfirmed {
     fn conclude(mut self, outcome: Outcome) {
-        (self.is_answered, self.failure) = (outcome.is_ok(), outcome.err());
+        (self.is_answered, self.failure) = (self.is_answered || outcome.is_ok(), outcome.err());
     }
 }
 
@@ -44,7 +44,8 @@ impl RedisStore {
         let listener = Arc::clone(&self.listener);
         let unconfirmed = Unconfirmed {
             failure: None,
-            is_answered: false,
+            // A holder of slots repeats its totals until they arrive.
+            is_answered: charge.rule.is_slots(),
             losses: Arc::clone(&self.losses),
         };
         let conclude = move |outcome: Outcome| {
@@ -61,8 +62,12 @@ impl RedisStore {
             follows,
         });
         // In this order, a denial that counts as remembered afterwards was decided after the refund.
-        self.forget_denials(&charge);
-        if action == Action::Owe && self.leases.is_overdrawn_by(&charge) {
+        if !charge.rule.is_slots() {
+            self.forget_denials(&charge);
+        }
+        if action == Action::Reset
+            || (action == Action::Owe && self.leases.is_overdrawn_by(&charge))
+        {
             self.give_back(self.leases.revoke(&charge.budget));
         }
     }

@@ -3,11 +3,15 @@
 //! This file mirrors `operation.lua`, and the others the scripts of the same names.
 
 mod bucket;
+mod lockout;
 mod sliding;
+mod slots;
 mod window;
 
 use bucket::Bucket;
+use lockout::Strikes;
 use sliding::Log;
+use slots::Slots;
 use window::Window;
 
 use crate::model::operation::{Action, Answer, Charge, MAX_USED, Receipt};
@@ -32,6 +36,7 @@ enum AnyUsage {
     Window(Window),
     Log(Log),
     Bucket(Bucket),
+    Slots(Slots),
 }
 
 macro_rules! with_usage {
@@ -40,6 +45,7 @@ macro_rules! with_usage {
             AnyUsage::Window($usage) => $body,
             AnyUsage::Log($usage) => $body,
             AnyUsage::Bucket($usage) => $body,
+            AnyUsage::Slots($usage) => $body,
         }
     };
 }
@@ -50,12 +56,14 @@ pub(crate) struct Ledger {
     /// The latest time at which it changed. A step back from there grants nothing extra.
     clock: Micros,
     paused_until: Micros,
+    strikes: Option<Box<Strikes>>,
     usage: AnyUsage,
 }
 
 impl Ledger {
-    pub fn new(algorithm: Algorithm) -> Self {
-        let usage = match algorithm {
+    pub fn new(rule: &Rule) -> Self {
+        let usage = match rule.algorithm {
+            _ if rule.is_slots() => AnyUsage::Slots(Slots::default()),
             Algorithm::Counter | Algorithm::FixedWindow => AnyUsage::Window(Window::default()),
             Algorithm::SlidingLog | Algorithm::SlidingWindow => AnyUsage::Log(Log::default()),
             Algorithm::TokenBucket => AnyUsage::Bucket(Bucket::default()),
@@ -64,6 +72,7 @@ impl Ledger {
             generation: 0,
             clock: Micros::ZERO,
             paused_until: Micros::ZERO,
+            strikes: None,
             usage,
         }
     }
@@ -78,6 +87,7 @@ impl Ledger {
             generation: 0,
             clock,
             paused_until,
+            strikes: None,
             usage: AnyUsage::Log(slices.collect()),
         }
     }
@@ -119,6 +129,51 @@ impl Ledger {
 
     /// Whether it holds nothing that a new ledger would not, as when a Redis key expires.
     pub fn is_unused(&self, rule: &Rule, now: Micros) -> bool {
+        self.is_idle(rule, now)
+            && self
+                .strikes
+                .as_ref()
+                .is_none_or(|one| one.forgotten_at <= now)
+    }
+
+    /// Whether this call fits at `now`.
+    pub fn fits(&self, charge: &Charge, now: Micros) -> bool {
+        charge.cost
+            <= match &self.usage {
+                AnyUsage::Slots(slots) => slots.room(charge, now),
+                _ => self.room(&charge.rule, now),
+            }
+    }
+
+    #[inline(always)]
+    fn is_locked_out(&self, charge: &Charge, now: Micros) -> bool {
+        !charge.lockout.is_empty()
+            && self.is_paused(now)
+            && self
+                .strikes
+                .as_ref()
+                .is_some_and(|one| one.lockout_ends == self.paused_until)
+    }
+
+    #[cold]
+    fn strike(&mut self, charge: &Charge, now: Micros) {
+        let Charge { rule, cost, .. } = charge;
+        if let Some(target) = rule.capacity.checked_sub(*cost)
+            && !self.is_paused(now)
+        {
+            self.advance(rule, now);
+            let fits_at = self.free_at(rule, now, self.used(rule, now), target);
+            let strikes = Strikes::after(
+                self.strikes.as_deref().copied(),
+                charge.lockout,
+                fits_at,
+                self.clock,
+            );
+            (self.paused_until, self.strikes) = (strikes.lockout_ends, Some(Box::new(strikes)));
+        }
+    }
+
+    fn is_idle(&self, rule: &Rule, now: Micros) -> bool {
         self.clock <= now && !self.is_paused(now) && self.used(rule, now) == 0
     }
 
@@ -134,9 +189,16 @@ impl Ledger {
         generation: u64,
     ) -> Answer {
         let Charge { rule, cost, .. } = charge;
+        if let AnyUsage::Slots(slots) = &mut self.usage {
+            return slots.apply(action, charge, allowed, now);
+        }
         match action {
-            Action::Take | Action::Check => {
-                let granted = allowed && *cost <= self.room(rule, now);
+            Action::Take | Action::Check | Action::Peek => {
+                let fits = *cost <= self.room(rule, now);
+                if !fits && !charge.lockout.is_empty() && action != Action::Peek {
+                    self.strike(charge, now);
+                }
+                let granted = allowed && fits;
                 let mut stamp = Micros::ZERO;
                 if granted && *cost > 0 && action == Action::Take {
                     self.advance(rule, now);
@@ -147,7 +209,15 @@ impl Ledger {
             Action::Lease { life } => self.lease(charge, life, now, generation),
             _ => {
                 self.amend(action, charge, now, generation);
-                self.answer(&charge.costing(0), now, 0, Micros::ZERO)
+                self.answer(
+                    &Charge {
+                        lockout: &[],
+                        ..charge.costing(0)
+                    },
+                    now,
+                    0,
+                    Micros::ZERO,
+                )
             }
         }
     }
@@ -167,6 +237,7 @@ impl Ledger {
         }
         Answer {
             retry_after: life,
+            is_locked_out: false,
             ..self.answer(charge, now, granted, stamp)
         }
     }
@@ -195,13 +266,22 @@ impl Ledger {
                 };
                 self.charge(&rule, debt, self.clock, generation);
             }
-            Action::Reset => self.usage = Self::new(rule.algorithm).usage,
+            Action::Reset => self.usage = Self::new(rule).usage,
             Action::Pause(span) => self.paused_until = self.paused_until.max(self.clock + span),
             Action::Resume => self.paused_until = Micros::ZERO,
-            Action::Take | Action::Check | Action::Lease { .. } => {}
+            _ => {}
         }
-        if self.is_unused(rule, now) {
-            *self = Self::new(rule.algorithm);
+        if action == Action::Reset && !charge.lockout.is_empty() {
+            if self.is_locked_out(charge, now) {
+                self.paused_until = Micros::ZERO;
+            }
+            self.strikes = None;
+        }
+        if self.is_idle(rule, now) {
+            *self = Self {
+                strikes: self.strikes.take(),
+                ..Self::new(rule)
+            };
         }
     }
 
@@ -250,6 +330,7 @@ impl Ledger {
             },
             used,
             is_paused: paused,
+            is_locked_out: self.is_locked_out(charge, now),
             reset_after: wait_for(0),
             retry_after: match rule.capacity.checked_sub(*cost) {
                 Some(target) if *cost > 0 => wait_for(target),

@@ -124,13 +124,21 @@ impl Job {
 
     /// Whether it corrects an earlier grant. It has no deadline while Redis answers.
     pub fn is_settlement(&self) -> bool {
-        matches!(self.action(), Some(Action::Refund { .. } | Action::Owe))
+        match &self.work {
+            Work::Operation(operation, recipient) => match operation.action {
+                Action::Refund { .. } | Action::Owe | Action::Report { .. } => true,
+                // That of `reset_if`, which no caller waits for.
+                Action::Reset => matches!(recipient, Some(Recipient::Callback(_))),
+                _ => false,
+            },
+            Work::Command(_) => false,
+        }
     }
 
     pub fn may_empty_its_key(&self) -> bool {
         matches!(
             self.action(),
-            Some(Action::Refund { .. } | Action::Reset | Action::Resume)
+            Some(Action::Refund { .. } | Action::Reset | Action::Resume | Action::Report { .. })
         )
     }
 

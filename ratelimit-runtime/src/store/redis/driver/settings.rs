@@ -97,16 +97,16 @@ impl Settings {
 pub(crate) fn ping_charge(subject: u32, algorithm: Algorithm) -> Charge {
     let rule = Rule {
         algorithm,
+        window: crate::model::quota::Window::Span,
         per: Micros::SECOND,
         limit: 3,
         capacity: 3,
         slice: Micros::MILLISECOND,
     };
     let subject = Subject::of(subject);
-    Charge {
-        budget: Budget::new("ratelimit-ping", subject, &rule, false),
+    Charge::new(
+        Budget::new("ratelimit-ping", subject, &rule, false),
         rule,
-        cost: 0,
-        enforced: true,
-    }
+        0,
+    )
 }
