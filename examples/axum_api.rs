@@ -1,22 +1,27 @@
-//! A small API on axum: logins limited by address, searches by the API key's plan, and a page for
-//! Prometheus. Set `RATELIMIT_REDIS_URL` and start it on two ports to see both share the limits.
+//! A small API on axum: logins limited by address, searches by the API key's plan, streams by
+//! how many are open, and a page for Prometheus. Set `RATELIMIT_REDIS_URL` and start it on two ports
+//! to see both share the limits.
 //!
 //! ```text
 //! cargo run --example axum_api --features axum,metrics [PORT]
 //!
 //! curl -i localhost:3000/login -d 'user=demo&password=wrong'
 //! curl -i 'localhost:3000/search?q=ru' -H 'x-api-key: free-demo-key'
+//! curl -iN localhost:3000/countdown -H 'x-api-key: free-demo-key'
 //! curl localhost:3000/metrics
 //! ```
 
+use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::response::sse::{Event, Sse};
 use axum::routing::{get, post};
 use axum::{Form, Json, Router};
+use futures::{Stream, StreamExt, stream};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use ratelimit_runtime::{ClientIp, Hashed, Quota, rate_limit};
 use serde::Deserialize;
@@ -74,10 +79,21 @@ async fn search(account: Account, Query(search): Query<Search>) -> Json<Vec<&'st
     Json(languages.filter(|name| name.contains(&search.q)).collect())
 }
 
+/// Two streams at a time for each API key. A slot is held until its stream ends or its client leaves.
+#[rate_limit(concurrent = 2, key = Hashed(&account.api_key), http)]
+#[rate_limit(per = "minute", limit = 30, key = Hashed(&account.api_key))]
+async fn countdown(account: Account) -> Sse<impl Stream<Item = Result<Event, Infallible>>> {
+    Sse::new(stream::iter((0..10).rev()).then(async |left| {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        Ok(Event::default().data(left.to_string()))
+    }))
+}
+
 pub fn app(metrics: PrometheusHandle) -> Router {
     Router::new()
         .route("/login", post(login))
         .route("/search", get(search))
+        .route("/countdown", get(countdown))
         .route("/metrics", get(async move || metrics.render()))
 }
 

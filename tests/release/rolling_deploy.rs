@@ -6,8 +6,10 @@
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
 use std::{env, fs};
 
+use ratelimit_runtime::{Config, Limiter, Runtime};
 use test_servers::{Server, wait_until};
 
 const ALGORITHMS: [&str; 5] = [
@@ -217,4 +219,28 @@ fn default_names_and_awkward_subjects_give_the_same_keys() {
             }
         }
     });
+}
+
+#[test]
+#[ignore = "needs the release built: run .ci/release"]
+fn a_released_process_obeys_a_lockout_as_a_pause() {
+    const DAY: u64 = 24 * HOUR;
+    const STEPS: [Duration; 1] = [Duration::from_secs(360 * DAY)];
+    let server = server_with_the_released_acl();
+    let url = format!("redis://limiter:PASSWORD@{}", server.address());
+    let today = Runtime::new(Config::new(url).timeout(Duration::from_secs(60))).unwrap();
+    for algorithm in ALGORITHMS {
+        let quota = format!("1000/300d, {algorithm}").parse().unwrap();
+        let limiter = Limiter::new("shared", quota).lockout(&STEPS);
+        let limiter = limiter.with_runtime(&today);
+        let mut released = Peer::spawn(&release().join("peer"), &server, algorithm);
+        assert_eq!(released.ask("take", 990), "left 10");
+
+        assert!(limiter.claim("alice").cost(11).acquire_blocking().is_err());
+        assert!((359 * DAY..=360 * DAY).contains(&released.refusal("take", 1)));
+        limiter.reset_blocking("alice").unwrap();
+        wait_until("the lockout is lifted", || {
+            released.ask("take", 1) == "left 999"
+        });
+    }
 }

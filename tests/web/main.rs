@@ -15,3 +15,4 @@ mod layer;
 mod metrics;
 mod on_redis;
 mod refusals;
+mod streams;
