@@ -12,6 +12,9 @@ mod algorithms {}
 #[doc = include_str!("connecting.md")]
 mod connecting {}
 
+#[doc = include_str!("control.md")]
+mod control {}
+
 #[doc = include_str!("operations.md")]
 mod operations {}
 
