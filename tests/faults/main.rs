@@ -18,6 +18,7 @@ mod overload;
 mod random;
 mod refusals;
 mod sentinel;
+mod sharded;
 mod standing;
 #[cfg(feature = "tls")]
 mod tls;

@@ -19,11 +19,7 @@ const THREADS: usize = 4;
 
 /// Calls until standard input closes. Each line there is the size of a flood.
 pub fn work(url: &str, seed: u64) {
-    // A panic on one of the library's own threads must fail the run too.
-    panic::set_hook(Box::new(|panic| {
-        eprintln!("{panic}");
-        process::exit(1);
-    }));
+    exit_on_panic();
     ratelimit_runtime::configure(url).unwrap();
 
     let mut random = Rng::with_seed(seed);
@@ -48,7 +44,15 @@ pub fn work(url: &str, seed: u64) {
     });
 }
 
-fn report(calls: &[Call]) {
+/// A panic on one of the library's own threads must fail the run too.
+pub fn exit_on_panic() {
+    panic::set_hook(Box::new(|panic| {
+        eprintln!("{panic}");
+        process::exit(1);
+    }));
+}
+
+pub fn report(calls: &[Call]) {
     let lines: String = calls.iter().map(|call| call.to_line()).collect();
     io::stdout().write_all(lines.as_bytes()).unwrap();
 }

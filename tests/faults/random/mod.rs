@@ -9,6 +9,7 @@ mod call;
 mod calls;
 mod fault;
 mod history;
+mod holders;
 mod witness;
 mod worker;
 
@@ -82,7 +83,14 @@ impl Run {
         let (proxy, (sender, calls)) = (Proxy::start(&server), mpsc::channel());
         let witness = Witness::start(&server);
         let workers = (0..WORKERS)
-            .map(|_| Worker::spawn(&proxy.url(), random.u64(..), sender.clone()))
+            .map(|_| {
+                Worker::spawn(
+                    "under_random_faults",
+                    &proxy.url(),
+                    random.u64(..),
+                    sender.clone(),
+                )
+            })
             .collect();
         Self {
             fleet: Fleet {

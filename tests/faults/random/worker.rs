@@ -22,10 +22,10 @@ pub fn orders() -> Option<(String, u64)> {
 pub struct Worker(Child);
 
 impl Worker {
-    /// Each of the worker's calls goes to `calls`, which is dropped after the last.
-    pub fn spawn(url: &str, seed: u64, calls: Sender<Call>) -> Self {
+    /// Runs `test`. Each of the worker's calls goes to `calls`, which is dropped after the last.
+    pub fn spawn(test: &str, url: &str, seed: u64, calls: Sender<Call>) -> Self {
         let mut process = Command::new(env::current_exe().unwrap())
-            .args(["--nocapture", "under_random_faults"])
+            .args(["--nocapture", test])
             .env(ORDERS, format!("{url} {seed}"))
             // The worker stops when this closes, as it also does if the test dies.
             .stdin(Stdio::piped())
