@@ -23,7 +23,8 @@ type Outcome<T> = Result<T, RateLimitError>;
 ///
 /// A [`Slot`] is held until it is dropped, however long that takes. The slots of a process that
 /// dies are free within 10 seconds. So are those of one that is stopped or cut off from Redis for
-/// that long, though its calls go on.
+/// that long, though its calls go on. A slot that is dropped while Redis does not answer also stays
+/// taken there for up to 10 seconds.
 ///
 /// ```
 /// use ratelimit_runtime::{ConcurrencyLimiter, ErrorKind};
