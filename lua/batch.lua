@@ -10,7 +10,7 @@
 --            flags      1 if this budget is counted but refuses nothing, plus 2 if it has a lockout
 --            per        the window; slots: how long they last unless renewed
 --            pace       sliding: the length of a slice; bucket: tokens gained each `per`; slots: the
---                       holder
+--                       holder; fixed window: 0, or the start of a calendar period that lasts `per`
 --            capacity   the most that may be in use
 --            cost, argument   see the actions
 --          A refund's record is followed by the RECEIPT of its grant. One with a lockout is followed
@@ -19,7 +19,7 @@
 --            granted, used, reset_after, retry_after (of one more call), generation, stamp
 --          During a pause, `used` is sent as -1 - used, and `stamp` is -1 if the pause is a lockout.
 --          If `granted` is -1, the script has not run the operation, because it has done as much work
---          as one script may: send it again.
+--          as one script may, or is not in that calendar period: send it again. `stamp` is the time.
 --
 -- Times are microseconds. Every number is an integer below 2^53, so doubles hold it exactly.
 
@@ -59,7 +59,7 @@ while offset <= #request do
   local answer
   if action == TAKE and more + flags == 0 and cost > 0 then
     if code <= FIXED_WINDOW then
-      answer = admit_to_window(key, per, code == FIXED_WINDOW, capacity, cost, calls, generation)
+      answer = admit_to_window(key, per, code == FIXED_WINDOW and pace, capacity, cost, calls, generation)
     elseif code == SLIDING then
       answer = admit_to_log(key, per, pace, capacity, cost, calls, generation)
     elseif code == SLOTS or code == AWAITED_SLOTS then

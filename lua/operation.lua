@@ -2,7 +2,7 @@
 --
 -- An algorithm is a table of functions over a `state`:
 --   load(state)               sets generation, clock, pause and used, as they stand now; or
---                             returns true, if that is more work than this script has left
+--                             returns true, to have the operation put off
 --   is_too_deep(state, excess)   optional: the same of a `free_at` for `excess` permits
 --   free_at(state, target)    when `used`, now above `target`, will have fallen to it
 --   charge(state, amount, spent_by, generation)   adds usage, and returns its stamp
@@ -23,6 +23,7 @@ local PAUSE = 7 -- refuse everything for `argument`
 local RESUME = 8
 local PEEK = 9 -- a CHECK that is never a strike
 -- 10, REPORT, is decided in batch.lua: a holder has released `cost` slots, and taken `argument`.
+local CAP_REMAINING = 11 -- owe whatever leaves at most `argument` permits
 
 local RECORD, RECEIPT, ANSWER = '<BBHBBddddd', '<dd', '<dddddd'
 local RECEIPT_SIZE, MAX_USED = 16, 1e15
@@ -96,7 +97,7 @@ local function finish(state, changed, granted, stamp, retry_after)
 end
 
 local function put_off(count, action)
-  for _ = 1, count do answers[#answers + 1] = pack(ANSWER, -1, 0, 0, 0, 0, 0) end
+  for _ = 1, count do answers[#answers + 1] = pack(ANSWER, -1, 0, 0, 0, 0, now) end
   return action == REFUND and offset + RECEIPT_SIZE or offset
 end
 
@@ -138,8 +139,9 @@ local function amend(state, action, argument)
     if changed then algorithm.refund(state, argument, stamp) end
   elseif algorithm.slots then
     changed = false
-  elseif action == OWE then
-    local amount = math.min(state.cost, MAX_USED - state.used)
+  elseif action == OWE or action == CAP_REMAINING then
+    local amount = action == OWE and math.min(state.cost, MAX_USED - state.used)
+      or state.capacity - argument - state.used
     changed = amount > 0
     if changed then algorithm.owe(state, amount, state.clock, generation) end
   elseif action == RESET then

@@ -9,13 +9,15 @@ local ANSWER = '<dddddd'
 local call, pack, read, format = redis.call, struct.pack, struct.unpack, string.format
 local values, may_create
 
-local function window(key, per, aligned, capacity, cost, calls, generation)
+-- `start` is false for a counter, and otherwise the record's `pace`.
+local function window(key, per, start, capacity, cost, calls, generation)
   local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42
 
   values = values or strings()
   local value, used, ends = values[key], calls * cost
   if not value then
-    ends = (aligned and now - now % per or now) + per
+    ends = (start == 0 and now - now % per or start or now) + per
+    if now < ends - per or ends <= now then return end
   else
     if #value ~= SIZE then return end
     local tag, clock, pause, before

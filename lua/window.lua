@@ -1,4 +1,4 @@
--- The counter and the fixed window: at most `capacity` until the window ends.
+-- The counter, the fixed window and the calendar period: at most `capacity` until the window ends.
 --
 -- The key is a string: TAG, generation, clock, pause, used, the window's end.
 
@@ -9,7 +9,7 @@ local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42
 local call, pack, read = redis.call, struct.pack, struct.unpack
 local values = strings()
 
-local function load(state)
+local function read_key(state)
   local value = values[state.key]
   if value and #value == SIZE then
     local tag, generation, clock, pause, used, ends = read(VALUE, value)
@@ -25,11 +25,19 @@ local function load(state)
   state.generation, state.clock, state.pause, state.used, state.ends = 0, now, 0, 0, 0
 end
 
+-- The client names the calendar period that it takes to be running. Only this clock can open one.
+local function load(state)
+  read_key(state)
+  local start = state.pace
+  return start > 0 and state.used == 0 and (now < start or start + state.per <= now)
+end
+
 local function charge(state, amount, _, generation)
   if state.used == 0 then
     local clock, per = state.clock, state.per
     state.generation = generation
-    state.ends = (aligned and clock - clock % per or clock) + per
+    local start = state.pace > 0 and state.pace or aligned and clock - clock % per or clock
+    state.ends = (start + per > clock and start or clock) + per
   end
   state.used = state.used + amount
   return state.ends

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use proc_macro2::Span;
 pub use ratelimit_quota::Algorithm;
+use ratelimit_quota::Period;
 use syn::{Expr, Ident, LitStr, Pat, Path, Type};
 
 /// The variable in which generated code keeps its claims. Finding it in a body shows that the
@@ -71,12 +72,19 @@ pub struct Quota {
     pub algorithm: Option<Algorithm>,
     pub burst: Option<Integer>,
     pub slices: Option<Integer>,
+    pub zone: Option<Box<Expr>>,
+    pub anchor: Option<Box<Expr>>,
 }
 
 pub enum Rate {
     Spelt {
         limit: Integer,
         per: Duration,
+    },
+    /// A month or a year.
+    Calendar {
+        limit: Integer,
+        period: Period,
     },
     Computed(Box<Expr>),
     /// `concurrent`.
@@ -95,6 +103,7 @@ pub enum OnOutage {
     Local,
     Allow,
     Deny,
+    Share,
 }
 
 pub enum Key {

@@ -6,6 +6,8 @@ mod bounds;
 mod count;
 mod span;
 
+mod period;
+
 mod digits;
 
 pub use algorithm::Algorithm;
@@ -13,4 +15,5 @@ pub use bounds::{
     DEFAULT_SLICES, MAX_LIMIT, MAX_LOCKOUT_STEPS, MAX_SLICES, MAX_SPAN, MIN_SPAN, fills_in_time,
 };
 pub use count::{CountError, parse_count};
+pub use period::Period;
 pub use span::{SpanError, parse_span};

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::digits::ungrouped;
+use crate::period::Period;
 
 /// Why some text is not a span.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,8 +93,8 @@ fn term(number: &str, unit: &str) -> Result<Duration, Cause> {
     let lower = (unit.to_lowercase().replace("milliseconds", "ms")).replace("millisecond", "ms");
     let unit = match &*lower {
         "m" if unit == "M" => return Err(Cause::CapitalM),
-        "mo" | "mos" | "mon" | "mth" | "month" | "months" => return Err(Cause::Month),
-        "y" | "yr" | "yrs" | "year" | "years" => return Err(Cause::Year),
+        unit if Period::of_unit(unit) == Some(Period::Month) => return Err(Cause::Month),
+        unit if Period::of_unit(unit) == Some(Period::Year) => return Err(Cause::Year),
         "" if ungrouped(number).is_some() => return Err(Cause::NoUnit),
         "" => return Err(Cause::Unreadable),
         "msecs" => "ms",

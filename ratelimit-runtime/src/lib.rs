@@ -66,10 +66,10 @@ pub use api::permit::Permit;
 pub use api::slot::Slot;
 #[doc(inline)]
 pub use api::{control, testing};
-pub use model::call::OnOutage;
 pub use model::config_error::ConfigError;
 pub use model::error::{ErrorKind, RateLimitError};
 pub use model::key::{Hashed, Key};
+pub use model::on_outage::OnOutage;
 pub use model::quota::{Algorithm, ParseQuotaError, Quota};
 pub use model::status::{DecidedBy, Reason, Status};
 pub use ratelimit_macros::rate_limit;

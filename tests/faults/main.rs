@@ -19,6 +19,7 @@ mod random;
 mod refusals;
 mod sentinel;
 mod sharded;
+mod shares;
 mod standing;
 #[cfg(feature = "tls")]
 mod tls;

@@ -65,17 +65,19 @@ fn it_fails_when_redis_is_gone_unless_nothing_was_ever_sent() {
 
 #[test]
 fn it_reports_a_loss_once_though_redis_is_back() {
-    let mut server = Server::start();
-    let runtime = process_on(&server);
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let runtime = Runtime::new(patient(&proxy.url()).control(false)).unwrap();
     let limiter = TOKENS.with_runtime(&runtime);
     let permit = limiter.acquire_blocking("a").unwrap();
-    server.kill();
+    proxy.lose_next_reply();
     permit.settle(2);
-    limiter.peek_blocking("a").unwrap_err();
-    server.restart();
-    wait_until("Redis is back", || runtime.ping_blocking().is_ok());
+    wait_until("it has reconnected", || {
+        runtime.ping_blocking().is_ok() && proxy.connections_accepted() > 1
+    });
     runtime.flush_blocking().unwrap_err();
     runtime.flush_blocking().unwrap();
+    assert_eq!(remaining(&limiter, "a"), 9_998);
 }
 
 #[test]

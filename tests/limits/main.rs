@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod batching;
+mod calendar;
 mod children;
 mod configuration;
 mod control;
@@ -11,6 +12,7 @@ mod denials;
 mod executors;
 mod fleet;
 mod flushing;
+mod following;
 mod forking;
 mod leases;
 mod lockouts;
@@ -21,6 +23,7 @@ mod sandbox;
 mod settling;
 mod shadow;
 mod slots;
+mod shares;
 mod stores;
 mod subscribers;
 mod waiting;

@@ -50,8 +50,8 @@ fn other_text_is_refused_with_its_cause() {
         ("5/fortnight", "not a span"),
         ("5/é", "not a span"),
         ("5/1 30s", "no unit"),
-        ("5/month", "no fixed length"),
-        ("5/1 Year", "no fixed length"),
+        ("5/2 months", "no fixed length"),
+        ("5/1.5 Year", "no fixed length"),
         ("5/1M", "minutes or months"),
         ("5/0s", "1 ms to 366 days"),
         ("5/367d", "1 ms to 366 days"),
@@ -136,8 +136,8 @@ fn what_could_mean_two_things_is_refused() {
         ("2 dozen requests a day", "digits alone"),
         ("0.5 rps", "whole number"),
         ("5r/M", "minutes or months"),
-        ("100 monthly", "no fixed length"),
-        ("100 a year", "no fixed length"),
+        ("100 every 3 months", "no fixed length"),
+        ("100 in 2 years", "no fixed length"),
         ("100/60", "no unit"),
         ("every 10 seconds", "no limit"),
         ("requests/s", "no limit"),
@@ -226,7 +226,7 @@ fn any_mix_of_spellings_gives_the_same_quota() {
 #[test]
 fn any_text_is_an_error_or_a_quota_that_reads_back() {
     const PIECES: &str = "0|1|5|000|18446744073709551615|500ms|,|.|_| |\u{a0}|\n|/|;|=|-|+|k|M|e|r|s|\
-        d|µs|İ|ß|é|🦀|per|a|and|once|rpm|daily|month|requests|burst|slices|token_bucket|unlimited";
+        d|µs|İ|ß|é|🦀|per|a|and|once|rpm|daily|month|requests|burst|slices|zone|UTC|anchor|token_bucket|unlimited";
     let pieces: Vec<_> = PIECES.split('|').collect();
     let mut rng = Rng::with_seed(3);
     let mut read = 0;
@@ -264,7 +264,7 @@ fn serde_reads_and_writes_the_same_text() {
     assert_eq!(plans["free"], Quota::per_day(100));
     assert_eq!(toml::to_string(&plans).unwrap(), text);
     assert!(
-        toml::from_str::<Plans>("free = \"1/month\"")
+        toml::from_str::<Plans>("free = \"1/6mo\"")
             .unwrap_err()
             .to_string()
             .contains("no fixed length")

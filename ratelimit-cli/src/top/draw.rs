@@ -190,7 +190,9 @@ fn draw_overrides(frame: &mut Frame, area: Rect, snapshot: &Snapshot) {
     let (all, room) = (snapshot.overrides.len(), area.height.saturating_sub(1));
     let title = match all {
         0 => "No overrides".to_owned(),
-        _ if all > room.into() => format!("Overrides, the newest {room} of {}", number(all as u64)),
+        _ if all > usize::from(room) => {
+            format!("Overrides, the newest {room} of {}", number(all as u64))
+        }
         _ => "Overrides".to_owned(),
     };
     let quarter = area.width.saturating_sub(16) / 4;
@@ -241,8 +243,8 @@ fn cut(text: impl Iterator<Item = char>, width: u16) -> Vec<char> {
     for c in text {
         used += columns(c);
         kept.push(c);
-        if used > width.into() {
-            while let Some(last) = kept.pop_if(|_| used >= width.into()) {
+        if used > usize::from(width) {
+            while let Some(last) = kept.pop_if(|_| used >= usize::from(width)) {
                 used -= columns(last);
             }
             kept.push('…');

@@ -57,6 +57,11 @@ impl Context<'_> {
                 let (limit, per) = (self.integer(&quote!(permits), limit), duration(*per));
                 quote!(#runtime::Quota::new(#limit, #per))
             }
+            Rate::Calendar { limit, period } => {
+                let limit = self.integer(&quote!(permits), limit);
+                let constructor = format_ident!("per_{}", period.name());
+                quote!(#runtime::Quota::#constructor(#limit))
+            }
             Rate::Slots(slots) => {
                 let slots = self.integer(&quote!(permits), slots);
                 quote!(#runtime::__private::slots(#slots))
@@ -72,10 +77,14 @@ impl Context<'_> {
             .slices
             .iter()
             .map(|slices| self.integer(&quote!(slices), slices));
+        let zone = quota.zone.iter().map(borrow);
+        let anchor = (quota.anchor.iter()).map(|anchor| self.convert(&quote!(anchor), anchor));
         quote! {
             let __quota = #rate #(.algorithm(#runtime::Algorithm::#algorithm))*;
             #(let __quota = __quota.burst(#burst);)*
             #(let __quota = __quota.slices(#slices);)*
+            #(let __quota = #runtime::__private::zone(__quota, #zone);)*
+            #(let __quota = __quota.anchor(#anchor);)*
         }
     }
 

@@ -20,6 +20,8 @@ pub fn quota(concurrent: &Argument, arguments: &Arguments) -> Result<Quota> {
         (&arguments.algorithm, NO_RATE, "remove it"),
         (&arguments.burst, NO_RATE, "remove it"),
         (&arguments.slices, NO_RATE, "remove it"),
+        (&arguments.zone, NO_RATE, "remove it"),
+        (&arguments.anchor, NO_RATE, "remove it"),
         (&arguments.refund_if, FREED, "remove it"),
         (&arguments.reset_if, FREED, "remove it"),
         (
@@ -44,5 +46,7 @@ pub fn quota(concurrent: &Argument, arguments: &Arguments) -> Result<Quota> {
         algorithm: None,
         burst: None,
         slices: None,
+        zone: None,
+        anchor: None,
     })
 }

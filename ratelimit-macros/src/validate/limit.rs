@@ -12,6 +12,7 @@ const OUTAGE_POLICIES: &[(&str, OnOutage)] = &[
     ("local", OnOutage::Local),
     ("allow", OnOutage::Allow),
     ("deny", OnOutage::Deny),
+    ("share", OnOutage::Share),
 ];
 
 pub fn limit(arguments: &Arguments, function: &Function) -> Result<Limit> {
@@ -67,6 +68,8 @@ fn shared(limiter: &Argument, arguments: &Arguments) -> Result<Source> {
         algorithm,
         burst,
         slices,
+        zone,
+        anchor,
         ..
     } = arguments;
     if let Some(Argument { keyword, .. }) = name {
@@ -76,7 +79,7 @@ fn shared(limiter: &Argument, arguments: &Arguments) -> Result<Source> {
         ));
     }
     if arguments.quota.is_none()
-        && let Some(Argument { keyword, .. }) = [per, limit, algorithm, burst, slices]
+        && let Some(Argument { keyword, .. }) = [per, limit, algorithm, burst, slices, zone, anchor]
             .into_iter()
             .flatten()
             .next()
@@ -101,7 +104,9 @@ fn cost(argument: &Argument, source: &Source) -> Result<Integer> {
     let capacity = match source {
         Source::Own { quota, .. } => match (&quota.burst, &quota.rate) {
             (Some(burst), _) => Some(("burst", burst)),
-            (None, Rate::Spelt { limit, .. }) => Some(("limit", limit)),
+            (None, Rate::Spelt { limit, .. } | Rate::Calendar { limit, .. }) => {
+                Some(("limit", limit))
+            }
             (None, Rate::Slots(slots)) => Some(("concurrent", slots)),
             (None, Rate::Computed(_)) => None,
         },

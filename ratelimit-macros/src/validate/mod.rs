@@ -1,5 +1,6 @@
 //! Turns arguments into the model. Each error points at the user's tokens and states the fix.
 
+mod calendar;
 mod concurrent;
 mod fallback;
 mod key;

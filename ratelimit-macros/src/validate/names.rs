@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use quote::ToTokens;
+use ratelimit_quota::Period;
 use syn::{Error, Result};
 
 use super::value;
@@ -97,7 +98,16 @@ impl Budget {
             Stem::Constant(constant) => Known::Constant(constant.to_token_stream().to_string()),
             Stem::Function => Known::Function,
         };
+        // No span has a part of a millisecond.
+        let of_period = |period: Period| {
+            (
+                Algorithm::FixedWindow,
+                period.nominal_length() + Duration::from_nanos(1),
+            )
+        };
         let window = match quota.rate {
+            Rate::Calendar { period, .. } => Some(of_period(period)),
+            Rate::Spelt { per, .. } if quota.zone.is_some() => Period::of_span(per).map(of_period),
             Rate::Spelt { per, .. } => {
                 Some((quota.algorithm.unwrap_or(Algorithm::default_for(per)), per))
             }

@@ -1,10 +1,10 @@
 //! How much a limit allows: `per` and `limit` or `quota`, and the algorithm with its settings.
 
-use ratelimit_quota::{MAX_LIMIT, MAX_SLICES, MAX_SPAN, fills_in_time};
+use ratelimit_quota::{MAX_LIMIT, MAX_SLICES, MAX_SPAN, Period, fills_in_time};
 use syn::{Error, Result};
 
 use super::time_span::time_span;
-use super::value;
+use super::{calendar, value};
 use crate::model::{Algorithm, Integer, Quota, Rate};
 use crate::parse::{Argument, Arguments};
 
@@ -37,21 +37,36 @@ pub fn quota(arguments: &Arguments) -> Result<Quota> {
         check_slices(argument, &slices, &rate).map(|()| slices)
     });
     let slices = slices.transpose()?;
-    Ok(Quota {
+    let expression = |argument: &Argument| Box::new(argument.value.clone());
+    let quota = Quota {
         rate,
         algorithm,
         burst,
         slices,
-    })
+        zone: arguments.zone.as_ref().map(expression),
+        anchor: arguments.anchor.as_ref().map(expression),
+    };
+    calendar::check(&quota, arguments).map(|()| quota)
 }
 
 fn rate(arguments: &Arguments) -> Result<Rate> {
     let missing = |message| Err(Error::new_spanned(&arguments.attribute, message));
     match (&arguments.quota, &arguments.per, &arguments.limit) {
-        (None, Some(per), Some(limit)) => Ok(Rate::Spelt {
-            per: time_span(per)?,
-            limit: value::integer(limit, 1..=MAX_LIMIT)?,
-        }),
+        (None, Some(per), Some(limit)) => {
+            let limit = value::integer(limit, 1..=MAX_LIMIT);
+            Ok(
+                match value::string(&per.value).and_then(|per| Period::parse(&per.value())) {
+                    Some(period) => Rate::Calendar {
+                        period,
+                        limit: limit?,
+                    },
+                    None => Rate::Spelt {
+                        per: time_span(per)?,
+                        limit: limit?,
+                    },
+                },
+            )
+        }
         (Some(quota), None, None) if value::string(&quota.value).is_some() => {
             let message =
                 "`quota` takes a `Quota`; for a fixed rate, write `per = \"day\", limit = 100`";

@@ -127,6 +127,7 @@ impl Admission {
         sync_at
             .min(renew_at)
             .min(self.store.maintain(now))
+            .min(self.outage.send_arrears(&self.store, &self.clock))
             .min(self.observer.maintain(now))
     }
 

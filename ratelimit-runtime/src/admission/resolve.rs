@@ -58,6 +58,7 @@ pub(super) fn as_coded(request: &Request) -> Resolved {
     Resolved {
         charge: Charge {
             lockout: request.options.lockout,
+            on_outage: request.options.on_outage,
             ..Charge::new(
                 Budget::new(name, request.subject, &rule, shadow),
                 rule,
@@ -68,6 +69,5 @@ pub(super) fn as_coded(request: &Request) -> Resolved {
         terms: request.terms,
         lease: request.options.lease,
         has_lockout: !request.options.lockout.is_empty(),
-        on_outage: request.options.on_outage,
     }
 }

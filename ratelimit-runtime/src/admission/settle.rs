@@ -17,7 +17,8 @@ impl Admission {
         let (cost, receipt) = (charge.cost, grant.answer.receipt);
         if charge.rule.is_slots() && grant.counted {
             let report = self.holdings.release(charge, receipt.generation);
-            return report.into_iter().for_each(|report| self.report(report));
+            report.into_iter().for_each(|report| self.report(report));
+            return self.queues.wake(charge.budget.id);
         }
         let (action, charge) = match actual.cmp(&cost) {
             _ if !grant.counted => return,
@@ -52,6 +53,10 @@ impl Admission {
             DecidedBy::Outage => self.outage.settle(action, charge, self.clock.now()),
             _ => (self.store).settle(action, charge, Some(grant.answer.receipt.connection)),
         }
+        if grant.decided_by == DecidedBy::Outage && !self.store.is_shared() {
+            // A sandbox has no scheduler to do it.
+            self.send_arrears_now();
+        }
         self.wake_waiters(action, charge);
     }
 
@@ -65,7 +70,6 @@ impl Admission {
         }: Report,
     ) {
         self.store.settle(action, &charge, follows);
-        self.wake_waiters(action, &charge);
     }
 
     /// Undoes the grants of a call that was refused or cancelled.
@@ -114,8 +118,10 @@ impl Admission {
     }
 
     pub async fn amend(&self, action: Action, charge: &Charge) -> Result<Status, RateLimitError> {
-        let answer = (self.store.administer(action, charge).await)
-            .map_err(|failure| RateLimitError::failed(charge.budget.name, failure))?;
+        let outcome = self.store.administer(action, charge).await;
+        (self.outage).asked(action, charge, outcome.is_err(), self.clock.now());
+        let answer =
+            outcome.map_err(|failure| RateLimitError::failed(charge.budget.name, failure))?;
         self.wake_waiters(action, charge);
         Ok(Status::new(charge, &answer))
     }
@@ -123,17 +129,22 @@ impl Admission {
     /// Waits for every settlement made so far, and briefly for the logs and metrics.
     pub async fn flush(&self) -> Result<(), RateLimitError> {
         self.sync_soon();
-        let flushed = self.store.flush().await;
+        let flushed = self.outage.flush(&self.store, &self.clock).await;
         if self.observer.publish() || flushed.is_err() {
             telemetry::catch_up().await;
         }
         flushed.map_err(|failure| RateLimitError::failed("", failure))
     }
 
+    /// Sends what has waited for the store, without waiting for the next retry.
+    pub fn send_arrears_now(&self) {
+        self.outage.send_arrears_now(&self.store, &self.clock);
+    }
+
     fn wake_waiters(&self, action: Action, charge: &Charge) {
         if matches!(
             action,
-            Action::Refund { .. } | Action::Reset | Action::Resume | Action::Report { .. }
+            Action::Refund { .. } | Action::Reset | Action::Resume
         ) {
             self.queues.wake(charge.budget.id);
         }

@@ -126,7 +126,7 @@ impl<'a> Call<'a> {
             return Ok(());
         }
         self.ask_for_slots(open, !requests.max_wait().is_zero(), now);
-        match (self.admission.store).answer_now(&self.limits, open, &mut self.grants, now) {
+        match (self.admission).answer_now(&self.limits, open, &mut self.grants, now) {
             Ok(decision) => self.conclude(decision).map(drop),
             Err(pending) => self.submit(pending.since(began.unwrap_or(now))).await,
         }

@@ -7,11 +7,12 @@ use ratelimit_quota::{MAX_LOCKOUT_STEPS, MIN_SPAN};
 
 use super::claim::Claim;
 use super::permit::Permit;
-use crate::model::call::{OnOutage, Options, Request, Terms};
+use crate::model::call::{Options, Request, Terms};
 use crate::model::error::{Flaw, RateLimitError};
 use crate::model::key::{Key, Subject};
+use crate::model::on_outage::OnOutage;
 use crate::model::operation::Action;
-use crate::model::quota::{Algorithm, MAX_SPAN, Quota, Rule};
+use crate::model::quota::{Algorithm, MAX_SPAN, Quota, QuotaFlaw, Rule};
 use crate::model::status::Status;
 use crate::model::time::Micros;
 use crate::runtime::{Runtime, block_on, current};
@@ -149,6 +150,9 @@ impl Limiter {
             (Terms::Limited, Algorithm::TokenBucket) if self.options.lease => {
                 Terms::Invalid(Flaw::LeasedBucket)
             }
+            (Terms::Limited, Algorithm::FixedWindow) if !self.rule.zone.is_known() => {
+                Terms::Invalid(Flaw::Quota(QuotaFlaw::Zone))
+            }
             (Terms::Limited, _) if !self.options.lockout.is_empty() => self.terms_of_lockout(),
             (terms, _) => terms,
         };
@@ -230,7 +234,7 @@ impl Limiter {
         }
 
         /// Refuses the key in every process for this long, at most 366 days. It never shortens a
-        /// pause that is under way.
+        /// pause that is under way. If it fails to reach Redis, it holds in this process all the same.
         fn pause / pause_blocking(claim, duration: Duration) -> () {
             let refuse = |flaw| Err(RateLimitError::invalid(claim.request.name, flaw));
             match Micros::from(duration) {
@@ -238,6 +242,12 @@ impl Limiter {
                 span if span > MAX_SPAN => refuse(Flaw::LongPause),
                 span => administer(&claim, Action::Pause(span)).await.map(drop),
             }
+        }
+
+        /// Says that at most `left` permits are left, to follow a count that is kept elsewhere. It
+        /// only ever raises the usage, so within a window it may be repeated, or called out of order.
+        fn cap_remaining / cap_remaining_blocking(claim, left: u64) -> () {
+            administer(&claim, Action::CapRemaining(left)).await.map(drop)
         }
 
         /// Lifts a pause. The usage stays.

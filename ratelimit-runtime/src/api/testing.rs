@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::model::time::{Clock, Micros};
 use crate::runtime::Runtime;
@@ -53,8 +53,28 @@ impl Sandbox {
     /// A sandbox with the application's settings, such as its outage policy. The URL is not used.
     #[must_use]
     pub fn with_config(config: Config) -> Self {
-        let admission = assemble(&config, Clock::manual(START), None, None);
+        Self::starting_at(SystemTime::UNIX_EPOCH + START.duration(), config)
+    }
+
+    /// A sandbox with these settings, whose clock stands at a chosen instant from 1970 on.
+    #[must_use]
+    pub fn starting_at(instant: SystemTime, config: Config) -> Self {
+        let clock = Clock::manual(Micros::ZERO);
+        clock.advance(
+            instant
+                .duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or_default()
+                .into(),
+        );
+        let admission = assemble(&config, clock, None, None);
         Self(Runtime::around(Arc::new(admission), config))
+    }
+
+    /// What its clock says.
+    #[must_use]
+    pub fn now(&self) -> SystemTime {
+        let now = (self.0.admission()).map_or(Micros::ZERO, |admission| admission.clock.now());
+        SystemTime::UNIX_EPOCH + now.duration()
     }
 
     /// Enters the sandbox on this thread, which covers a `#[test]` or a single-threaded
@@ -93,6 +113,7 @@ impl Sandbox {
     pub fn set_outage(&self, down: bool) {
         if let Ok(admission) = self.0.admission() {
             admission.store.simulate_outage(down);
+            admission.send_arrears_now();
         }
     }
 

@@ -15,7 +15,7 @@ pub use default_name::DefaultName;
 pub use output::{Output, branch, holds};
 pub use refusal::{fall_back, kind_of, refuse};
 pub use skip::{is_charged, skipped};
-pub use values::{formatted, permits, quota, signed, slices, slots};
+pub use values::{anchor, formatted, permits, quota, signed, slices, slots, zone};
 
 #[cfg(any(feature = "axum", feature = "actix"))]
 pub use crate::web::{Headers, Limited};

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 use std::num::NonZero;
+use std::time::SystemTime;
 
 use crate::model::quota::Quota;
 
@@ -74,6 +75,18 @@ pub fn slots(slots: u64) -> Quota {
 #[inline]
 pub fn quota(quota: &Quota) -> Quota {
     *quota
+}
+
+/// Accepts whatever dereferences to a `zone`.
+#[inline]
+pub fn zone(quota: Quota, name: &str) -> Quota {
+    quota.zone(name)
+}
+
+/// Accepts whatever dereferences to an `anchor`.
+#[inline]
+pub fn anchor(anchor: &SystemTime) -> SystemTime {
+    *anchor
 }
 
 /// A key's format string. `fmt::Arguments` is not `Send`, and the next part of a tuple may await.

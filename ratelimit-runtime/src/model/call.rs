@@ -4,24 +4,11 @@ use std::time::Duration;
 
 use super::error::Flaw;
 use super::key::Subject;
+use super::on_outage::OnOutage;
 use super::operation::{Answer, Charge};
 use super::quota::Rule;
 use super::status::DecidedBy;
 use super::time::Micros;
-
-/// What decides a call while Redis does not answer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum OnOutage {
-    /// Each process enforces the quota alone, divided by
-    /// [`Config::instances`](crate::Config::instances).
-    #[default]
-    Local,
-    /// Every call passes.
-    Allow,
-    /// Every call is refused with [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable).
-    Deny,
-}
 
 /// What a caller asks of one limit.
 #[derive(Clone, Copy)]
@@ -67,7 +54,6 @@ pub(crate) struct Resolved {
     pub lease: bool,
     /// Whether the request has a lockout, which an override may have taken from `charge`.
     pub has_lockout: bool,
-    pub on_outage: Option<OnOutage>,
 }
 
 /// How one limit let a call through.

@@ -12,6 +12,12 @@ pub(crate) enum Failure {
     Scattered,
 }
 
+impl Failure {
+    pub fn may_have_run(&self) -> bool {
+        matches!(self, Self::Outage(fault) if fault.may_have_run)
+    }
+}
+
 /// What is wrong with Redis.
 #[derive(Clone, Debug)]
 pub(crate) struct Fault {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use crate::model::key::Budget;
+use crate::model::on_outage::OnOutage;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 
@@ -24,6 +25,8 @@ pub(crate) struct Charge {
     /// For slots: whose they are, and whether the call waits for them.
     pub holder: u64,
     pub waits: bool,
+    /// `None` is the runtime's policy.
+    pub on_outage: Option<OnOutage>,
 }
 
 impl Charge {
@@ -37,6 +40,7 @@ impl Charge {
             lockout: &[],
             holder: 0,
             waits: false,
+            on_outage: None,
         }
     }
 
@@ -64,6 +68,8 @@ pub(crate) enum Action {
     },
     /// Add `cost` permits, whatever the limit.
     Owe,
+    /// Owe whatever leaves at most this many permits.
+    CapRemaining(u64),
     /// Forget the usage, and any strikes with their lockout. Keep any other pause.
     Reset,
     /// Refuse everything for this long. It never shortens a pause.

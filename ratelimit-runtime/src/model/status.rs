@@ -6,6 +6,9 @@ use std::time::Duration;
 use crate::model::operation::{Answer, Charge};
 use crate::model::time::Micros;
 
+/// In place of a window's milliseconds: its length is only nominal.
+const CALENDAR: u16 = 1_000;
+
 /// How one limit stood for one key, at the time of a call or a [`peek`](crate::Limiter::peek).
 #[derive(Clone, PartialEq, Eq)]
 pub struct Status {
@@ -58,7 +61,11 @@ impl Status {
             reset_after: answer.reset_after,
             retry_after: answer.retry_after,
             window_seconds: (millis / 1_000) as u32,
-            window_millis: (millis % 1_000) as u16,
+            window_millis: if rule.is_calendar() {
+                CALENDAR
+            } else {
+                (millis % 1_000) as u16
+            },
             has_room,
             obstacle: match (answer.is_paused, answer.is_locked_out) {
                 (true, true) => Obstacle::Lockout,
@@ -108,11 +115,17 @@ impl Status {
         self.limit
     }
 
-    /// The window's length; zero if unlimited, and for slots.
+    /// The window's length; zero if unlimited, and for slots. For a calendar period it is nominal:
+    /// 1, 7, 31 or 366 days. [`reset_after`](Self::reset_after) tells when that really ends.
     #[must_use]
     pub fn window(&self) -> Duration {
         Duration::from_secs(self.window_seconds.into())
-            + Duration::from_millis(self.window_millis.into())
+            + Duration::from_millis((self.window_millis % CALENDAR).into())
+    }
+
+    #[cfg(feature = "_web")]
+    pub(crate) fn is_calendar(&self) -> bool {
+        self.window_millis == CALENDAR
     }
 
     /// The permits that could be taken now: none during a pause, and up to a bucket's burst.

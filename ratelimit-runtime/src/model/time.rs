@@ -84,6 +84,15 @@ impl SteadyClock {
         }
     }
 
+    /// As on a machine whose wall clock is wrong.
+    #[cfg(all(test, feature = "calendar"))]
+    pub fn start_at(started_at: Micros) -> Self {
+        Self {
+            started_at,
+            ..Self::start()
+        }
+    }
+
     #[inline]
     pub fn now(&self) -> Micros {
         Micros(self.started_at.0 + self.started.elapsed().as_micros() as u64)

@@ -98,7 +98,7 @@ impl KnownRefusals {
         self.insert(&charge.budget, usage_above, *answer, sent, received);
     }
 
-    fn paused(&self, budget: &Budget, span: Micros, sent: Micros, received: Micros) {
+    pub fn paused(&self, budget: &Budget, span: Micros, sent: Micros, received: Micros) {
         let answer = Answer {
             retry_after: span,
             reset_after: span,

@@ -1,21 +1,27 @@
 //! Applies each limit's outage policy.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
 
+use once_cell::sync::OnceCell;
 use smallvec::SmallVec;
 
+use super::account::{Account, Shortfall};
+use super::arrears::Arrears;
 use super::known::KnownRefusals;
-use crate::model::call::{Grant, OnOutage, Resolved};
+use crate::model::call::{Grant, Resolved};
 use crate::model::error::RateLimitError;
 use crate::model::failure::{Failure, Fault};
+use crate::model::on_outage::OnOutage;
 use crate::model::operation::{Action, Answer, Charge};
 use crate::model::refusal::{Denial, Origin, Refusal};
 use crate::model::status::DecidedBy;
 use crate::model::subset::Subset;
-use crate::model::time::Micros;
+use crate::model::time::{Clock, Micros};
 use crate::slots::Holdings;
 use crate::store::memory::{Full, Table};
-use crate::store::{Listener, Undecided};
+use crate::store::{Listener, Store, Undecided};
 
 const BY_POLICY: Origin = Origin::Store(DecidedBy::Outage);
 
@@ -25,7 +31,12 @@ pub(crate) struct Outage {
     known: KnownRefusals,
     /// What [`OnOutage::Local`] counts in.
     local: Table,
+    /// What [`OnOutage::Share`] counts in, and what waits for Redis under any policy.
+    arrears: Arc<Arrears>,
     holdings: Arc<Holdings>,
+    /// The pauses that did not reach Redis, and when the last of them ends.
+    own_pauses: OnceCell<Box<KnownRefusals>>,
+    own_pauses_end: AtomicU64,
 }
 
 impl Outage {
@@ -34,13 +45,17 @@ impl Outage {
         instances: u32,
         max_keys: usize,
         holdings: Arc<Holdings>,
+        scheduler: Waker,
     ) -> Self {
         Self {
             default_policy,
             instances: instances.max(1),
             known: KnownRefusals::default(),
             local: Table::new(max_keys),
+            arrears: Arc::new(Arrears::new(max_keys, scheduler)),
             holdings,
+            own_pauses: OnceCell::new(),
+            own_pauses_end: AtomicU64::new(0),
         }
     }
 
@@ -50,23 +65,16 @@ impl Outage {
         limits: &[Resolved],
         undecided: &Undecided,
         grants: &mut [Grant],
+        live_processes: u32,
         now: Micros,
     ) -> Result<(), Refusal> {
-        let known = (undecided.failed().of(limits))
-            .filter(|(_, limit)| limit.charge.enforced)
-            .filter_map(|(index, limit)| {
-                let answer = self.known.refusal(&limit.charge, now)?;
-                Some(Denial {
-                    limit: index,
-                    answer,
-                })
-            });
-        if let Some(denial) = known.reduce(Denial::longer) {
+        if let Some(denial) = longest_refusal(&self.known, limits, undecided.failed(), now) {
             return Err(denial.refusal(limits, Origin::Remembered));
         }
         refuse_as_overloaded(limits, undecided.overloaded, grants)?;
         undecided.fault.as_ref().map_or(Ok(()), |fault| {
-            self.follow_policy(limits, undecided.unanswered, fault, grants, now)
+            let processes = live_processes.max(self.instances);
+            self.follow_policy(limits, undecided.unanswered, fault, grants, processes, now)
         })
     }
 
@@ -76,21 +84,23 @@ impl Outage {
         unanswered: Subset,
         fault: &Fault,
         grants: &mut [Grant],
+        processes: u32,
         now: Micros,
     ) -> Result<(), Refusal> {
         let mut local = Subset::NONE;
         let mut shares = SmallVec::<[Charge; 2]>::new();
         for (index, limit) in unanswered.of(limits) {
-            let share = self.share_of(&limit.charge);
-            grants[index] = Grant::free(DecidedBy::Outage, &limit.charge);
-            match limit.on_outage.unwrap_or(self.default_policy) {
-                policy @ (OnOutage::Local | OnOutage::Allow)
+            let (charge, policy) = (&limit.charge, self.policy_of(&limit.charge));
+            let share = self.share_of(charge);
+            grants[index] = Grant::free(DecidedBy::Outage, charge);
+            match policy {
+                OnOutage::Local | OnOutage::Share | OnOutage::Allow
                     if share.rule.is_slots() && share.cost > 0 =>
                 {
-                    let most = if policy == OnOutage::Allow {
-                        u64::MAX
-                    } else {
-                        share.rule.capacity
+                    let most = match policy {
+                        OnOutage::Allow => u64::MAX,
+                        OnOutage::Share => charge.rule.capacity.div_ceil(processes.into()),
+                        _ => share.rule.capacity,
                     };
                     let answer = self.holdings.take_alone(&limit.charge, most, now);
                     Denial::or_grant(
@@ -106,18 +116,14 @@ impl Outage {
                     local = local | Subset::only(index);
                     shares.push(share);
                 }
+                OnOutage::Share if share.cost > 0 => {
+                    self.take_share(limits, index, fault, grants, processes, now)?;
+                }
                 OnOutage::Allow => {}
                 _ if share.cost == 0 => {}
                 _ if !share.enforced => grants[index].answer.granted = 0,
                 // A cost beyond this process's share is no "never": it passes once Redis is back.
-                OnOutage::Local | OnOutage::Deny => {
-                    let failure = Failure::Outage(fault.clone());
-                    return Err(Refusal {
-                        limit: index,
-                        error: RateLimitError::failed(share.budget.name, failure),
-                        origin: BY_POLICY,
-                    });
-                }
+                _ => return Err(unavailable(index, charge, fault)),
             }
         }
 
@@ -129,9 +135,104 @@ impl Outage {
         }
     }
 
+    fn take_share(
+        &self,
+        limits: &[Resolved],
+        index: usize,
+        fault: &Fault,
+        grants: &mut [Grant],
+        processes: u32,
+        now: Micros,
+    ) -> Result<(), Refusal> {
+        let (charge, in_doubt) = (&limits[index].charge, fault.may_have_run);
+        match (self.arrears).change(charge, now, |account| {
+            account.take(processes, in_doubt, now)
+        }) {
+            Some(Ok(answer)) => {
+                grants[index] = Grant::counted(DecidedBy::Outage, answer);
+                if in_doubt {
+                    self.arrears
+                        .lose(charge, Failure::Outage(fault.clone()), now);
+                }
+            }
+            None => refuse_as_overloaded(limits, Subset::only(index), grants)?,
+            Some(Err(_)) if !charge.enforced => grants[index].answer.granted = 0,
+            Some(Err(Shortfall::BeyondShare)) => return Err(unavailable(index, charge, fault)),
+            Some(Err(Shortfall::Exceeded(answer))) => {
+                return Err(Denial {
+                    limit: index,
+                    answer,
+                }
+                .refusal(limits, BY_POLICY));
+            }
+        }
+        Ok(())
+    }
+
     /// Applies a refund or a debt of a grant that the policy made.
     pub fn settle(&self, action: Action, charge: &Charge, now: Micros) {
-        let _ = self.local.run(action, &self.share_of(charge), now);
+        if self.policy_of(charge) != OnOutage::Share {
+            let _ = self.local.run(action, &self.share_of(charge), now);
+            return;
+        }
+        let settle = |account: &mut Account| match action {
+            Action::Refund { amount, receipt } => account.refund_share(amount, receipt),
+            Action::Owe => account.owe(charge.cost, now),
+            _ => account.forget_usage(),
+        };
+        if self.arrears.change(charge, now, settle).is_none() {
+            self.arrears.lose(charge, Failure::Overloaded, now);
+        }
+    }
+
+    /// Sends some of what has waited for the store, and returns when to send more.
+    pub fn send_arrears(&self, store: &Store, clock: &Clock) -> Micros {
+        self.arrears.send(store, clock)
+    }
+
+    /// Sends it without waiting for the next retry.
+    pub fn send_arrears_now(&self, store: &Store, clock: &Clock) {
+        self.arrears.retry_now();
+        self.arrears.send(store, clock);
+    }
+
+    /// Waits for the fate of every settlement, and fails if one is still waiting or was given up.
+    pub async fn flush(&self, store: &Store, clock: &Clock) -> Result<(), Failure> {
+        loop {
+            self.send_arrears_now(store, clock);
+            store.flush().await?;
+            if self.arrears.is_clear()? {
+                return self.arrears.take_loss().map_or(Ok(()), Err);
+            }
+        }
+    }
+
+    /// Takes note of what the application asked of a budget, whether or not the store has done it.
+    pub fn asked(&self, action: Action, charge: &Charge, has_failed: bool, now: Micros) {
+        match (action, self.own_pauses.get()) {
+            (Action::Pause(span), _) if has_failed => {
+                (self.own_pauses.get_or_init(Box::default)).paused(&charge.budget, span, now, now);
+                self.own_pauses_end
+                    .fetch_max((now + span).0, Ordering::Relaxed);
+            }
+            (Action::Resume, Some(pauses)) => {
+                pauses.note(action, charge, &Answer::default(), now, now)
+            }
+            _ => {}
+        }
+    }
+
+    /// The refusal by a pause that only this process knows of.
+    #[inline(always)]
+    pub fn own_pause(&self, limits: &[Resolved], open: Subset, now: Micros) -> Option<Denial> {
+        if now.0 >= self.own_pauses_end.load(Ordering::Relaxed) {
+            return None;
+        }
+        longest_refusal(self.own_pauses.get()?, limits, open, now)
+    }
+
+    fn policy_of(&self, charge: &Charge) -> OnOutage {
+        charge.on_outage.unwrap_or(self.default_policy)
     }
 
     /// The charge as this process alone enforces it.
@@ -161,7 +262,42 @@ impl Listener for Outage {
         }
         if !charge.rule.is_slots() {
             self.known.note(action, charge, answer, sent, received);
+            if self.policy_of(charge) == OnOutage::Share {
+                (self.arrears.accounts).open(charge, received, |account| {
+                    account.hear(answer, sent, received)
+                });
+            }
         }
+    }
+
+    fn unsettled(&self, action: Action, charge: &Charge, failure: Failure, now: Micros) {
+        // A holder of slots repeats its totals until they arrive.
+        if !charge.rule.is_slots() {
+            self.arrears.unsettled(action, charge, failure, now);
+        }
+    }
+}
+
+#[cold]
+fn longest_refusal(
+    known: &KnownRefusals,
+    limits: &[Resolved],
+    among: Subset,
+    now: Micros,
+) -> Option<Denial> {
+    (among.of(limits).filter(|(_, limit)| limit.charge.enforced))
+        .filter_map(|(limit, Resolved { charge, .. })| {
+            let answer = known.refusal(charge, now)?;
+            Some(Denial { limit, answer })
+        })
+        .reduce(Denial::longer)
+}
+
+fn unavailable(limit: usize, charge: &Charge, fault: &Fault) -> Refusal {
+    Refusal {
+        limit,
+        error: RateLimitError::failed(charge.budget.name, Failure::Outage(fault.clone())),
+        origin: BY_POLICY,
     }
 }
 

@@ -1,11 +1,14 @@
 //! Tests that run the real script on a real Redis, at times of their own choosing.
 
 mod agreement;
+#[cfg(feature = "calendar")]
+mod calendar;
 mod fleet;
 mod format;
 mod model;
 mod network;
 mod redis;
+mod shares;
 mod slots;
 mod timelines;
 

@@ -202,7 +202,11 @@ impl Model {
                 }
             }
             Action::Owe if used == MAX_USED => may_empty = false,
-            Action::Owe => {
+            Action::Owe | Action::CapRemaining(_) => {
+                let cost = match action {
+                    Action::CapRemaining(left) => rule.capacity.saturating_sub(used.saturating_add(left)),
+                    _ => charge.cost,
+                };
                 let (mut rule, mut ceiling) = (*rule, MAX_USED);
                 if rule.algorithm == Algorithm::TokenBucket {
                     rule.limit = if used > 0 { self.rate } else { rule.limit };

@@ -96,6 +96,18 @@ impl Process {
         self.runtime.admission().unwrap().maintain();
     }
 
+    /// Fails what it has sent since the network last looked, as a server that is down does.
+    pub fn refuse_connection(&self) {
+        let unsent = std::mem::take(&mut *self.outbox.0.lock());
+        for submission in unsent {
+            drop(
+                submission
+                    .recipient
+                    .deliver(Err(Failure::Outage(Cause::Unreachable.into()))),
+            );
+        }
+    }
+
     pub fn is_quiet(&self) -> bool {
         self.outbound.is_empty() && self.inbound.is_empty() && self.outbox.0.lock().is_empty()
     }

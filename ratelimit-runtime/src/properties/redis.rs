@@ -57,7 +57,7 @@ impl TimedRedis {
             .map(|operation| request.add(operation))
             .collect();
         self.seed += 1_000;
-        let mut command = request.command(Source::Text(&self.script), "ratelimit", self.seed);
+        let mut command = request.command(Source::Text(&self.script), "ratelimit", self.seed, now);
         command.arg(now.0 / 1_000_000).arg(now.0 % 1_000_000);
         let reply = Reply::new(
             command.query(&mut self.connection).unwrap(),

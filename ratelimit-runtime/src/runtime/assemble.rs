@@ -56,6 +56,7 @@ pub(crate) fn assemble(
         config.instances,
         max_keys,
         Arc::clone(&holdings),
+        waker.clone(),
     ));
     let tallies = Arc::new(Tallies::default());
     let is_controlled = config.is_controlled();

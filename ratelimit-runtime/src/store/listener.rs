@@ -1,5 +1,6 @@
 //! How the outage policy learns what a store has said.
 
+use crate::model::failure::Failure;
 use crate::model::operation::{Action, Answer, Charge};
 use crate::model::time::Micros;
 
@@ -14,4 +15,7 @@ pub(crate) trait Listener: Send + Sync {
         sent: Micros,
         received: Micros,
     );
+
+    /// The store has not confirmed this refund, debt or reset.
+    fn unsettled(&self, action: Action, charge: &Charge, failure: Failure, now: Micros);
 }

@@ -82,6 +82,19 @@ impl Store {
         }
     }
 
+    /// Settles what had to wait for the store. `done` runs once, perhaps at once.
+    pub fn settle_then(
+        &self,
+        action: Action,
+        charge: &Charge,
+        done: impl FnOnce(Result<Answer, Failure>) + Send + 'static,
+    ) {
+        match self {
+            Self::Memory(store) => done(store.run(action, charge)),
+            Self::Redis(store) => store.settle_then(action, charge, None, done),
+        }
+    }
+
     /// Returns permits to the lease that they came from. False if that has ended.
     pub fn return_to_lease(&self, charge: &Charge, receipt: Receipt) -> bool {
         match self {

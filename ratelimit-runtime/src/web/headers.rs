@@ -88,7 +88,9 @@ impl Headers {
         for policy in &self.policies {
             begin_item(&mut list, policy.name);
             write_parameter(&mut list, [b";q="], policy.limit);
-            write_parameter(&mut list, [b";w="], policy.window);
+            if let Some(window) = policy.window {
+                write_parameter(&mut list, [b";w="], window);
+            }
         }
         fields.append("ratelimit-policy", &list);
 

@@ -75,7 +75,8 @@ pub(super) struct Policy {
     pub(super) limit: u64,
     /// The most that can remain: the limit, or a bucket's burst.
     pub(super) capacity: u64,
-    pub(super) window: u64,
+    /// `None` for a calendar period, whose length varies.
+    pub(super) window: Option<u64>,
     /// `None` if no store was asked.
     pub(super) balance: Option<Balance>,
 }
@@ -93,7 +94,7 @@ impl Policy {
             name,
             limit: status.limit(),
             capacity: status.capacity,
-            window: whole_seconds(status.window()),
+            window: (!status.is_calendar()).then(|| whole_seconds(status.window())),
             balance: Some(Balance {
                 remaining: status.remaining(),
                 reset: reset(status),

@@ -40,7 +40,8 @@ impl Budget {
     #[inline(always)]
     pub fn new(name: &'static str, subject: Subject, rule: &Rule, shadow: bool) -> Self {
         // A window is below 2^48 microseconds, which leaves room beside it.
-        let kind = rule.window_id().0 << 16 | (rule.algorithm as u64) << 8 | u64::from(shadow);
+        let flags = u64::from(rule.is_calendar()) << 1 | u64::from(shadow);
+        let kind = rule.window_id().0 << 16 | (rule.algorithm as u64) << 8 | flags;
         let (name_id, subject_id) = (id_of(name.as_bytes()), id_of(subject.as_bytes()));
         Self {
             id: HASHER.hash_one((name_id ^ kind, subject_id)),
@@ -70,7 +71,7 @@ impl Budget {
 
     /// Appends `PREFIX:v1:{=SUBJECT}:NAME:ALGORITHM:WINDOW_MS`, or without a key
     /// `PREFIX:v1:{@NAME}:ALGORITHM:WINDOW_MS`; then `:shadow` for a shadow limit. Slots have
-    /// `concurrent` for an algorithm and window.
+    /// `concurrent` for an algorithm and window, and a calendar period has `calendar:UNIT`.
     pub fn write_redis_key(&self, prefix: &str, key: &mut String) {
         key.extend([prefix, ":v1:{"]);
         self.write_hash_tag(key);
@@ -84,7 +85,8 @@ impl Budget {
             Window::Span => {
                 key.extend([self.algorithm.name(), ":", digits.format(self.per.millis())])
             }
-            Window::WhileHeld => key.push_str("concurrent"),
+            Window::WhileHeld => key.push_str(self.window.name()),
+            Window::Calendar(period) => key.extend(["calendar:", period.name()]),
         }
         if self.shadow {
             key.push_str(":shadow");
@@ -121,6 +123,7 @@ impl PartialEq for Budget {
         self.id == other.id
             && self.subject == other.subject
             && (self.per, self.algorithm, self.shadow) == (other.per, other.algorithm, other.shadow)
+            && self.window == other.window
             && (std::ptr::eq(self.name, other.name) || self.name == other.name)
     }
 }

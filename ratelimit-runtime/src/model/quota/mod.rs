@@ -1,15 +1,23 @@
 //! How much may pass, how often, and by which algorithm.
 
 mod algorithm;
+#[cfg(feature = "calendar")]
+mod calendar;
 mod rate;
 mod rule;
 mod text;
+mod zone;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+
+use ratelimit_quota::Period;
 
 pub use algorithm::Algorithm;
 pub(crate) use rule::{MAX_SPAN, QuotaFlaw, Rule, Window};
 pub use text::ParseQuotaError;
+pub(crate) use zone::Zone;
+
+use crate::model::time::Micros;
 
 /// A number of permits for each window of time.
 ///
@@ -34,6 +42,9 @@ pub struct Quota {
     algorithm: Option<Algorithm>,
     burst: Option<u64>,
     slices: Option<u32>,
+    zone: Option<Zone>,
+    /// `Micros::MAX` if it is out of range.
+    anchor: Option<Micros>,
 }
 
 impl Quota {
@@ -49,6 +60,8 @@ impl Quota {
             algorithm: None,
             burst: None,
             slices: None,
+            zone: None,
+            anchor: None,
         }
     }
 
@@ -70,10 +83,44 @@ impl Quota {
         Self::new(limit, Duration::from_secs(60 * 60))
     }
 
-    /// `limit` permits in 24 hours.
+    /// `limit` permits in 24 hours, or with a [`zone`](Self::zone) in each calendar day.
     #[must_use]
     pub const fn per_day(limit: u64) -> Self {
         Self::new(limit, Duration::from_secs(24 * 60 * 60))
+    }
+
+    /// `limit` permits in seven days, or with a [`zone`](Self::zone) in each week from Monday.
+    #[must_use]
+    pub const fn per_week(limit: u64) -> Self {
+        Self::new(limit, Period::Week.nominal_length())
+    }
+
+    /// `limit` permits in each calendar month, in UTC unless it has a [`zone`](Self::zone). It needs
+    /// the `calendar` feature, which is on by default.
+    ///
+    /// ```
+    /// use ratelimit_runtime::Quota;
+    ///
+    /// const TOKENS: Quota = Quota::per_month(1_000).zone("Europe/Paris");
+    ///
+    /// assert_eq!("1000/month, zone Europe/Paris".parse(), Ok(TOKENS));
+    /// ```
+    #[must_use]
+    pub const fn per_month(limit: u64) -> Self {
+        Self::per_period(limit, Period::Month)
+    }
+
+    /// `limit` permits in each calendar year, as [`per_month`](Self::per_month) does for months.
+    #[must_use]
+    pub const fn per_year(limit: u64) -> Self {
+        Self::per_period(limit, Period::Year)
+    }
+
+    const fn per_period(limit: u64, period: Period) -> Self {
+        Self {
+            window: Window::Calendar(period),
+            ..Self::new(limit, period.nominal_length())
+        }
     }
 
     /// So many calls in flight. Slots that are not renewed last for this quota's `per`.
@@ -113,6 +160,34 @@ impl Quota {
     #[must_use]
     pub const fn slices(mut self, slices: u32) -> Self {
         self.slices = Some(slices);
+        self
+    }
+
+    /// Follows the calendar of this IANA time zone, such as `"America/Los_Angeles"`. It makes a day
+    /// or a week a calendar period, with a budget of its own. An unknown name is invalid, never UTC.
+    ///
+    /// The zone is no part of the budget's key, and a period that is running keeps its end.
+    #[must_use]
+    #[inline]
+    pub const fn zone(mut self, name: &str) -> Self {
+        if let (Window::Span, Some(period)) = (self.window, Period::of_span(self.per)) {
+            self.window = Window::Calendar(period);
+        }
+        self.zone = Some(Zone::named(name));
+        self
+    }
+
+    /// Starts each calendar period at this instant's day and time in the zone, to the second, as a
+    /// subscription does. A month that lacks the day starts its period on its last.
+    ///
+    /// The anchor is no part of the budget's key, and a period that is running keeps its end.
+    #[must_use]
+    #[inline]
+    pub fn anchor(mut self, instant: SystemTime) -> Self {
+        self.anchor = Some(match instant.duration_since(SystemTime::UNIX_EPOCH) {
+            Ok(since) => Duration::from_secs(since.as_secs()).into(),
+            Err(_) => Micros::MAX,
+        });
         self
     }
 }

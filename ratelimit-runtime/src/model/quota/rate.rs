@@ -1,8 +1,8 @@
 //! A limit and its window in words: `100/day`, `10 requests per second`, `60 rpm`, `twice a day`.
 
-use std::time::Duration;
+use ratelimit_quota::{Period, parse_count, parse_span};
 
-use ratelimit_quota::{parse_count, parse_span};
+use super::Quota;
 
 /// What a limit may be said to count. Any other word is refused, because it could change the
 /// number, as `dozen` and `MB` would.
@@ -13,7 +13,7 @@ const NOUNS: &str = "api attempt byte call connection credit download email even
 /// What may stand between the limit and the window, beside `/` and `per`.
 const LINKS: [&str; 6] = ["a", "an", "each", "every", "in", "within"];
 
-pub(super) fn parse(text: &str) -> Result<(u64, Duration), String> {
+pub(super) fn parse(text: &str) -> Result<Quota, String> {
     let (limit, window) = split(text)?;
     let limit = without_nouns(limit);
     let limit = match &*limit.to_ascii_lowercase() {
@@ -27,8 +27,14 @@ pub(super) fn parse(text: &str) -> Result<(u64, Duration), String> {
         _ => parse_count(limit).map_err(|error| error.to_string())?,
     };
     let window = without_article(window.trim().trim_end_matches('.'));
-    let window = parse_span(unit_of(window).unwrap_or(window));
-    Ok((limit, window.map_err(|error| error.to_string())?))
+    let window = unit_of(window).unwrap_or(window);
+    Ok(match Period::parse(window) {
+        Some(period) => Quota::per_period(limit, period),
+        None => Quota::new(
+            limit,
+            parse_span(window).map_err(|error| error.to_string())?,
+        ),
+    })
 }
 
 /// The text of the limit and of the window. Both keep their case, since `M` is not `m`.

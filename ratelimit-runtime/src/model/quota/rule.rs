@@ -1,13 +1,18 @@
 //! A quota that has been checked, with its defaults filled in.
 
 use std::fmt;
+use std::ops::Range;
 
-use ratelimit_quota::{DEFAULT_SLICES, MAX_LIMIT, MAX_SLICES, MIN_SPAN, fills_in_time};
+use ratelimit_quota::{DEFAULT_SLICES, MAX_LIMIT, MAX_SLICES, MIN_SPAN, Period, fills_in_time};
 
-use super::{Algorithm, Quota};
+use super::{Algorithm, Quota, Zone};
 use crate::model::time::Micros;
 
 pub(crate) const MAX_SPAN: Micros = Micros(ratelimit_quota::MAX_SPAN.as_micros() as u64);
+
+/// The start of the year 9000.
+pub(super) const MAX_ANCHOR: Micros = Micros::from_millis(221_845_392_000_000);
+const NO_ANCHOR: Micros = Micros::MAX;
 
 pub(super) const CONCURRENT: &str = "concurrent";
 
@@ -18,6 +23,19 @@ pub(crate) enum Window {
     Span,
     /// Until it ends: it holds slots.
     WhileHeld,
+    /// Until the period ends. The rule's `per` is its nominal length.
+    Calendar(Period),
+}
+
+impl Window {
+    /// A span has none.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Span => "",
+            Self::WhileHeld => CONCURRENT,
+            Self::Calendar(period) => period.name(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,6 +48,9 @@ pub(crate) struct Rule {
     pub capacity: u64,
     /// How finely the sliding algorithms stamp their grants.
     pub slice: Micros,
+    pub zone: Zone,
+    /// `NO_ANCHOR` if there is none.
+    pub anchor: Micros,
 }
 
 impl Rule {
@@ -41,6 +62,8 @@ impl Rule {
         limit: u64::MAX,
         capacity: u64::MAX,
         slice: Micros::ZERO,
+        zone: Zone::UTC,
+        anchor: NO_ANCHOR,
     };
 
     pub fn is_unlimited(&self) -> bool {
@@ -52,13 +75,42 @@ impl Rule {
         self.window == Window::WhileHeld
     }
 
+    #[inline(always)]
+    pub fn is_calendar(&self) -> bool {
+        matches!(self.window, Window::Calendar(_))
+    }
+
+    /// The window of a counter, a fixed window or a calendar period that opens at `now`.
+    #[inline]
+    pub fn window_at(&self, now: Micros) -> Range<Micros> {
+        #[cfg(feature = "calendar")]
+        if let Window::Calendar(period) = self.window {
+            let anchor = Some(self.anchor).filter(|&anchor| anchor != NO_ANCHOR);
+            if let Some(period) = super::calendar::period_at(period, self.zone, anchor, now) {
+                return period;
+            }
+        }
+        let start = match self.algorithm {
+            Algorithm::FixedWindow => now - Micros(now.0 % self.per.0),
+            _ => now,
+        };
+        start..start + self.per
+    }
+
+    /// Whether the two rules' windows open and close together.
+    pub fn has_calendar_of(&self, other: &Self) -> bool {
+        (self.window, self.zone, self.anchor) == (other.window, other.zone, other.anchor)
+    }
+
     /// Tells a name's windows apart, in overrides. A span is whole milliseconds, so the microseconds
     /// are free to mark the other kinds.
     #[inline(always)]
     pub fn window_id(&self) -> Micros {
         match self.window {
-            Window::Span => self.per,
+            Window::Span | Window::Calendar(Period::Day | Period::Week) => self.per,
             Window::WhileHeld => Micros(1),
+            Window::Calendar(Period::Month) => Micros(2),
+            Window::Calendar(Period::Year) => Micros(3),
         }
     }
 
@@ -72,6 +124,8 @@ impl Rule {
     pub fn spell_window(id: Micros) -> String {
         match id {
             Micros(1) => CONCURRENT.to_owned(),
+            Micros(2) => Period::Month.name().to_owned(),
+            Micros(3) => Period::Year.name().to_owned(),
             span => Quota::new(0, span.duration())
                 .to_string()
                 .split_off("0/".len()),
@@ -131,12 +185,22 @@ impl Rule {
 }
 
 impl fmt::Display for Rule {
-    /// Writes the quota, with only the settings that differ from the defaults.
+    /// Writes the quota, with only the settings that differ from the defaults. It leaves out
+    /// the anchor, which is one subject's own.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_unlimited() {
             return Quota::unlimited().fmt(f);
         } else if self.is_slots() {
             return Quota::slots(self.limit).fmt(f);
+        } else if let Window::Calendar(period) = self.window {
+            let needs_zone =
+                self.zone != Zone::UTC || Period::of_span(self.per.duration()).is_some();
+            let zone = needs_zone.then_some(self.zone);
+            return Quota {
+                zone,
+                ..Quota::per_period(self.limit, period)
+            }
+            .fmt(f);
         }
         let mut quota = Quota::new(self.limit, self.per.duration());
         if self.algorithm != Algorithm::default_for(quota.per) {
@@ -184,9 +248,25 @@ impl Quota {
         let millis = self.per.subsec_nanos().div_ceil(1_000_000) as u64;
         let per = Micros::from_millis(self.per.as_secs() * 1_000 + millis);
 
-        let algorithm = match self.algorithm {
-            Some(algorithm) => algorithm,
-            None => Algorithm::default_for(per.duration()),
+        let algorithm = match (self.window, self.algorithm) {
+            (Window::Calendar(_), _) if !cfg!(feature = "calendar") => {
+                return Err(QuotaFlaw::NoCalendar);
+            }
+            (Window::Calendar(_), None | Some(Algorithm::FixedWindow)) => Algorithm::FixedWindow,
+            (Window::Calendar(_), Some(_)) => return Err(QuotaFlaw::CalendarAlgorithm),
+            _ if self.zone.is_some() => return Err(QuotaFlaw::ZoneWithoutCalendar),
+            _ if self.anchor.is_some() => return Err(QuotaFlaw::AnchorWithoutCalendar),
+            (_, Some(algorithm)) => algorithm,
+            (_, None) => Algorithm::default_for(per.duration()),
+        };
+        let zone = match self.zone {
+            Some(zone) => zone,
+            None => Zone::UTC,
+        };
+        let anchor = match self.anchor {
+            Some(anchor) if anchor.0 > MAX_ANCHOR.0 => return Err(QuotaFlaw::Anchor),
+            Some(anchor) => anchor,
+            None => NO_ANCHOR,
         };
         let capacity = match (algorithm, self.burst) {
             (_, None) => limit,
@@ -218,6 +298,8 @@ impl Quota {
             limit,
             capacity,
             slice,
+            zone,
+            anchor,
         }))
     }
 }
@@ -230,6 +312,12 @@ pub(crate) enum QuotaFlaw {
     BurstWithoutBucket,
     Slices,
     SlicesWithoutWindow,
+    NoCalendar,
+    CalendarAlgorithm,
+    Zone,
+    ZoneWithoutCalendar,
+    Anchor,
+    AnchorWithoutCalendar,
 }
 
 impl fmt::Display for QuotaFlaw {
@@ -241,6 +329,22 @@ impl fmt::Display for QuotaFlaw {
             Self::BurstWithoutBucket => "a burst needs the `token_bucket` algorithm",
             Self::Slices => "the slices must number from 1 to 1,024",
             Self::SlicesWithoutWindow => "slices need the `sliding_window` algorithm",
+            Self::NoCalendar => {
+                "a calendar period needs the `calendar` feature of ratelimit-runtime"
+            }
+            Self::CalendarAlgorithm => {
+                "a calendar period is a fixed window, and takes no other algorithm"
+            }
+            Self::Zone => {
+                "the zone is not an IANA name, such as \"America/Los_Angeles\" or \"UTC\""
+            }
+            Self::ZoneWithoutCalendar => {
+                "a zone needs a window of a day, a week, a month or a year"
+            }
+            Self::Anchor => "the anchor must be from the year 1970 to 8999",
+            Self::AnchorWithoutCalendar => {
+                "an anchor needs a month or a year, or a day or a week with a zone"
+            }
         })
     }
 }

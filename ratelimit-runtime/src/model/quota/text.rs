@@ -1,13 +1,14 @@
-//! A quota as text: `100/day`, `5 per 10s`, `10/second, token_bucket, burst 50`, `unlimited`.
+//! A quota as text: `100/day`, `5 per 10s`, `10/second, token_bucket, burst 50`,
+//! `1000/month, zone Europe/Paris`, `unlimited`.
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ratelimit_quota::parse_count;
 
-use super::rule::CONCURRENT;
-use super::{Algorithm, Quota, Window, rate};
+use super::rule::{CONCURRENT, MAX_ANCHOR};
+use super::{Algorithm, Quota, QuotaFlaw, Window, Zone, rate};
 
 /// Why some text is not a [`Quota`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,10 +51,12 @@ fn parse(text: &str) -> Result<Quota, String> {
 
 fn one_quota(text: &str) -> Result<Quota, String> {
     let mut parts = parts(text);
-    let (limit, per) = rate::parse(parts.next().unwrap_or_default())?;
-    let quota = parts.try_fold(Quota::new(limit, per), with_option)?;
-    quota.rule().map_err(|flaw| flaw.to_string())?;
-    Ok(quota)
+    let rate = rate::parse(parts.next().unwrap_or_default())?;
+    let quota = parts.try_fold(rate, with_option)?;
+    match quota.rule().map_err(|flaw| flaw.to_string())? {
+        Some(rule) if !rule.zone.is_known() => Err(QuotaFlaw::Zone.to_string()),
+        _ => Ok(quota),
+    }
 }
 
 /// Splits at commas. No option starts with a digit, so a comma before one is part of a number.
@@ -93,6 +96,16 @@ fn with_option(quota: Quota, option: &str) -> Result<Quota, String> {
     let algorithm = Algorithm::ALL
         .into_iter()
         .find(|algorithm| letters(algorithm.name()) == letters(&lower));
+    let repeats = || Err(format!("{option:?} repeats an earlier setting"));
+    if let Some(zone) = value("zone") {
+        return quota.zone.map_or(Ok(quota.zone(zone)), |_| repeats());
+    }
+    if let Some(anchor) = value("anchor") {
+        let anchor = humantime::parse_rfc3339_weak(&anchor.to_ascii_uppercase()).map_err(|_| {
+            format!("{anchor:?} is not an instant in UTC, such as \"2027-01-31T09:30:00Z\"")
+        })?;
+        return quota.anchor.map_or(Ok(quota.anchor(anchor)), |_| repeats());
+    }
     match (algorithm, value("burst"), value("slices")) {
         (Some(algorithm), ..) if quota.algorithm.is_none() => Ok(quota.algorithm(algorithm)),
         (_, Some(burst), _) if quota.burst.is_none() => Ok(quota.burst(number(burst)?)),
@@ -100,10 +113,10 @@ fn with_option(quota: Quota, option: &str) -> Result<Quota, String> {
             Ok(quota.slices(number(slices)?.try_into().unwrap_or(u32::MAX)))
         }
         (None, None, None) => Err(format!(
-            "{option:?} is not \"burst N\", \"slices N\" or one of {}",
+            "{option:?} is not \"burst N\", \"slices N\", \"zone NAME\", \"anchor INSTANT\" or one of {}",
             Algorithm::ALL.map(Algorithm::name).join(", ")
         )),
-        _ => Err(format!("{option:?} repeats an earlier setting")),
+        _ => repeats(),
     }
 }
 
@@ -120,6 +133,7 @@ impl fmt::Display for Quota {
         const DAY: u64 = 86_400;
         let (days, rest) = (self.per.as_secs() / DAY, self.per.as_secs() % DAY);
         match (days, Duration::new(rest, self.per.subsec_nanos())) {
+            _ if self.window != Window::Span => f.write_str(self.window.name())?,
             (1, Duration::ZERO) => f.write_str("day")?,
             (0, rest) if rest == Duration::from_secs(3_600) => f.write_str("hour")?,
             (0, rest) if rest == Duration::from_secs(60) => f.write_str("minute")?,
@@ -137,6 +151,17 @@ impl fmt::Display for Quota {
         }
         if let Some(slices) = self.slices {
             write!(f, ", slices {slices}")?;
+        }
+        if let Some(zone) = self.zone.map(Zone::name) {
+            write!(f, ", zone {}", zone.unwrap_or("unknown"))?;
+        }
+        match self.anchor {
+            Some(anchor) if anchor > MAX_ANCHOR => f.write_str(", anchor out of range")?,
+            Some(anchor) => {
+                let anchor = SystemTime::UNIX_EPOCH + anchor.duration();
+                write!(f, ", anchor {}", humantime::format_rfc3339_seconds(anchor))?;
+            }
+            None => {}
         }
         Ok(())
     }

@@ -8,8 +8,8 @@ use std::{env, fmt};
 
 use tokio::runtime::Handle;
 
-use crate::model::call::OnOutage;
 use crate::model::config_error::ConfigError;
+use crate::model::on_outage::OnOutage;
 use crate::store::redis::endpoint::Endpoint;
 use crate::store::redis::endpoint::credentials::{Callback, Credentials};
 #[cfg(feature = "_web")]

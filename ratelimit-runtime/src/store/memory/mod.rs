@@ -117,7 +117,8 @@ impl MemoryStore {
     }
 
     pub fn settle(&self, action: Action, charge: &Charge) {
-        // As with Redis, a settlement that cannot be recorded is lost.
-        let _ = self.run(action, charge);
+        if let (Err(failure), Some(listener)) = (self.run(action, charge), &self.listener) {
+            listener.unsettled(action, charge, failure, self.clock.now());
+        }
     }
 }

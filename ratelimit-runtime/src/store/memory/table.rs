@@ -181,7 +181,7 @@ impl Table {
 fn adds_usage(action: Action, charge: &Charge) -> bool {
     match action {
         Action::Take | Action::Lease { .. } | Action::Owe => charge.cost > 0,
-        Action::Pause(_) => true,
+        Action::Pause(_) | Action::CapRemaining(_) => true,
         Action::Report { released, taken } => taken > Some(released),
         Action::Check | Action::Peek | Action::Refund { .. } | Action::Reset | Action::Resume => {
             false

@@ -21,7 +21,6 @@ use self::denials::{Denials, Fingerprint, Recall};
 use self::endpoint::Topology;
 use self::leases::Leases;
 use self::log_copies::{LogCopies, is_costly};
-use self::settlement::Losses;
 use self::transport::{
     Command, NodeReply, OnReplies, Outcome, Recipient, Reclaim, Script, Submission, Transport,
 };
@@ -40,7 +39,6 @@ pub(crate) struct RedisStore {
     denials: Option<Denials>,
     log_copies: LogCopies,
     leases: Leases,
-    losses: Arc<Losses>,
     prefix: String,
     timeout: Micros,
     clock: Clock,
@@ -93,7 +91,6 @@ impl RedisStore {
                 log_copies: LogCopies::default(),
                 leases: Leases::default(),
                 prefix: settings.prefix,
-                losses: Arc::default(),
                 timeout: settings.timeout,
                 clock: settings.clock,
                 listener: settings.listener,
@@ -165,6 +162,10 @@ impl RedisStore {
 
     /// Runs an operation on one budget, and forgets whatever it may have made untrue.
     pub async fn administer(&self, action: Action, charge: &Charge) -> Result<Answer, Failure> {
+        if matches!(action, Action::CapRemaining(_)) {
+            // Afterwards, what the lease gave back would be left over and above.
+            self.give_back(self.leases.revoke(&charge.budget));
+        }
         let sent = self.clock.now();
         let outcome = self.ask(
             Operation::single(action, *charge),

@@ -1,5 +1,6 @@
 //! One call of the Lua script: operations in, answers out. `lua/batch.lua` describes the bytes.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -148,12 +149,17 @@ impl Request {
     }
 
     /// The script draws new generations from `seed`, which should be random and below 2^50.
-    pub fn command(&self, source: Source<'_>, prefix: &str, seed: u64) -> Cmd {
+    /// `redis_time` is a guess, for calendar periods. The script puts off what it guesses wrongly.
+    pub fn command(&self, source: Source<'_>, prefix: &str, seed: u64, redis_time: Micros) -> Cmd {
         let mut packed = Vec::with_capacity(8 + self.records.len() * RECORD_LEN);
         put(&mut packed, [seed]);
-        self.records
-            .iter()
-            .for_each(|record| record.pack(&mut packed));
+        let (mut calendar, mut period) = (&Rule::NONE, Micros::ZERO..Micros::ZERO);
+        for record in &self.records {
+            if record.rule.is_calendar() && !record.rule.has_calendar_of(calendar) {
+                (calendar, period) = (&record.rule, record.rule.window_at(redis_time));
+            }
+            record.pack(&period, &mut packed);
+        }
 
         let keys = self.budgets.len();
         let mut command = Cmd::with_capacity(keys + 4, 64 + packed.len() + keys * 96);
@@ -224,7 +230,7 @@ impl Record {
         }
     }
 
-    fn pack(&self, packed: &mut Vec<u8>) {
+    fn pack(&self, period: &Range<Micros>, packed: &mut Vec<u8>) {
         let (action, argument) = match self.action {
             Action::Take => (1, self.calls),
             Action::Check => (2, 1),
@@ -235,6 +241,7 @@ impl Record {
             Action::Pause(span) => (7, span.0),
             Action::Resume => (8, 0),
             Action::Peek => (9, 1),
+            Action::CapRemaining(left) => (11, left.min(MAX_USED)),
             Action::Report { taken, .. } => (10, taken.unwrap_or(NOT_STATED)),
         };
         let cost = match self.action {
@@ -242,7 +249,13 @@ impl Record {
             _ => self.cost,
         };
         let rule = &self.rule;
+        let mut per = rule.per;
         let (algorithm, pace) = match rule.algorithm {
+            _ if rule.is_calendar() => {
+                let start = period.start.max(Micros(1));
+                per = period.end - start;
+                (2, start.0)
+            }
             _ if rule.is_slots() => (5 + u8::from(self.waits), self.holder),
             Algorithm::Counter => (1, 0),
             Algorithm::FixedWindow => (2, 0),
@@ -258,7 +271,7 @@ impl Record {
             algorithm,
             u8::from(self.shadow) + 2 * u8::from(self.lockout.is_some()),
         ]);
-        put(packed, [rule.per.0, pace, rule.capacity, cost, argument]);
+        put(packed, [per.0, pace, rule.capacity, cost, argument]);
         if let Some((steps, strikes_key)) = self.lockout {
             packed.extend(strikes_key.to_le_bytes());
             packed.push(steps.len() as u8);
@@ -288,7 +301,7 @@ impl Reply {
     /// The answers that the operation would have had alone, except that merged calls share the
     /// `reset_after` of the last one admitted, and merged settlements the answer of the last.
     ///
-    /// `None` if the script put the operation off to bound its own work. It has not run.
+    /// `None` if the script put the operation off. It has not run.
     pub fn answers(&self, position: Position, operation: &Operation) -> Option<Answers> {
         let packed = self.0.chunks_exact(ANSWER_LEN).skip(position.record);
         let answers = packed.zip(&operation.charges).map(|(bytes, charge)| {
@@ -310,6 +323,12 @@ impl Reply {
             Some(answer)
         });
         answers.collect()
+    }
+
+    /// Redis's time, from an operation that was put off.
+    pub fn time_of_putting_off(&self, position: Position) -> Option<Micros> {
+        let answer = self.0.chunks_exact(ANSWER_LEN).nth(position.record)?;
+        Some(Micros(f64::from_le_bytes(*answer.last_chunk()?) as u64))
     }
 }
 

@@ -2,63 +2,67 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::transport::{Outcome, Recipient, Submission};
 use super::{RedisStore, driver};
 use crate::model::failure::Failure;
-use crate::model::operation::{Action, Charge, ConnectionId, Operation};
+use crate::model::operation::{Action, Answer, Charge, ConnectionId, Operation};
 use crate::model::time::Micros;
-use crate::telemetry::metrics;
 
-/// Why a settlement was lost, since the last flush.
-#[derive(Default)]
-pub(super) struct Losses(Mutex<Option<Failure>>);
+/// A settlement under way. If it is dropped unanswered, nobody knows whether Redis ran it.
+struct Unconfirmed<F: FnOnce(Result<Answer, Failure>)>(Option<F>);
 
-/// A settlement under way. It is lost unless Redis answers before this is dropped.
-struct Unconfirmed {
-    failure: Option<Failure>,
-    is_answered: bool,
-    losses: Arc<Losses>,
-}
-
-impl Unconfirmed {
-    fn conclude(mut self, outcome: Outcome) {
-        (self.is_answered, self.failure) = (self.is_answered || outcome.is_ok(), outcome.err());
+impl<F: FnOnce(Result<Answer, Failure>)> Unconfirmed<F> {
+    fn conclude(&mut self, outcome: Outcome) {
+        if let Some(done) = self.0.take() {
+            done(outcome.map(|answers| answers.first().copied().unwrap_or_default()));
+        }
     }
 }
 
-impl Drop for Unconfirmed {
+impl<F: FnOnce(Result<Answer, Failure>)> Drop for Unconfirmed<F> {
     fn drop(&mut self) {
-        if !self.is_answered {
-            metrics::lost_settlement();
-            *self.losses.0.lock() = Some(self.failure.take().unwrap_or_else(driver::stopped));
+        if self.0.is_some() {
+            let mut failure = driver::stopped();
+            if let Failure::Outage(fault) = &mut failure {
+                fault.may_have_run = true;
+            }
+            self.conclude(Err(failure));
         }
     }
 }
 
 impl RedisStore {
-    /// Queues a refund or a debt, ahead of this process's next call. It is never sent twice.
+    /// Queues a refund or a debt, ahead of this process's next call. The listener hears its fate.
     pub fn settle(&self, action: Action, &charge: &Charge, follows: Option<ConnectionId>) {
+        let (listener, clock) = (Arc::clone(&self.listener), self.clock.clone());
+        self.settle_then(action, &charge, follows, move |outcome| {
+            if let Err(failure) = outcome {
+                listener.unsettled(action, &charge, failure, clock.now());
+            }
+        });
+    }
+
+    /// As `settle`, but a failure is for `done` to deal with. It is never sent twice.
+    pub fn settle_then(
+        &self,
+        action: Action,
+        &charge: &Charge,
+        follows: Option<ConnectionId>,
+        done: impl FnOnce(Result<Answer, Failure>) + Send + 'static,
+    ) {
         let (sent, clock) = (self.clock.now(), self.clock.clone());
         let listener = Arc::clone(&self.listener);
-        let unconfirmed = Unconfirmed {
-            failure: None,
-            // A holder of slots repeats its totals until they arrive.
-            is_answered: charge.rule.is_slots(),
-            losses: Arc::clone(&self.losses),
-        };
-        let conclude = move |outcome: Outcome| {
-            if let Ok([answer]) = outcome.as_deref() {
+        let mut unconfirmed = Unconfirmed(Some(move |outcome: Result<Answer, Failure>| {
+            if let Ok(answer) = &outcome {
                 listener.answered(action, &charge, answer, sent, clock.now());
             }
-            unconfirmed.conclude(outcome);
-        };
+            done(outcome);
+        }));
         self.transport.submit(Submission {
             operation: Operation::single(action, charge),
             queued: sent,
             deadline: sent + self.timeout,
-            recipient: Recipient::Callback(Box::new(conclude)),
+            recipient: Recipient::Callback(Box::new(move |outcome| unconfirmed.conclude(outcome))),
             follows,
         });
         // In this order, a denial that counts as remembered afterwards was decided after the refund.
@@ -83,7 +87,6 @@ impl RedisStore {
         self.give_back(self.leases.sweep(Micros::MAX));
         self.transport.drain().await?;
         // Only now have the leases and cancelled calls that were on their way been sent back.
-        self.transport.drain().await?;
-        self.losses.0.lock().take().map_or(Ok(()), Err)
+        self.transport.drain().await
     }
 }

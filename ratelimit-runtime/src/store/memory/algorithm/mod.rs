@@ -245,21 +245,24 @@ impl Ledger {
     fn amend(&mut self, action: Action, charge: &Charge, now: Micros, generation: u64) {
         let Charge { rule, cost, .. } = charge;
         let used = self.used(rule, now);
-        let debt = (*cost).min(MAX_USED.saturating_sub(used));
+        let debt = match action {
+            Action::CapRemaining(left) => rule.capacity.saturating_sub(used.saturating_add(left)),
+            _ => (*cost).min(MAX_USED.saturating_sub(used)),
+        };
         match action {
             Action::Refund { receipt, .. }
                 if used == 0 || receipt.generation != self.generation =>
             {
                 return;
             }
-            Action::Owe if debt == 0 => return,
+            Action::Owe | Action::CapRemaining(_) if debt == 0 => return,
             _ => self.advance(rule, now),
         }
         match action {
             Action::Refund { amount, receipt } => {
                 with_usage!(&mut self.usage, usage => usage.refund(rule, *cost, amount, receipt.stamp));
             }
-            Action::Owe => {
+            Action::Owe | Action::CapRemaining(_) => {
                 let (rule, debt) = match &self.usage {
                     AnyUsage::Bucket(bucket) => bucket.terms_of_debt(rule, debt),
                     _ => (*rule, debt),

@@ -1,7 +1,7 @@
-//! The counter and the fixed window: at most the limit until the window ends.
+//! The counter, the fixed window and the calendar period: at most the limit until the window ends.
 
 use super::Usage;
-use crate::model::quota::{Algorithm, Rule};
+use crate::model::quota::Rule;
 use crate::model::time::Micros;
 
 #[derive(Default)]
@@ -24,13 +24,9 @@ impl Usage for Window {
     #[inline]
     fn advance(&mut self, rule: &Rule, now: Micros) {
         if self.used(rule, now) == 0 {
-            let elapsed = match rule.algorithm {
-                Algorithm::FixedWindow => Micros(now.0 % rule.per.0),
-                _ => Micros::ZERO,
-            };
             *self = Self {
                 used: 0,
-                ends: now - elapsed + rule.per,
+                ends: rule.window_at(now).end,
             };
         }
     }

@@ -10,6 +10,7 @@ use super::job::{Job, Route, Work};
 use super::topology::{is_one_endpoint_of_many, shares_script};
 use super::window::FULL_FLIGHT;
 use crate::model::failure::{Cause, Failure};
+use crate::model::time::Micros;
 use crate::store::redis::endpoint::Topology;
 use crate::store::redis::script::{self, Position, Request, Source};
 
@@ -158,7 +159,12 @@ fn group_of(job: &Job, topology: Topology, scratch: &mut String) -> Option<u64> 
 
 /// The commands for those batches. A server that lacked the script gets its text once, but behind
 /// one endpoint there is no telling which batches go to the same server.
-pub(super) fn pipeline(batches: &[Batch], topology: Topology, prefix: &str) -> Pipeline {
+pub(super) fn pipeline(
+    batches: &[Batch],
+    topology: Topology,
+    prefix: &str,
+    redis_time: Micros,
+) -> Pipeline {
     let mut pipeline = Pipeline::with_capacity(batches.len());
     let mut has_text = false;
     for batch in batches {
@@ -173,7 +179,12 @@ pub(super) fn pipeline(batches: &[Batch], topology: Topology, prefix: &str) -> P
                 } else {
                     Source::Cached
                 };
-                pipeline.add_command(request.command(source, prefix, script::random_seed()));
+                pipeline.add_command(request.command(
+                    source,
+                    prefix,
+                    script::random_seed(),
+                    redis_time,
+                ));
             }
             Batch::Command(job) => {
                 if let Work::Command(part) = &job.work {

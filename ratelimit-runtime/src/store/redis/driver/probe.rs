@@ -195,5 +195,5 @@ fn trial(source: Source<'_>, prefix: &str, subject: u32, known: Option<Topology>
             request.add(&Operation::single(action, charge));
         }
     }
-    request.command(source, prefix, script::random_seed())
+    request.command(source, prefix, script::random_seed(), Micros::ZERO)
 }

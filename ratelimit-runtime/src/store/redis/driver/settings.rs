@@ -97,11 +97,11 @@ impl Settings {
 pub(crate) fn ping_charge(subject: u32, algorithm: Algorithm) -> Charge {
     let rule = Rule {
         algorithm,
-        window: crate::model::quota::Window::Span,
         per: Micros::SECOND,
         limit: 3,
         capacity: 3,
         slice: Micros::MILLISECOND,
+        ..Rule::NONE
     };
     let subject = Subject::of(subject);
     Charge::new(

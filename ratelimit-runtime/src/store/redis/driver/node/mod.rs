@@ -29,6 +29,8 @@ pub(super) struct Node {
     pub flights: VecDeque<Flight>,
     pub breaker: Breaker,
     pub silence: Silence,
+    /// How many microseconds the server's clock was ahead of ours, when a script last told it.
+    pub clock_lead: i64,
     /// A moving average, so that one stall does not decide it.
     round_trip: Micros,
     overloaded_until: Micros,
@@ -46,6 +48,7 @@ impl Node {
             flights: VecDeque::new(),
             breaker: Breaker::default(),
             silence: Silence::default(),
+            clock_lead: 0,
             round_trip: Micros::ZERO,
             overloaded_until: Micros::ZERO,
             shard_failing_until: Micros::ZERO,

@@ -266,7 +266,8 @@ fn send(
     let (Link::Up(open), false) = (&mut node.link, batches.is_empty()) else {
         return None;
     };
-    let pipeline = batch::pipeline(&batches, open.topology, &settings.prefix);
+    let redis_time = Micros(now.0.saturating_add_signed(node.clock_lead));
+    let pipeline = batch::pipeline(&batches, open.topology, &settings.prefix, redis_time);
     for batch in &batches {
         if let Batch::Operations(batch) = batch {
             metrics::batch(batch.jobs.len());

@@ -104,6 +104,13 @@ impl Task {
             };
             let Some(mut answers) = reply.answers(position, operation) else {
                 (job.is_sent, job.was_put_off) = (false, true);
+                if let Some((node, time)) = self
+                    .nodes
+                    .get_mut(&id)
+                    .zip(reply.time_of_putting_off(position))
+                {
+                    node.clock_lead = time.0.wrapping_sub(self.settings.clock.now().0) as i64;
+                }
                 self.put_back(id, [job]);
                 continue;
             };

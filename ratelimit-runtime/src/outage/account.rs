@@ -1,0 +1,268 @@
+//! What this process knows of one budget, and what it still has to tell Redis about it.
+
+use smallvec::SmallVec;
+
+use crate::model::operation::{Action, Answer, Charge, MAX_USED, Receipt};
+use crate::model::quota::{Algorithm, Rule};
+use crate::model::time::Micros;
+
+/// Refunds of one window merge, but those of a sliding log or a bucket do not.
+const MAX_REFUNDS: usize = 64;
+
+pub(super) struct Account {
+    /// The latest, for its budget and rule.
+    pub charge: Charge,
+    /// Redis's last word: `used` permits count until `ends`, by this process's clock.
+    used: u64,
+    ends: Micros,
+    heard: Micros,
+    /// A charge that is sent this close to `ends` could land in the next window.
+    margin: Micros,
+    /// Tells this account's windows apart, in receipts.
+    window: u64,
+    /// What this process has admitted alone, and `used` does not include.
+    spent: u64,
+    /// What Redis is yet to be charged, and what is on its way there.
+    owed: u64,
+    sending: u64,
+    /// What has been charged late in this window, and how much of that was refunded since.
+    charged: Option<(u64, Receipt)>,
+    credit: u64,
+    /// The cost and the refund of grants by Redis, until the window that they were in must be over.
+    refunds: Vec<(u64, Action)>,
+    refunds_end: Micros,
+    /// It is in the queue to be settled, or being settled.
+    pub is_queued: bool,
+}
+
+/// Why a call does not fit this process's share.
+pub(super) enum Shortfall {
+    /// Redis would refuse it too.
+    Exceeded(Answer),
+    /// Other processes may be using the rest.
+    BeyondShare,
+}
+
+impl Account {
+    pub fn new(charge: &Charge, window: u64) -> Self {
+        Self {
+            charge: *charge,
+            used: 0,
+            ends: Micros::ZERO,
+            heard: Micros::ZERO,
+            margin: Micros::ZERO,
+            window,
+            spent: 0,
+            owed: 0,
+            sending: 0,
+            charged: None,
+            credit: 0,
+            refunds: Vec::new(),
+            refunds_end: Micros::ZERO,
+            is_queued: false,
+        }
+    }
+
+    /// Forgets a window that has ended, with whatever it was still owed.
+    pub fn advance(&mut self, now: Micros) {
+        if self.ends <= now {
+            self.forget_usage();
+        }
+        if self.refunds_end <= now {
+            self.refunds.clear();
+        }
+    }
+
+    pub fn forget_usage(&mut self) {
+        (self.used, self.spent, self.owed, self.credit) = (0, 0, 0, 0);
+        (self.charged, self.ends) = (None, Micros::ZERO);
+        self.window = self.window.wrapping_add(1);
+    }
+
+    pub fn hear(&mut self, answer: &Answer, sent: Micros, received: Micros) {
+        // Replies on two connections can pass each other.
+        self.used = if sent < self.heard {
+            self.used.max(answer.used)
+        } else {
+            answer.used
+        };
+        self.heard = self.heard.max(sent);
+        self.spent = self.owed + self.sending;
+        if answer.used > 0 {
+            self.ends = received + answer.reset_after;
+            self.margin = (received - sent) + (received - sent);
+        }
+    }
+
+    /// Admits a call if it fits one of `processes` equal parts of what was left. With `in_doubt`,
+    /// Redis may have charged it already, and so is not charged again.
+    pub fn take(
+        &mut self,
+        processes: u32,
+        in_doubt: bool,
+        now: Micros,
+    ) -> Result<Answer, Shortfall> {
+        let Charge { rule, cost, .. } = self.charge;
+        let left = rule.capacity.saturating_sub(self.used);
+        let share = left.div_ceil(processes.into());
+        if self.spent + cost > left {
+            return Err(Shortfall::Exceeded(Answer {
+                remaining: left.saturating_sub(self.spent),
+                used: self.used + self.spent,
+                reset_after: self.ends - now,
+                retry_after: self.ends - now,
+                ..Answer::default()
+            }));
+        } else if self.spent + cost > share {
+            return Err(Shortfall::BeyondShare);
+        }
+        self.add_usage(cost, if in_doubt { 0 } else { cost }, now);
+        let remaining = share - self.spent;
+        Ok(Answer {
+            granted: 1,
+            remaining,
+            used: self.used + self.spent,
+            reset_after: self.ends - now,
+            receipt: Receipt {
+                generation: self.window,
+                stamp: Micros(u64::from(!in_doubt)),
+                ..Receipt::default()
+            },
+            ..Answer::default()
+        })
+    }
+
+    pub fn owe(&mut self, amount: u64, now: Micros) {
+        self.add_usage(amount, amount, now);
+    }
+
+    fn add_usage(&mut self, spent: u64, owed: u64, now: Micros) {
+        self.spent = (self.spent + spent).min(MAX_USED);
+        self.owed = (self.owed + owed).min(MAX_USED);
+        self.ends = match self.charge.rule {
+            rule if !has_windows(&rule) => self.ends.max(now + time_to_empty(&rule)),
+            rule if self.ends <= now => rule.window_at(now).end,
+            _ => self.ends,
+        };
+    }
+
+    /// Gives back part of what `take` granted, whether or not Redis has been charged for it since.
+    pub fn refund_share(&mut self, amount: u64, receipt: Receipt) {
+        if receipt.generation != self.window {
+            return;
+        }
+        if receipt.stamp.is_zero() {
+            // A call in doubt is counted here alone, and only until Redis is next heard.
+            self.spent = self
+                .spent
+                .saturating_sub(amount)
+                .max(self.owed + self.sending);
+            return;
+        }
+        let unsent = amount.min(self.owed);
+        (self.owed, self.spent) = (self.owed - unsent, self.spent.saturating_sub(unsent));
+        // A late charge on the other algorithms has no stamp that a refund could name.
+        if has_windows(&self.charge.rule) {
+            self.credit += amount - unsent;
+        }
+    }
+
+    /// Keeps the refund of a grant by Redis. False if there is no room for it.
+    pub fn keep_refund(&mut self, cost: u64, amount: u64, receipt: Receipt, now: Micros) -> bool {
+        self.refunds_end = now + time_to_empty(&self.charge.rule);
+        let can_merge = self.charge.rule.algorithm != Algorithm::TokenBucket;
+        for (total_cost, kept) in &mut self.refunds {
+            if let Action::Refund {
+                amount: total,
+                receipt: other,
+            } = kept
+                && can_merge
+                && (other.generation, other.stamp) == (receipt.generation, receipt.stamp)
+            {
+                *total_cost = (*total_cost + cost).min(MAX_USED);
+                *total = (*total + amount).min(MAX_USED);
+                return true;
+            }
+        }
+        let has_room = self.refunds.len() < MAX_REFUNDS;
+        self.refunds
+            .extend(has_room.then_some((cost, Action::Refund { amount, receipt })));
+        has_room
+    }
+
+    pub fn has_arrears(&self) -> bool {
+        self.owed > 0 || self.credit > 0 || !self.refunds.is_empty()
+    }
+
+    /// What forgetting it would give away: `None` if it must be kept, else the thousandths in use.
+    pub fn worth(&self) -> Option<u64> {
+        (self.spent == 0 && !self.is_queued)
+            .then(|| self.used.saturating_mul(1_000) / self.charge.rule.capacity.max(1))
+    }
+
+    /// Takes out all that is to be sent. Each must come back through `settled` or `not_sent`.
+    pub fn take_arrears(&mut self, now: Micros) -> SmallVec<[(Action, Charge); 2]> {
+        let charge = self.charge;
+        let refunds = self.refunds.drain(..);
+        let mut arrears: SmallVec<_> = refunds
+            .map(|(cost, refund)| (refund, charge.costing(cost)))
+            .collect();
+        let credit = std::mem::take(&mut self.credit);
+        if let Some((charged, receipt)) = &mut self.charged
+            && let amount @ 1.. = credit.min(*charged)
+        {
+            *charged -= amount;
+            let refund = Action::Refund {
+                amount,
+                receipt: *receipt,
+            };
+            arrears.push((refund, charge.costing(amount)));
+        }
+        let owed = std::mem::take(&mut self.owed);
+        if owed > 0 && now + self.margin < self.ends {
+            self.sending = owed;
+            let rule = charge.rule.coarsened();
+            arrears.push((
+                Action::Owe,
+                Charge {
+                    rule,
+                    ..charge.costing(owed)
+                },
+            ));
+        }
+        arrears
+    }
+
+    /// Redis has answered the late charge, or its answer was lost.
+    pub fn settled(&mut self, answer: Option<&Answer>) {
+        let sent = std::mem::take(&mut self.sending);
+        if let Some(Answer { receipt, .. }) = answer {
+            self.spent = self.owed;
+            let earlier = self
+                .charged
+                .filter(|(_, one)| one.generation == receipt.generation);
+            self.charged = Some((earlier.map_or(0, |(amount, _)| amount) + sent, *receipt));
+        }
+    }
+
+    /// The late charge never left this process.
+    pub fn not_sent(&mut self) {
+        let sent = std::mem::take(&mut self.sending);
+        let refunded = self.credit.min(sent);
+        self.credit -= refunded;
+        self.owed += sent - refunded;
+        self.spent = self.spent.saturating_sub(refunded);
+    }
+}
+
+/// Whether all of its usage ends at once.
+fn has_windows(rule: &Rule) -> bool {
+    matches!(rule.algorithm, Algorithm::Counter | Algorithm::FixedWindow)
+}
+
+/// The longest that a permit counts. Where usage falls bit by bit, a share keeps all of it until the
+/// last permit has gone, which errs toward refusing.
+fn time_to_empty(rule: &Rule) -> Micros {
+    let micros = u128::from(rule.per.0) * u128::from(rule.capacity) / u128::from(rule.limit.max(1));
+    Micros(micros.try_into().unwrap_or(u64::MAX)).max(rule.per) + rule.slice
+}
