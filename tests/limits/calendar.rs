@@ -130,7 +130,7 @@ fn it_stacks_leases_and_settles() {
         Limiter::new("plan", Quota::per_month(10_000).anchor(anchor)).with_runtime(&runtime);
     let day = month.with_quota(Quota::per_day(1).zone("UTC").anchor(anchor));
     let both = || acquire_all_blocking([month.claim("acme").cost(100), day.claim("acme")]);
-    let [tokens, _] = both().unwrap();
+    let tokens = both().unwrap().remove(0);
     assert!(both().is_err());
     tokens.settle(40);
     assert_eq!(remaining(&month, "acme"), 9_960);

@@ -2,6 +2,7 @@
 //!
 //! Run with `cargo test --test web --features web`.
 
+mod instance;
 mod reply;
 mod site;
 
@@ -9,6 +10,7 @@ mod actix_handlers;
 mod axum_handlers;
 mod balancers;
 mod client_ip;
+mod gateway;
 mod grpc;
 mod headers;
 mod layer;

@@ -1,15 +1,10 @@
 //! The axum example as it is deployed: two processes, one real Redis, settings from the environment.
 
-use std::io::{BufRead, BufReader, Read};
-use std::net::SocketAddr;
-use std::process::{Child, ChildStdout, Command, Stdio};
-use std::{env, io};
-
 use metrics_exporter_prometheus::PrometheusBuilder;
 use test_servers::Server;
-use tokio::net::TcpListener;
 use tracing::Level;
 
+use crate::instance::{Instance, is_instance, serve};
 use crate::reply::{Reply, item};
 use crate::site::client;
 
@@ -17,43 +12,16 @@ use crate::site::client;
 #[path = "../../examples/axum_api.rs"]
 mod example;
 
-const IS_INSTANCE: &str = "WEB_TEST_INSTANCE";
 const API_KEY: &str = "free-demo-key";
 
-/// This test binary again, running [`serve`] in place of the test.
-struct Instance {
-    process: Child,
-    output: BufReader<ChildStdout>,
-    url: String,
+fn start(redis: &Server) -> Instance {
+    Instance::start(&[
+        ("RATELIMIT_REDIS_URL", &redis.url()),
+        ("RATELIMIT_TRUSTED_PROXIES", "10.0.0.0/8, 127.0.0.1"),
+    ])
 }
 
 impl Instance {
-    fn start(redis: &Server) -> Self {
-        let mut process = Command::new(env::current_exe().unwrap())
-            .args([
-                "--exact",
-                "on_redis::instances_share_limits_and_leak_no_api_key",
-                "--nocapture",
-            ])
-            .env(IS_INSTANCE, "1")
-            .env("RATELIMIT_REDIS_URL", redis.url())
-            .env("RATELIMIT_TRUSTED_PROXIES", "10.0.0.0/8, 127.0.0.1")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut output = BufReader::new(process.stdout.take().unwrap());
-        let url = (&mut output)
-            .lines()
-            .find_map(|line| Some(line.unwrap().split_once("listening on ")?.1.to_owned()))
-            .expect("the instance did not start");
-        Self {
-            process,
-            output,
-            url,
-        }
-    }
-
     async fn login(&self, address: &str, password: &str) -> u16 {
         let request = client()
             .post(format!("{}/login", self.url))
@@ -71,46 +39,21 @@ impl Instance {
         )
         .await
     }
-
-    fn stop_and_read_log(mut self) -> String {
-        drop(self.process.stdin.take());
-        let mut log = String::new();
-        self.output.read_to_string(&mut log).unwrap();
-        assert!(self.process.wait().unwrap().success(), "{log}");
-        log
-    }
-}
-
-/// Serves until standard input closes, which it does however the test ends.
-async fn serve() {
-    tracing_subscriber::fmt()
-        .with_max_level(Level::TRACE)
-        .init();
-    // A busy machine must not turn a slow reply into an outage.
-    let config = ratelimit_runtime::Config::from_env().timeout(std::time::Duration::from_secs(30));
-    ratelimit_runtime::configure(config).unwrap();
-
-    let app = example::app(PrometheusBuilder::new().install_recorder().unwrap());
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    println!("listening on http://{}", listener.local_addr().unwrap());
-    let server = axum::serve(
-        listener,
-        app.into_make_service_with_connect_info::<SocketAddr>(),
-    );
-    tokio::spawn(server.into_future());
-    tokio::task::spawn_blocking(|| io::read_to_string(io::stdin()))
-        .await
-        .unwrap()
-        .unwrap();
 }
 
 #[tokio::test]
 async fn instances_share_limits_and_leak_no_api_key() {
-    if env::var_os(IS_INSTANCE).is_some() {
-        return serve().await;
+    if is_instance() {
+        tracing_subscriber::fmt()
+            .with_max_level(Level::TRACE)
+            .init();
+        return serve(example::app(
+            PrometheusBuilder::new().install_recorder().unwrap(),
+        ))
+        .await;
     }
     let redis = Server::start();
-    let instances = [Instance::start(&redis), Instance::start(&redis)];
+    let instances = [start(&redis), start(&redis)];
     let mut in_turn = instances.iter().cycle();
     let mut next = || in_turn.next().unwrap();
 

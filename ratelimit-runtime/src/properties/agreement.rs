@@ -189,7 +189,10 @@ impl Timeline {
                     cost,
                     ..charge
                 };
-                Action::Owe
+                match self.rng.u8(..4) {
+                    0 => Action::CapRemaining(self.rng.u64(..=charge.rule.capacity)),
+                    _ => Action::Owe,
+                }
             }
             14..20 if charge.rule.algorithm != Algorithm::TokenBucket => {
                 charge.cost = self.rng.u64(..=charge.rule.capacity);

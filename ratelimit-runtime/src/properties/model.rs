@@ -202,9 +202,10 @@ impl Model {
                 }
             }
             Action::Owe if used == MAX_USED => may_empty = false,
+            Action::CapRemaining(left) if used + left >= rule.capacity => may_empty = false,
             Action::Owe | Action::CapRemaining(_) => {
                 let cost = match action {
-                    Action::CapRemaining(left) => rule.capacity.saturating_sub(used.saturating_add(left)),
+                    Action::CapRemaining(left) => rule.capacity - used - left,
                     _ => charge.cost,
                 };
                 let (mut rule, mut ceiling) = (*rule, MAX_USED);
@@ -212,7 +213,7 @@ impl Model {
                     rule.limit = if used > 0 { self.rate } else { rule.limit };
                     ceiling = ceiling.min((2 * MAX_SPAN.0 / rule.per.0).saturating_mul(rule.limit));
                 }
-                self.add(&rule, id, (*cost).min(ceiling - used), now, 0);
+                self.add(&rule, id, cost.min(ceiling - used), now, 0);
             }
             Action::Reset => {
                 self.touch(now);

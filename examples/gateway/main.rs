@@ -1,0 +1,141 @@
+//! A gateway that resells a paid, streaming model: a monthly budget of tokens, a limit on streams,
+//! priority for interactive calls, and a usage page. It starts a stand-in for the provider itself.
+//! Set `RATELIMIT_REDIS_URL` and start it on several ports to see them share the limits.
+//!
+//! ```text
+//! cargo run --example gateway --features web [PORT]
+//!
+//! curl -i -X POST 'localhost:3000/chat?max_tokens=400' -H 'x-api-key: free-demo-key'
+//! curl -i -X POST 'localhost:3000/chat?max_tokens=400&batch=true' -H 'x-api-key: free-demo-key'
+//! curl localhost:3000/usage -H 'x-api-key: free-demo-key'
+//! ```
+
+mod plans;
+pub mod provider;
+
+use std::net::Ipv4Addr;
+
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures::stream;
+use ratelimit_runtime::{Limiter, Permit, Quota, RateLimitError, peek_all, rate_limit};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use self::plans::Org;
+
+#[derive(Clone)]
+struct Provider {
+    client: reqwest::Client,
+    url: String,
+}
+
+#[derive(Deserialize)]
+struct Ask {
+    max_tokens: u64,
+    #[serde(default)]
+    batch: bool,
+}
+
+/// Batch work runs under a smaller limit on the same budget, so a fifth is kept for people who wait.
+fn requests(org: &Org, ask: &Ask) -> u64 {
+    if ask.batch {
+        org.plan.requests * 4 / 5
+    } else {
+        org.plan.requests
+    }
+}
+
+/// Reserves the most that the answer can cost, and settles when the stream ends.
+#[rate_limit(name = "tokens", per = "month", limit = org.plan.tokens, key = org.id, cost = ask.max_tokens,
+             zone = &org.zone, anchor = org.subscribed_at, permit = reserved, on_outage = "share", http)]
+#[rate_limit(name = "requests", per = "minute", limit = requests(&org, &ask), key = org.id)]
+#[rate_limit(name = "streams", concurrent = org.plan.streams, key = org.id)]
+async fn chat(
+    State(provider): State<Provider>,
+    org: Org,
+    Query(ask): Query<Ask>,
+) -> Result<Body, StatusCode> {
+    let meter = Meter {
+        reserved: Some(reserved),
+        tokens: 0,
+    };
+    let url = format!("{}/complete/{}/{}", provider.url, org.id, ask.max_tokens);
+    let answer = provider.client.post(url).send().await;
+    let answer = answer.map_err(|_| StatusCode::BAD_GATEWAY)?;
+    Ok(Body::from_stream(stream::try_unfold(
+        (answer, meter),
+        async |(mut answer, mut meter)| {
+            let chunk = answer.chunk().await?;
+            let lines = chunk.iter().flatten().filter(|&&byte| byte == b'\n');
+            meter.tokens += lines.count() as u64;
+            Ok::<_, reqwest::Error>(chunk.map(|chunk| (chunk, (answer, meter))))
+        },
+    )))
+}
+
+/// Settles for the tokens that have passed, however the stream ends.
+struct Meter {
+    reserved: Option<Permit>,
+    tokens: u64,
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        if let Some(reserved) = self.reserved.take() {
+            reserved.settle(self.tokens);
+        }
+    }
+}
+
+/// One round trip. In an outage it fails, and shows no numbers that only this process believes.
+async fn usage(org: Org) -> Result<Json<Value>, RateLimitError> {
+    let month = Quota::per_month(org.plan.tokens)
+        .zone(&org.zone)
+        .anchor(org.subscribed_at);
+    let limits = [
+        ("tokens", month),
+        ("requests", Quota::per_minute(org.plan.requests)),
+    ];
+    let statuses =
+        peek_all(limits.map(|(name, quota)| Limiter::new(name, quota).claim(org.id))).await?;
+    let rows = statuses.iter().map(|status| {
+        let row = json!({
+            "limit": status.limit(),
+            "used": status.used(),
+            "resets_in_seconds": status.reset_after().as_secs(),
+        });
+        (status.name(), row)
+    });
+    Ok(Json(rows.collect()))
+}
+
+pub fn app(provider_url: String) -> reqwest::Result<Router> {
+    let provider = Provider {
+        client: reqwest::Client::builder().no_proxy().build()?,
+        url: provider_url,
+    };
+    let routes = Router::new()
+        .route("/chat", post(chat))
+        .route("/usage", get(usage));
+    Ok(routes.with_state(provider))
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    tracing_subscriber::fmt().init();
+    let stand_in = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let app = app(format!("http://{}", stand_in.local_addr()?))?;
+    tokio::spawn(axum::serve(stand_in, provider::app(Default::default())).into_future());
+
+    let port = std::env::args()
+        .nth(1)
+        .map_or(Ok(3000), |port| port.parse())?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+    println!("listening on http://{}", listener.local_addr()?);
+    Ok(axum::serve(listener, app).await?)
+}
