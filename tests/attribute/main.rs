@@ -10,12 +10,14 @@ mod handlers;
 mod hygiene;
 mod keys;
 mod lints;
+mod lockouts;
 mod methods;
 mod names;
 mod permits;
 mod policies;
 mod quotas;
 mod return_types;
+mod slots;
 mod stacks;
 
 use std::time::Duration;
