@@ -1,6 +1,7 @@
 //! The quantities that can be read off a trial, and how each is written.
 
-use crate::job::Limit;
+use crate::holds;
+use crate::job::{CONTESTED_SLOTS, Limit, Tally};
 use crate::trial::Trial;
 
 pub const MIB: f64 = 1024.0 * 1024.0;
@@ -37,6 +38,16 @@ pub enum Figure {
     KeyBytes,
     KeyEntries,
     BytesPerKey,
+    Allocations,
+    /// From asking for a change until the last process obeys it; the slowest of the changes.
+    TimeToObey,
+    ControlBytes,
+    /// The share of the load's keys that Redis knew of at the end, as processes, calls or holders.
+    Confirmed,
+    MostHeld,
+    SlotsInUse,
+    /// The slot time of the process that got least, over an equal share.
+    LeastShare,
 }
 
 impl Figure {
@@ -65,6 +76,13 @@ impl Figure {
             Self::Growth => "memory above idle",
             Self::KeyBytes => "size of a key",
             Self::BytesPerKey => "Redis memory a million keys",
+            Self::Allocations => "allocations a call",
+            Self::TimeToObey => "until all obey",
+            Self::ControlBytes => "the sync's keys",
+            Self::Confirmed => "known to Redis",
+            Self::MostHeld => "most held at once",
+            Self::SlotsInUse => "slots in use",
+            Self::LeastShare => "least share of a process",
         }
     }
 
@@ -75,6 +93,7 @@ impl Figure {
         let cpu = after.cpu_seconds - before.cpu_seconds;
         let scripts = after.scripts - before.scripts;
         let (admitted, allowed) = (tally.admitted as f64, limit.allows_in(trial.span) as f64);
+        let period = (before.wall_clock, after.wall_clock);
         match self {
             Self::Rate => tally.rate,
             Self::P50 => tally.p50.as_secs_f64(),
@@ -99,6 +118,13 @@ impl Figure {
             Self::Growth => tally.growth as f64,
             Self::KeyBytes => after.key_bytes,
             Self::BytesPerKey => (after.used_bytes - before.used_bytes) / after.keys,
+            Self::Allocations => trial.allocations,
+            Self::TimeToObey => time_to_obey(tally),
+            Self::ControlBytes => trial.control_bytes,
+            Self::Confirmed => tally.confirmed as f64 / trial.load.keys as f64,
+            Self::MostHeld => holds::most_at_once(&tally.holds) as f64,
+            Self::SlotsInUse => holds::mean_held(&tally.holds, period) / CONTESTED_SLOTS as f64,
+            Self::LeastShare => holds::least_share(&tally.holds, period),
         }
     }
 
@@ -112,8 +138,16 @@ impl Figure {
             | Self::CpuPerDecision
             | Self::CpuPerScript
             | Self::LongestScript
+            | Self::TimeToObey
             | Self::OwnCpu => scaled(value, TIMES),
-            Self::Passed | Self::OfLimit | Self::Pace | Self::Sustained | Self::RedisLoad => {
+            Self::Passed
+            | Self::OfLimit
+            | Self::Pace
+            | Self::Sustained
+            | Self::RedisLoad
+            | Self::Confirmed
+            | Self::SlotsInUse
+            | Self::LeastShare => {
                 format!("{:.1}%", value * 100.0)
             }
             Self::Admitted
@@ -121,12 +155,24 @@ impl Figure {
             | Self::Refused
             | Self::ByOutagePolicy
             | Self::Instructions
+            | Self::MostHeld
             | Self::KeyEntries => grouped(value.round() as u64),
             Self::Growth => scaled(value, &[(MIB, " MiB")]),
-            Self::KeyBytes => scaled(value, &[(1e3, " KB"), (1.0, " B")]),
+            Self::Allocations => format!("{value:.3}"),
+            Self::KeyBytes | Self::ControlBytes => {
+                scaled(value, &[(1e6, " MB"), (1e3, " KB"), (1.0, " B")])
+            }
             Self::BytesPerKey => scaled(value, &[(1.0, " MB")]),
         }
     }
+}
+
+/// A change that some process never obeyed took for ever.
+fn time_to_obey(tally: &Tally) -> f64 {
+    let changes =
+        (tally.obeyed_at.iter()).flat_map(|process| process.iter().zip(&tally.changed_at));
+    let times = changes.map(|(obeyed, asked)| obeyed.unwrap_or(f64::INFINITY) - asked);
+    times.reduce(f64::max).unwrap_or(f64::INFINITY)
 }
 
 /// Under overload, each window's permits go in a burst, so a count hides permits that come back

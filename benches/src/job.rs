@@ -1,6 +1,6 @@
 //! What a worker process is asked to do, and what it answers. Both travel as JSON.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,39 @@ pub enum Contestant {
     GovernorFoldhash,
     /// An axum server under `wrk`.
     Web(Guard),
+    BareSemaphore,
+    Unreleased(Workload),
 }
+
+/// Ours, on what the released library lacks.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Workload {
+    /// Every key is blocked in turn.
+    Obeying,
+    Leased(Steering),
+    Denied(Steering),
+    /// Each key stands for a process.
+    Syncing,
+    NewSubjects,
+    TakingSlots,
+    /// `HELD_SLOTS`, shared out among the keys.
+    HoldingSlots,
+    WaitingForSlots,
+    Monthly,
+    MonthlyInProcess,
+}
+
+/// Whether control is on, and whom the overrides in Redis are for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Steering {
+    Off,
+    OthersOverridden,
+    Overridden,
+}
+
+pub const HELD_SLOTS: u64 = 100_000;
+/// The slots of `Workload::WaitingForSlots`.
+pub const CONTESTED_SLOTS: u64 = 10;
 
 /// One of the annotated functions in `worker/ours.rs`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -128,6 +160,11 @@ pub enum Length {
     Calls(u64),
 }
 
+/// Seconds since the Unix epoch, which all the processes of a trial share.
+pub fn wall_clock() -> f64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limit {
     pub permits: u64,
@@ -141,6 +178,8 @@ impl Limit {
     pub const FIVE_A_SECOND: Self = Self::new(5, 1);
     pub const ONE_WINDOW: Self = Self::new(1_200, 60);
     pub const STEADY: Self = Self::new(10_000, 1);
+    /// More slots than there are callers. Only the bare semaphore's slots expire.
+    pub const AMPLE_SLOTS: Self = Self::new(1_000, 10);
     pub const WAITED_FOR: Self = Self::new(100, 1);
 
     pub const fn new(permits: u64, seconds: u64) -> Self {
@@ -185,6 +224,14 @@ pub struct Tally {
     pub cpu: Duration,
     /// When each call was admitted, in seconds since the Unix epoch. Only resting callers note it.
     pub admitted_at: Vec<f64>,
+    /// When each key's block was asked for, on the same clock.
+    pub changed_at: Vec<f64>,
+    /// For each process, since when it has refused each key.
+    pub obeyed_at: Vec<Vec<Option<f64>>>,
+    /// For each process, when its calls got their slots and when they gave them up.
+    pub holds: Vec<Vec<(f64, f64)>>,
+    /// How many of the load's processes, calls or keys Redis knew of at the end.
+    pub confirmed: u64,
 }
 
 impl Tally {
@@ -200,6 +247,10 @@ impl Tally {
             by_outage_policy: self.by_outage_policy + other.by_outage_policy,
             cpu: self.cpu + other.cpu,
             admitted_at: [self.admitted_at, other.admitted_at].concat(),
+            changed_at: [self.changed_at, other.changed_at].concat(),
+            obeyed_at: [self.obeyed_at, other.obeyed_at].concat(),
+            holds: [self.holds, other.holds].concat(),
+            confirmed: self.confirmed.max(other.confirmed),
         }
     }
 }

@@ -6,7 +6,10 @@
 
 mod callgrind;
 mod figure;
+mod holds;
 mod job;
+#[cfg(feature = "unreleased")]
+mod overrides;
 mod program;
 pub mod report;
 mod scenario;

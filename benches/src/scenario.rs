@@ -1,9 +1,10 @@
 //! Several contestants under one load, taking turns.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::panic::{self, AssertUnwindSafe};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use crate::figure::{Figure, Spread};
 use crate::job::{Contestant, Length, Load};
@@ -14,13 +15,19 @@ use crate::target::{Bound, Target, Verdict};
 use crate::trial::Trial;
 
 /// A contestant that no target names is there for scale, and sits out the rounds after these.
-const ROUNDS_FOR_SCALE: usize = 3;
+const ROUNDS_FOR_SCALE: usize = 2;
+/// A scenario starts no round after this long, so that a slow machine does not stretch the run.
+const TIME_FOR_ROUNDS: Duration = Duration::from_secs(20);
 
 pub struct Scenario {
     pub name: &'static str,
     pub title: String,
+    /// What a reader needs to know beyond the title and the common method.
+    pub(crate) method: &'static str,
+    pub(crate) headlines: Vec<Headline>,
     rounds: usize,
     rounds_for_scale: usize,
+    time_for_rounds: Duration,
     pub(crate) figures: &'static [Figure],
     pub(crate) entries: Vec<Entry>,
     pub(crate) targets: Vec<Target>,
@@ -36,6 +43,13 @@ pub(crate) struct Entry {
     load: Load,
 }
 
+/// A row of the table that the manual opens with.
+pub(crate) struct Headline {
+    pub load: &'static str,
+    pub label: String,
+    pub rival: Option<&'static str>,
+}
+
 /// A scenario that has run.
 pub struct Results {
     pub(crate) scenario: Scenario,
@@ -49,8 +63,11 @@ impl Scenario {
         Self {
             name,
             title: title.into(),
-            rounds: 7,
+            method: "",
+            headlines: Vec::new(),
+            rounds: 5,
             rounds_for_scale: ROUNDS_FOR_SCALE,
+            time_for_rounds: TIME_FOR_ROUNDS,
             figures: &[Rate, P50, P99, CpuPerDecision, Passed],
             entries: Vec::new(),
             targets: Vec::new(),
@@ -72,6 +89,18 @@ impl Scenario {
     /// The table's columns. The first is shown with its spread, and is the one charted.
     pub(crate) fn figures(self, figures: &'static [Figure]) -> Self {
         Self { figures, ..self }
+    }
+
+    pub(crate) fn method(self, method: &'static str) -> Self {
+        Self { method, ..self }
+    }
+
+    /// Puts the latest entry's first figure in the manual's opening table, beside a rival's.
+    pub(crate) fn headline(mut self, load: &'static str, rival: Option<&'static str>) -> Self {
+        let entry = self.entries.last().expect("a headline follows its entry");
+        let label = entry.label.clone();
+        self.headlines.push(Headline { load, label, rival });
+        self
     }
 
     pub(crate) fn charted(mut self) -> Self {
@@ -124,6 +153,7 @@ impl Scenario {
 
     /// Gives each of our entries a twin on the released library, and the target of being no slower.
     pub(crate) fn against_release(mut self) -> Self {
+        self.time_for_rounds *= 2;
         let figure = self.figures[0];
         let bound = match figure {
             Figure::Rate => Bound::AtLeast(1.0),
@@ -154,6 +184,7 @@ impl Scenario {
     /// Gives every contestant this many turns.
     pub fn set_rounds(&mut self, rounds: usize) {
         (self.rounds, self.rounds_for_scale) = (rounds, rounds);
+        self.time_for_rounds = Duration::MAX;
     }
 
     /// Changes the length of the trials that run for a time.
@@ -167,6 +198,12 @@ impl Scenario {
 
     /// Every other round runs backwards, so that a drift in the machine's speed favours nobody.
     pub fn run(self) -> Result<Results> {
+        // The test servers panic when one does not start or answer.
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| self.take_turns()));
+        outcome.unwrap_or_else(|_| Err(anyhow!("it panicked")))
+    }
+
+    fn take_turns(self) -> Result<Results> {
         let store = Store::start(self.topology);
         let take_turn = match self.figures[0] {
             Figure::Instructions => Trial::count,
@@ -174,8 +211,9 @@ impl Scenario {
         };
         let mut trials = vec![Vec::new(); self.entries.len()];
         let mut order: Vec<_> = self.entries.iter().enumerate().collect();
-        for round in 0..self.rounds {
-            if round == self.rounds_for_scale {
+        let began = Instant::now();
+        for round in (0..self.rounds).take_while(|_| began.elapsed() < self.time_for_rounds) {
+            if round == self.rounds_for_scale && !self.targets.is_empty() {
                 order.retain(|(_, entry)| self.is_judged(entry));
             }
             for &(index, entry) in &order {

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use redis::{InfoDict, Value};
 use test_servers::{Cluster, Proxy, Server};
 
+use crate::job::wall_clock;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Topology {
     InProcess,
@@ -28,6 +30,8 @@ pub enum Store {
 #[derive(Clone, Copy, Debug)]
 pub struct Reading {
     pub at: Instant,
+    /// The same moment on the clock that the workers share.
+    pub wall_clock: f64,
     pub cpu_seconds: f64,
     pub scripts: f64,
     pub used_bytes: f64,
@@ -86,6 +90,7 @@ impl Store {
     pub fn read(&self) -> Reading {
         let mut reading = Reading {
             at: Instant::now(),
+            wall_clock: wall_clock(),
             cpu_seconds: 0.0,
             scripts: 0.0,
             used_bytes: 0.0,
@@ -113,6 +118,16 @@ impl Store {
         reading
     }
 
+    /// It looks at every key, which would be work for Redis in the middle of a measurement.
+    pub fn control_bytes(&self) -> f64 {
+        let of_node = |node: &Server| -> f64 {
+            let size =
+                |key: &String| node.query::<Option<f64>>(&["MEMORY", "USAGE", key, "SAMPLES", "0"]);
+            control_keys(node).iter().filter_map(size).sum()
+        };
+        self.answering().iter().map(of_node).sum()
+    }
+
     fn answering(&self) -> &[Server] {
         match self {
             Self::InProcess | Self::Frozen(_) => &[],
@@ -120,6 +135,10 @@ impl Store {
             Self::Cluster(cluster) => cluster.nodes(),
         }
     }
+}
+
+pub fn control_keys(node: &Server) -> Vec<String> {
+    node.query(&["KEYS", "*:{control}:*"])
 }
 
 /// In bytes and in entries.

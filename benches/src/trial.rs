@@ -25,6 +25,9 @@ pub struct Trial {
     pub stolen: f64,
     /// For each call. Zero unless they were counted.
     pub instructions: f64,
+    pub allocations: f64,
+    /// The size of the sync's keys in Redis, at the end.
+    pub control_bytes: f64,
 }
 
 impl Trial {
@@ -42,11 +45,13 @@ impl Trial {
             let (callgrind, length) = (Callgrind::new()?, Length::Calls(calls));
             let load = Load { length, ..load };
             let trial = Self::run_under(Some(&callgrind), store, contestant, load)?;
-            anyhow::Ok((trial, callgrind.instructions()? as f64))
+            anyhow::Ok((trial, callgrind.counts()?))
         };
         let ((short, few), (long, many)) = (count(calls / 5)?, count(calls)?);
+        let calls = (long.tally.calls - short.tally.calls) as f64;
         Ok(Self {
-            instructions: (many - few) / (long.tally.calls - short.tally.calls) as f64,
+            instructions: many.instructions.saturating_sub(few.instructions) as f64 / calls,
+            allocations: many.allocations.saturating_sub(few.allocations) as f64 / calls,
             ..long
         })
     }
@@ -58,6 +63,8 @@ impl Trial {
         load: Load,
     ) -> Result<Self> {
         store.clear();
+        #[cfg(feature = "unreleased")]
+        crate::overrides::provide(store, contestant)?;
         let link = (!load.round_trip.is_zero()).then(|| store.link(load.round_trip));
         let workers = (0..load.processes).map(|process| {
             let job = Job {
@@ -99,6 +106,8 @@ impl Trial {
             after: measured,
             stolen: ticks.share_stolen(),
             instructions: 0.0,
+            allocations: 0.0,
+            control_bytes: store.control_bytes(),
         };
         if callgrind.is_some() {
             // It writes its count as the process exits.

@@ -15,6 +15,9 @@ struct Options {
     /// List the scenarios
     #[arg(long)]
     list: bool,
+    /// Build what the run needs, and measure nothing
+    #[arg(long)]
+    build: bool,
     /// One round, and smaller versions of the long scenarios
     #[arg(long)]
     quick: bool,
@@ -53,34 +56,40 @@ fn main() -> Result<()> {
         return Ok(());
     }
 
+    if options.docs {
+        let mut left_out = names();
+        left_out.retain(|&name| chosen.iter().all(|scenario| scenario.name != name));
+        report::check_kept(&left_out)?;
+    }
     build_workers(&chosen)?;
+    if options.build {
+        return Ok(());
+    }
     let (began, setting) = (Instant::now(), report::setting()?);
     println!("{setting}");
     let (mut all, mut failed) = (Vec::new(), Vec::new());
     for scenario in chosen {
         let (name, began) = (scenario.name, Instant::now());
-        match scenario.run() {
-            Ok(results) => {
-                let section = report::Section::new(&results);
-                println!("{}", section.figures);
-                eprintln!("{name} took {} s.\n", began.elapsed().as_secs());
-                if options.docs {
-                    report::keep(&section)?;
-                }
-                all.push(section);
-            }
+        let section = match scenario.run() {
+            Ok(results) => report::Section::new(&results),
             Err(error) => {
-                eprintln!("{name}: {error:#}\n");
+                eprintln!("{name}: {error:#}");
                 failed.push(name);
+                report::Section::unmeasured(name)
             }
+        };
+        println!("{}", section.text);
+        eprintln!("{name} took {} s.\n", began.elapsed().as_secs());
+        // After each scenario, so that a run that is cut short keeps what it has.
+        if options.docs {
+            report::keep(&section)?;
+            report::write_docs(&setting, &names())?;
         }
+        all.push(section);
     }
-    print!("{}", report::targets(&all));
+    print!("{}", report::misses(&all));
     eprintln!("\nThat took {} s.", began.elapsed().as_secs());
     ensure!(failed.is_empty(), "did not finish: {}", failed.join(", "));
-    if options.docs {
-        report::write_docs(&setting, &names())?;
-    }
     Ok(())
 }
 

@@ -85,7 +85,9 @@ fn caption(figure: Figure) -> &'static str {
 
 fn side(contestant: Contestant) -> &'static str {
     match contestant {
-        Contestant::Ours(_) | Contestant::Web(Guard::Ours | Guard::OursLeased) => "ours",
+        Contestant::Ours(_)
+        | Contestant::Unreleased(_)
+        | Contestant::Web(Guard::Ours | Guard::OursLeased) => "ours",
         _ => "peer",
     }
 }

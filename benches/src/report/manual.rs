@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Section, chart, targets};
+use super::{Section, chart, misses, summary};
 use crate::program::target_directory;
 
-const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs");
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const BEGIN: &str = "<!-- Written by `benches/run --docs`. -->\n";
 const END: &str = "<!-- End of the results. -->\n";
 
@@ -24,45 +24,62 @@ fn kept_at(name: &str) -> Result<PathBuf> {
     Ok(target_directory()?.join(format!("results/{name}.json")))
 }
 
-/// Draws the chart, and replaces the results in the manual with the kept sections of `names`.
-pub fn write_docs(setting: &str, names: &[&str]) -> Result<()> {
-    let (mut all, mut missing) = (Vec::<Section>::new(), Vec::new());
-    for &name in names {
-        let kept = fs::read(kept_at(name)?).ok();
-        match kept.and_then(|json| serde_json::from_slice(&json).ok()) {
-            Some(section) => all.push(section),
-            None => missing.push(name),
-        }
-    }
-    ensure!(
-        missing.is_empty(),
-        "the manual is unchanged until every scenario has been measured here; \
-         run `benches/run --docs {}`",
-        missing.join(" ")
-    );
-
-    let panels: Vec<_> = all.iter().filter_map(|each| each.panel.as_ref()).collect();
-    fs::write(
-        Path::new(DOCS).join("performance.svg"),
-        chart::draw(&panels),
-    )?;
-    let picture =
-        "![The main results as bar charts; the tables below hold the same](performance.svg)\n";
-    let summary = [setting.to_owned(), picture.to_owned(), targets(&all)];
-    let (sizing, speed): (Vec<_>, Vec<_>) = all.into_iter().partition(|each| each.for_operators);
-    let tables = speed.into_iter().map(|each| each.figures);
-    replace_results("performance.md", summary.into_iter().chain(tables))?;
-    replace_results("operations.md", sizing.into_iter().map(|each| each.figures))
+fn kept(name: &str) -> Option<Section> {
+    serde_json::from_slice(&fs::read(kept_at(name).ok()?).ok()?).ok()
 }
 
-fn replace_results(page: &str, parts: impl Iterator<Item = String>) -> Result<()> {
-    let path = Path::new(DOCS).join(page);
-    let page = fs::read_to_string(&path).with_context(|| format!("cannot read {path:?}"))?;
-    let lost = |marker: &str| format!("{path:?} has lost its line {marker:?}");
-    let (above, rest) = page.split_once(BEGIN).with_context(|| lost(BEGIN))?;
-    let (_, below) = rest.split_once(END).with_context(|| lost(END))?;
-
-    let results = parts.collect::<Vec<_>>().join("\n");
-    fs::write(path, format!("{above}{BEGIN}\n{results}\n{END}{below}"))?;
+/// Fails if a run that leaves out these scenarios would take their results out of the manual.
+pub fn check_kept(left_out: &[&str]) -> Result<()> {
+    let mut missing = left_out.to_vec();
+    missing.retain(|name| kept(name).is_none());
+    ensure!(
+        missing.is_empty(),
+        "the manual needs every scenario, and these have not been measured here: {}",
+        missing.join(" ")
+    );
     Ok(())
+}
+
+/// Draws the chart, and replaces the results in the manual with the kept sections of `names`.
+pub fn write_docs(setting: &str, names: &[&str]) -> Result<()> {
+    let section = |name: &&str| kept(name).unwrap_or_else(|| Section::unmeasured(name));
+    let all: Vec<_> = names.iter().map(section).collect();
+    let panels: Vec<_> = all.iter().filter_map(|each| each.panel.as_ref()).collect();
+    fs::write(
+        Path::new(ROOT).join("docs/performance.svg"),
+        chart::draw(&panels),
+    )?;
+
+    let tables = |for_operators| {
+        let measured = all.iter().filter(|each| each.is_measured);
+        let wanted = measured.filter(|each| each.for_operators == for_operators);
+        let texts: Vec<_> = wanted.map(|each| each.text.as_str()).collect();
+        texts.join("\n")
+    };
+    let opening = format!("{}\n{setting}", summary(&all));
+    replace_results(
+        "docs/performance.md",
+        &[opening, misses(&all), tables(false)],
+    )?;
+    if all.iter().any(|each| each.for_operators) {
+        replace_results("docs/operations.md", &[tables(true)])?;
+    }
+    if fs::read_to_string(Path::new(ROOT).join("README.md"))?.contains(BEGIN) {
+        replace_results("README.md", &[summary(&all)])?;
+    }
+    Ok(())
+}
+
+/// Puts each block between a pair of the page's markers, in order.
+fn replace_results(page: &str, blocks: &[String]) -> Result<()> {
+    let path = Path::new(ROOT).join(page);
+    let old = fs::read_to_string(&path).with_context(|| format!("cannot read {path:?}"))?;
+    let lost = |marker: &str| format!("{path:?} has lost a line {marker:?}");
+    let (mut new, mut rest) = (String::new(), old.as_str());
+    for block in blocks {
+        let (above, results) = rest.split_once(BEGIN).with_context(|| lost(BEGIN))?;
+        (_, rest) = results.split_once(END).with_context(|| lost(END))?;
+        new += &format!("{above}{BEGIN}\n{block}\n{END}");
+    }
+    Ok(fs::write(path, new + rest)?)
 }

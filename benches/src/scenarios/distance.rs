@@ -20,7 +20,7 @@ pub fn crowd(name: &'static str, round_trip_ms: u64) -> Scenario {
     let title = format!("4,000 tasks, 10,000 keys, a round trip of {round_trip_ms} ms");
     Scenario::new(name, title, load)
         .charted()
-        .rounds(5)
+        .rounds(3)
         .entry(BARE_COUNTER, Bare(CounterScript))
         .entry("ours", Ours(Counter))
         .versus(BARE_COUNTER, Rate, AtLeast(1.25))
@@ -37,6 +37,7 @@ pub fn fixed_rate() -> Scenario {
     };
     let title = "2,000 calls a second, 10,000 keys, a round trip of 10 ms";
     Scenario::new("fixed-rate", title, load)
+        .method("Calls arrive at random times, whether or not earlier ones have been answered. Each is timed from when it was due.")
         .figures(&[P50, P99, Rate, CpuPerDecision, Passed])
         .entry(BARE_COUNTER, Bare(CounterScript))
         .entry("ours", Ours(Counter))

@@ -18,7 +18,7 @@ const FLEET: Load = Load {
 pub fn fleet() -> Scenario {
     let load = Load {
         limit: Limit::ONE_WINDOW,
-        length: timed(0, 800),
+        length: timed(0, 500),
         ..FLEET
     };
     let scenario = Scenario::new("fleet", "8 processes with leases, 1,200 a minute", load);
@@ -32,6 +32,11 @@ pub fn fleet() -> Scenario {
         CpuPerDecision,
     ]);
     with_leases(scenario, [OneWindowCounter, OneWindowLog], &[OfLimit])
+        .method("The share is the calls admitted, over the limit times the windows begun.")
+        .headline(
+            "8 processes with leases: share of the limit admitted",
+            Some("trypema hybrid"),
+        )
 }
 
 /// It stops half-way through a window, so that the count does not hang on the last instant.
@@ -51,6 +56,7 @@ pub fn fleet_steady(seconds: u64) -> Scenario {
             .rounds(1)
             .figures(&[Sustained, OfLimit, Admitted, Rate, P50, P99, CpuPerDecision]);
     with_leases(scenario, [SteadyCounter, SteadyLog], &[OfLimit, Sustained])
+        .method("A caller rests for a millisecond between calls. The sustained rate is how fast calls were admitted after the first window, over the limit's rate, so it shows permits that come back late. Jitter can put it a little above 100%; the share of the limit is the exact count.")
 }
 
 /// Each of `usage` must show that the leases leave the limit usable.
@@ -78,6 +84,7 @@ pub fn waiters(count: u64) -> Scenario {
     };
     let title = format!("{} waiters in 4 processes, 100 a second", grouped(count));
     Scenario::new("waiters", title, load)
+        .method("The limit used is the rate at which the waiters were served after the first window, over the limit's.")
         .rounds(1)
         .figures(&[Pace, ScriptsPerAdmitted, Admitted, P50, P99])
         .entry("ours", Ours(Waiting))

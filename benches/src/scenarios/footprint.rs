@@ -38,6 +38,7 @@ pub fn refused_keys(keys: u64) -> Scenario {
     let label = |keys| format!("ours, {}", in_words(keys));
     let (few, many) = (each_key(keys, 1), each_key(keys * 10, 1));
     Scenario::new("refused-keys", "Ever new keys, each refused", few)
+        .method("A call is a pair on a new key that allows one, so Redis refuses the second.")
         .rounds(1)
         .figures(&[Growth, Rate, P50, P99, Passed])
         .entry(&label(few.keys), Ours(RefusedAtOnce))
@@ -47,7 +48,7 @@ pub fn refused_keys(keys: u64) -> Scenario {
         .versus(&label(few.keys), P50, AtMost(1.25))
 }
 
-/// Redis's tables grow by doubling, so an eighth of a million keys fill them as far as a million
+/// Redis's tables grow by doubling, so a sixteenth of a million keys fill them as far as a million
 /// do, and cost the same each.
 pub fn redis_memory(keys: u64) -> Scenario {
     let title = format!("Redis memory, {} used once", in_words(keys));

@@ -2,12 +2,17 @@
 
 use super::{MANY_KEYS, SELDOM, SLIDING, TASKS, cores, in_words, timed};
 use crate::figure::Figure::*;
-use crate::job::{Command::*, Contestant::*, Function::*, Guard, Length, Limit, Load};
+use crate::job::{
+    Command::*, Contestant::*, Function::*, Guard, Length, Limit, Load, Steering, Workload,
+};
 use crate::scenario::Scenario;
 use crate::store::Topology;
 use crate::target::Bound::*;
 
 const GOVERNOR: &str = "governor";
+
+/// A call allocates nothing, but the sync and the renewal of a lease do, and are counted too.
+const BACKGROUND_ALLOCATIONS: f64 = 0.01;
 
 pub fn flood() -> Scenario {
     let load = Load {
@@ -41,6 +46,7 @@ pub fn flood() -> Scenario {
         .versus(GOVERNOR, Rate, AtLeast(1.0))
         .wants(ScriptsPerSecond, AtMost(50.0))
         .wants(OfLimit, AtMost(1.0))
+        .headline("A flood on a limit of 5 a second", Some(GOVERNOR))
 }
 
 /// The window bounds a lease's life, and so decides how often Redis is asked.
@@ -62,20 +68,21 @@ pub fn lease(name: &'static str, keys: u64, ratio_on_a_second: f64) -> Scenario 
         },
         ..second
     };
-    Scenario::new(
-        name,
-        format!("256 tasks, {}, leases", in_words(keys)),
-        minute,
-    )
-    .charted()
-    .entry(HYBRID_MINUTE, TrypemaHybrid)
-    .entry("ours, counter, 1 min", Ours(LeasedCounter))
-    .versus(HYBRID_MINUTE, Rate, AtLeast(1.0))
-    .entry("ours, sliding log, 1 min", Ours(LeasedMinuteLog))
-    .versus(HYBRID_MINUTE, Rate, AtLeast(1.0))
-    .entry_under(second, HYBRID_SECOND, TrypemaHybrid)
-    .entry_under(second, "ours, sliding log, 1 s", Ours(LeasedLog))
-    .versus(HYBRID_SECOND, Rate, AtLeast(ratio_on_a_second))
+    let title = format!("256 tasks, {}, leases", in_words(keys));
+    let mut scenario = Scenario::new(name, title, minute)
+        .charted()
+        .entry(HYBRID_MINUTE, TrypemaHybrid)
+        .entry("ours, counter, 1 min", Ours(LeasedCounter))
+        .versus(HYBRID_MINUTE, Rate, AtLeast(1.0));
+    if keys == MANY_KEYS {
+        scenario = scenario.headline("10,000 keys, `lease = true`", Some(HYBRID_MINUTE));
+    }
+    scenario
+        .entry("ours, sliding log, 1 min", Ours(LeasedMinuteLog))
+        .versus(HYBRID_MINUTE, Rate, AtLeast(1.0))
+        .entry_under(second, HYBRID_SECOND, TrypemaHybrid)
+        .entry_under(second, "ours, sliding log, 1 s", Ours(LeasedLog))
+        .versus(HYBRID_SECOND, Rate, AtLeast(ratio_on_a_second))
 }
 
 pub fn in_process(name: &'static str, keys: u64) -> Scenario {
@@ -91,14 +98,18 @@ pub fn in_process(name: &'static str, keys: u64) -> Scenario {
         length: timed(1050, 120),
         ..load
     };
-    Scenario::new(name, title, load)
+    let mut scenario = Scenario::new(name, title, load)
         .on(Topology::InProcess)
-        .rounds(11)
+        .rounds(9)
         .figures(&[Rate, P50, P99, Passed])
         .entry(GOVERNOR, GovernorBlocking)
         .entry("governor with foldhash", GovernorFoldhash)
         .entry("ours, counter", Ours(BlockingCounter))
-        .versus(GOVERNOR, Rate, AtLeast(0.7))
+        .versus(GOVERNOR, Rate, AtLeast(0.7));
+    if keys == MANY_KEYS {
+        scenario = scenario.headline("10,000 keys, in process", Some(GOVERNOR));
+    }
+    scenario
         .entry("ours, token bucket", Ours(BlockingBucket))
         .versus(GOVERNOR, Rate, AtLeast(0.7))
         .entry_under(trimming, "ours, sliding log", Ours(BlockingLog))
@@ -114,12 +125,17 @@ pub fn instructions() -> Scenario {
     let title = "Instructions on the paths that stay in the process, one key";
     Scenario::new("instructions", title, load)
         .rounds(1)
-        .figures(&[Instructions, Passed])
+        .method("Counted by `callgrind` in all threads: a run of 250,000 calls less one of 50,000. It includes the benchmark's own loop and the background work, and says nothing of contention or cache misses.")
+        .figures(&[Instructions, Allocations, Passed])
         .entry(GOVERNOR, GovernorBlocking)
         .entry("ours, in-process counter", Ours(InProcessCounter))
         .entry("ours, in-process token bucket", Ours(InProcessBucket))
         .entry("ours, leased call", Ours(LeasedCounter))
         .entry("ours, remembered denial", Ours(FiveASecond))
+        .entry("ours, leased call, 10,000 overrides", Unreleased(Workload::Leased(Steering::Overridden)))
+        .wants(Allocations, AtMost(BACKGROUND_ALLOCATIONS))
+        .entry("ours, remembered denial, 10,000 overrides", Unreleased(Workload::Denied(Steering::Overridden)))
+        .wants(Allocations, AtMost(BACKGROUND_ALLOCATIONS))
 }
 
 pub fn outage() -> Scenario {
@@ -147,6 +163,7 @@ pub fn web() -> Scenario {
         ..TASKS
     };
     Scenario::new("web", "An axum handler under wrk, 64 connections", load)
+        .method("Our handlers use `http`, and send the rate-limit headers. `tower_governor` is keyed by the peer's address.")
         .charted()
         .rounds(5)
         .entry("no limiter", Web(Guard::Nothing))
@@ -166,7 +183,8 @@ pub fn metrics() -> Scenario {
         ..TASKS
     };
     Scenario::new("metrics", "256 tasks, one key, the cost of metrics", TASKS)
-        .rounds(9)
+        .method("With metrics on, the build has the `metrics` feature, and `metrics-exporter-prometheus` is the recorder.")
+        .rounds(7)
         .entry("ours, metrics off", Ours(Counter))
         .entry("ours, metrics on", OursMetered(Counter))
         .entry_under(leased, "ours, lease, metrics off", Ours(LeasedCounter))

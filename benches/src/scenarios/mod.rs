@@ -1,11 +1,14 @@
 //! Every scenario, with its contestants and targets.
 
+mod calendar;
+mod control;
 mod distance;
 mod exactness;
 mod footprint;
 mod local;
 mod pressure;
 mod round_trips;
+mod slots;
 
 use std::num::NonZero;
 use std::thread;
@@ -56,19 +59,28 @@ pub fn all(quick: bool) -> Vec<Scenario> {
         pressure::many_waiters(),
         local::flood(),
         local::lease("lease-hot", 1, 1.0),
-        local::lease("lease", MANY_KEYS, 0.5).rounds(5),
+        local::lease("lease", MANY_KEYS, 0.5),
         local::in_process("in-process-hot", 1),
         local::in_process("in-process", MANY_KEYS),
         local::instructions(),
         local::outage(),
         local::web(),
         local::metrics(),
+        calendar::calendar(),
+        slots::take_and_free("slots-hot", 1, 3.0),
+        slots::take_and_free("slots", MANY_KEYS, 1.0),
+        slots::renewal(),
+        slots::contest(),
+        control::obey(),
+        control::overrides(),
+        control::sync(),
+        control::subjects(),
         exactness::fleet(),
-        exactness::fleet_steady(if quick { 3 } else { 5 }),
-        exactness::waiters(if quick { 400 } else { 600 }),
+        exactness::fleet_steady(if quick { 3 } else { 4 }),
+        exactness::waiters(if quick { 400 } else { 500 }),
         footprint::log_size(),
-        footprint::refused_keys(if quick { 50_000 } else { 150_000 }),
-        footprint::redis_memory(if quick { 62_500 } else { 125_000 }),
+        footprint::refused_keys(if quick { 30_000 } else { 60_000 }),
+        footprint::redis_memory(62_500),
     ]
 }
 

@@ -24,6 +24,7 @@ pub fn noisy_neighbour() -> Scenario {
     };
     let title = "200 calls a second, beside a flood of new keys on another limit";
     let mut scenario = Scenario::new("noisy-neighbour", title, near)
+        .method("The figures are the quiet limit's, whose calls arrive at random times. In the same process, 80,000 tasks call a sliding log on keys never used before, and rest for 200 ms when refused. The settings are the defaults, and an error counts as a refusal.")
         .rounds(1)
         .figures(&[Refused, ByOutagePolicy, Admitted, P50, P99, RedisLoad]);
     for (load, label) in [(near, "ours, loopback"), (far, "ours, 10 ms")] {
@@ -47,6 +48,7 @@ pub fn full_log() -> Scenario {
     };
     let title = "8 processes, 5,000 denials a second of varying large cost, on a full log";
     Scenario::new("full-log", title, load)
+        .method("The log allows 100,000 in 4,096 ms, and one process keeps all its 1,024 slices filled. All eight ask for costs from 50,000 to 99,999 at random times, under the default settings. The longest script is from `SLOWLOG`, so it includes any wait for a core.")
         .on(Topology::SlowLogged)
         .rounds(1)
         .figures(&[
@@ -74,6 +76,7 @@ pub fn many_waiters() -> Scenario {
         ..TASKS
     };
     let mut scenario = Scenario::new("many-waiters", "Waiters on one key", waiters(10_000))
+        .method("The waiters start together, and each makes one call. Either the limit serves 1,000 every 20 ms, or it is used up when they arrive and its next window has room for all. The CPU time is that of all the process's threads.")
         .rounds(3)
         .figures(&[OwnCpu, Rate, ScriptsPerAdmitted, Passed]);
     for (function, served) in [

@@ -25,20 +25,23 @@ pub fn hot_key() -> Scenario {
         .entry(TRYPEMA, Trypema)
         .entry_under(TASKS, "ours, counter", Ours(Counter))
         .versus(BARE_COUNTER, Rate, AtLeast(10.0))
+        .headline("One key, counter", Some(BARE_COUNTER))
         .entry("ours, sliding log", Ours(Log))
         .versus(BARE_LOG, Rate, AtLeast(5.0))
+        .headline("One key, sliding log", Some(BARE_LOG))
         .versus(TRYPEMA, Rate, AtLeast(10.0))
 }
 
 pub fn counter() -> Scenario {
     Scenario::new("counter", "256 tasks, 10,000 keys, counter", SPREAD_OUT)
         .charted()
-        .rounds(9)
+        .rounds(7)
         .entry(BARE_COUNTER, Bare(CounterScript))
         .entry("INCREX", Bare(Increx))
         .entry("ours", Ours(Counter))
         .versus(BARE_COUNTER, Rate, AtLeast(2.0))
         .versus("INCREX", Rate, AtLeast(1.0))
+        .headline("10,000 keys, counter", Some(BARE_COUNTER))
 }
 
 pub fn sliding_log() -> Scenario {
@@ -53,6 +56,7 @@ pub fn sliding_log() -> Scenario {
         .entry("ours", Ours(Log))
         .versus(TRYPEMA, Rate, AtLeast(2.0))
         .versus(BARE_LOG, Rate, AtLeast(1.0))
+        .headline("10,000 keys, sliding log", Some(BARE_LOG))
 }
 
 pub fn threads(name: &'static str, keys: u64, ratio: f64) -> Scenario {
@@ -81,6 +85,7 @@ pub fn lone() -> Scenario {
         .entry(BARE_COUNTER, Bare(CounterScript))
         .entry("ours", Ours(Counter))
         .versus(BARE_COUNTER, P50, AtMost(1.8))
+        .headline("One call at a time, on loopback", Some(BARE_COUNTER))
         .entry("ours, spawn_on", OursSpawnedOn(Counter))
         .versus(BARE_COUNTER, P50, AtMost(1.15))
 }

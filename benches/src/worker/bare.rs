@@ -1,7 +1,7 @@
 //! The limiter that people write by hand: one command for each call, through the `redis` crate.
 
 use anyhow::{Context, Result};
-use redis::aio::ConnectionLike;
+use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster::ClusterClient;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, Client, Cmd, IntoConnectionInfo, Script, Value};
@@ -13,12 +13,65 @@ use crate::job::{Command, Limit, Load, Tally};
 pub const PIPELINE_BUFFER: usize = 8192;
 
 pub fn multiplexed(stage: &Stage, command: Command) -> Result<Tally> {
+    from_tasks(stage, command, connect(stage)?)
+}
+
+/// A script takes a slot, and a command frees it.
+pub fn semaphore(stage: &Stage) -> Result<Tally> {
+    let mut connection = connect(stage)?;
+    let script = Script::new(include_str!("semaphore.lua"));
+    stage.tokio.block_on(script.load_async(&mut connection))?;
+    stage.tasks(Semaphore {
+        script: leak(script),
+        keys: leak(keys(stage.load)),
+        limit: stage.load.limit,
+        connection,
+    })
+}
+
+#[derive(Clone)]
+struct Semaphore {
+    script: &'static Script,
+    keys: &'static [String],
+    limit: Limit,
+    connection: MultiplexedConnection,
+}
+
+impl Decide for Semaphore {
+    async fn decide(&mut self, key: u64) -> Result<bool> {
+        let (key, holder) = (&self.keys[key as usize], fastrand::u64(..));
+        let (slots, life) = (self.limit.permits, self.limit.seconds * 1000);
+        let mut request = Cmd::with_capacity(8, 128);
+        request.arg((
+            "EVALSHA",
+            self.script.get_hash(),
+            1,
+            key,
+            slots,
+            life,
+            holder,
+        ));
+        let taken = request.query_async(&mut self.connection).await?;
+        if taken {
+            request.clear();
+            request.arg(("ZREM", key, holder));
+            request.exec_async(&mut self.connection).await?;
+        }
+        Ok(taken)
+    }
+}
+
+fn keys(load: Load) -> Vec<String> {
+    (0..load.keys).map(|key| format!("api:{key}")).collect()
+}
+
+fn connect(stage: &Stage) -> Result<MultiplexedConnection> {
     let config = AsyncConnectionConfig::new()
         .set_response_timeout(None)
         .set_pipeline_buffer_size(PIPELINE_BUFFER);
     let client = client(&stage.url)?;
     let connecting = client.get_multiplexed_async_connection_with_config(&config);
-    from_tasks(stage, command, stage.tokio.block_on(connecting)?)
+    Ok(stage.tokio.block_on(connecting)?)
 }
 
 pub fn cluster(stage: &Stage, command: Command) -> Result<Tally> {
@@ -99,7 +152,7 @@ impl Requests {
             command,
             script: source.map(Script::new),
             limit: load.limit,
-            keys: (0..load.keys).map(|key| format!("api:{key}")).collect(),
+            keys: keys(load),
         }
     }
 

@@ -8,16 +8,25 @@ mod ours;
 mod peers;
 mod pressure;
 mod stage;
+#[cfg(feature = "unreleased")]
+mod unreleased;
 mod web;
+
+use std::time::Duration;
+use std::{process, thread};
 
 use anyhow::Result;
 
-use crate::job::{Contestant, Job, Progress};
+use crate::job::{Contestant, Job, Length, Progress};
 use stage::Stage;
+
+/// How far a turn may overrun before it counts as hung.
+const PATIENCE: Duration = Duration::from_secs(40);
 
 /// Carries out a job, given as JSON.
 pub fn work(job: &str) -> Result<()> {
     let job: Job = serde_json::from_str(job)?;
+    exit_if_hung(job.load.length);
     let stage = Stage::new(job.url, job.load, job.process)?;
     let config = ours::config(&stage);
     let tally = match job.contestant {
@@ -37,6 +46,24 @@ pub fn work(job: &str) -> Result<()> {
         Contestant::GovernorBlocking => peers::governor_blocking(&stage),
         Contestant::GovernorFoldhash => peers::governor_foldhash(&stage),
         Contestant::Web(guard) => web::run(&stage, config, guard),
+        Contestant::BareSemaphore => bare::semaphore(&stage),
+        #[cfg(feature = "unreleased")]
+        Contestant::Unreleased(workload) => unreleased::run(&stage, config, workload),
+        #[cfg(not(feature = "unreleased"))]
+        Contestant::Unreleased(workload) => anyhow::bail!("this build cannot run {workload:?}"),
     }?;
     stage::announce(&Progress::Finished(tally))
+}
+
+/// Fails the scenario, so that the run goes on to the next.
+fn exit_if_hung(length: Length) {
+    let allowed = match length {
+        Length::Timed { warm_up, measure } => warm_up + measure + PATIENCE,
+        Length::Calls(_) => PATIENCE,
+    };
+    thread::spawn(move || {
+        thread::sleep(allowed);
+        eprintln!("A turn has not ended after {} s.", allowed.as_secs());
+        process::exit(1);
+    });
 }

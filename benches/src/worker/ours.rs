@@ -9,7 +9,7 @@ use super::pressure;
 use super::stage::Stage;
 use crate::job::{Function, Limit, Tally};
 
-type Answer = Result<(), RateLimitError>;
+pub type Answer = Result<(), RateLimitError>;
 
 /// Short enough for the breaker to open during the warm-up.
 const OUTAGE_TIMEOUT: Duration = Duration::from_millis(50);
@@ -71,7 +71,7 @@ pub fn run(stage: &Stage, config: Config, function: Function) -> Result<Tally> {
     }
 }
 
-fn tasks<F, Call>(stage: &Stage, function: F) -> Result<Tally>
+pub fn tasks<F, Call>(stage: &Stage, function: F) -> Result<Tally>
 where
     F: Fn(u64) -> Call + Copy + Send + Sync + 'static,
     Call: Future<Output = Answer> + Send,
@@ -79,7 +79,7 @@ where
     stage.tasks(move |key| async move { admitted(function(key).await) })
 }
 
-fn threads(
+pub fn threads(
     stage: &Stage,
     function: impl Fn(u64) -> Answer + Copy + Send + 'static,
 ) -> Result<Tally> {
@@ -87,7 +87,7 @@ fn threads(
 }
 
 #[inline]
-fn admitted(answer: Answer) -> Result<bool> {
+pub fn admitted(answer: Answer) -> Result<bool> {
     match answer {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == ErrorKind::Exceeded => Ok(false),

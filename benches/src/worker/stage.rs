@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Barrier, mpsc};
 use std::thread;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use cpu_time::ProcessTime;
@@ -12,7 +12,7 @@ use tokio::runtime::Runtime;
 
 use super::caller::{Caller, MEASURING, STOPPED};
 use super::open_loop;
-use crate::job::{Length, Load, Pacing, Progress, Tally};
+use crate::job::{Length, Load, Pacing, Progress, Tally, wall_clock};
 
 /// A call that is answered locally never yields. Left alone, a few tasks would starve the others
 /// and a limiter's background work.
@@ -163,7 +163,7 @@ async fn call_from_task(
         caller.end(call, admitted);
         if let Some(rest) = rest {
             if admitted {
-                caller.admitted_at.push(UNIX_EPOCH.elapsed()?.as_secs_f64());
+                caller.admitted_at.push(wall_clock());
             }
             tokio::time::sleep(rest).await;
         } else if caller.calls.is_multiple_of(CALLS_BETWEEN_YIELDS) {
@@ -217,13 +217,13 @@ fn add_up(callers: &[Caller], measured: Measured, growth: u64) -> Tally {
         calls: sum(|caller| caller.calls),
         admitted: sum(|caller| caller.admitted),
         growth,
-        by_outage_policy: 0,
         cpu: measured.cpu,
         admitted_at: callers
             .iter()
             .flat_map(|c| &c.admitted_at)
             .copied()
             .collect(),
+        ..Tally::default()
     }
 }
 
