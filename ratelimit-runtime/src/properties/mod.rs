@@ -4,6 +4,7 @@ mod agreement;
 #[cfg(feature = "calendar")]
 mod calendar;
 mod fleet;
+mod fleet_slots;
 mod format;
 mod model;
 mod network;
