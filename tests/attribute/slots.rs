@@ -73,6 +73,24 @@ fn a_future_of_any_shape_holds_its_slot_until_it_is_dropped() {
 }
 
 #[test]
+fn a_bound_slot_goes_where_it_is_moved_and_takes_expressions() {
+    #[rate_limit(concurrent = slots, key = tenant, cost = cost, skip_if = tenant == "staff", permit = slot)]
+    fn open(tenant: &str, slots: usize, cost: u8) -> Outcome<Slot> {
+        Ok(slot)
+    }
+
+    let _entered = Sandbox::new().enter();
+    let fill = |tenant, slots, cost| Vec::from_iter((0..9).flat_map(|_| open(tenant, slots, cost)));
+    let taken = fill("a", 5, 2);
+    assert_eq!((taken.len(), taken[1].remaining()), (2, 1));
+    assert_eq!(fill("a", 5, 1).len(), 1);
+    assert_eq!(fill("a", 7, 1).len(), 3);
+    assert_eq!([fill("b", 5, 1).len(), fill("staff", 5, 1).len()], [5, 9]);
+    drop(taken);
+    assert_eq!(fill("a", 5, 1).len(), 5);
+}
+
+#[test]
 fn a_busy_call_falls_back_and_is_not_charged_to_the_rate() {
     #[rate_limit(concurrent = 1, fallback = |error| Err(error.kind()))]
     #[rate_limit(per = "minute", limit = 3)]
