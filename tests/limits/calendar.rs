@@ -87,17 +87,19 @@ fn a_day_is_as_long_as_the_clocks_make_it() {
             "2027-11-07 04:00",
             "2027-11-08 05:00",
         ),
+        // No midnight.
         (
             "America/Santiago",
             "2026-09-06 03:00",
             "2026-09-06 04:00",
             "2026-09-07 03:00",
         ),
+        // Two midnights. The rules of a past year do not change with the zone database.
         (
             "America/Havana",
-            "2026-11-01 03:00",
-            "2026-11-01 04:00",
-            "2026-11-02 05:00",
+            "2025-11-02 03:00",
+            "2025-11-02 04:00",
+            "2025-11-03 05:00",
         ),
     ] {
         assert_periods(Quota::per_day(2).zone(zone), before, &[start, end]);

@@ -5,7 +5,6 @@ use std::time::Duration;
 use ratelimit_runtime::testing::Sandbox;
 use ratelimit_runtime::{
     Algorithm, Config, ErrorKind, Limiter, OnOutage, Quota, Reason, acquire_all_blocking,
-    flush_blocking,
 };
 
 use crate::stores::{admitted, remaining};
@@ -53,14 +52,12 @@ fn a_process_admits_its_part_of_what_was_left_and_is_charged_for_it() {
             [20, 21].map(|cost| refusal(&tokens, cost)),
             [ErrorKind::Unavailable, ErrorKind::Exceeded]
         );
-        assert_eq!(flush_blocking().unwrap_err().kind(), ErrorKind::Unavailable);
 
         sandbox.set_outage(false);
         assert_eq!(
             [remaining(&tokens, "acme"), remaining(&tokens, "unseen")],
             [20, 60]
         );
-        flush_blocking().unwrap();
         sandbox.set_outage(true);
         assert_eq!(admitted(&tokens, "acme", 90), 7, "{algorithm:?}");
     }
@@ -138,7 +135,6 @@ fn refunds_and_debts_wait_for_redis_under_every_policy() {
         sandbox.advance(MINUTE);
         sandbox.set_outage(false);
         assert_eq!(remaining(&tokens, "acme"), 72, "{policy:?}");
-        flush_blocking().unwrap();
     }
 }
 

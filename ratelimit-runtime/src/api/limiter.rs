@@ -228,7 +228,8 @@ impl Limiter {
             administer(&claim, Action::Peek).await
         }
 
-        /// Forgets the key's usage, in every process, and its strikes and lockout. Any other pause stays.
+        /// Forgets the key's usage, in every process. A limiter that has a [`lockout`](Self::lockout)
+        /// also forgets the key's strikes, and lifts its lockout. Any other pause stays.
         fn reset / reset_blocking(claim) -> () {
             administer(&claim, Action::Reset).await.map(drop)
         }
@@ -244,10 +245,10 @@ impl Limiter {
             }
         }
 
-        /// Says that at most `left` permits are left, to follow a count that is kept elsewhere. It
+        /// Says that at most `remaining` permits are left, to follow a count that is kept elsewhere. It
         /// only ever raises the usage, so within a window it may be repeated, or called out of order.
-        fn cap_remaining / cap_remaining_blocking(claim, left: u64) -> () {
-            administer(&claim, Action::CapRemaining(left)).await.map(drop)
+        fn cap_remaining / cap_remaining_blocking(claim, remaining: u64) -> () {
+            administer(&claim, Action::CapRemaining(remaining)).await.map(drop)
         }
 
         /// Lifts a pause. The usage stays.

@@ -66,7 +66,8 @@ pub fn ping_blocking() -> Result<(), RateLimitError> {
 ///
 /// # Errors
 ///
-/// If one has been lost since the last flush, with the cause; or if the runtime of
+/// If one is still waiting for Redis to return, or has been lost since the last flush; so too for
+/// what [`OnOutage::Share`](crate::OnOutage::Share) admitted. Or if the runtime of
 /// [`Config::spawn_on`] holds some and is not running.
 pub async fn flush() -> Result<(), RateLimitError> {
     match started() {
