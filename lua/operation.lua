@@ -120,12 +120,17 @@ local function note_refusal(state)
 end
 
 -- A sixteenth of the room leaves plenty for other processes. Leased permits come back late, so
--- once half of the budget is gone they must be spent sooner.
+-- once half of the budget is gone they must be spent sooner. Only the first 32nd of the budget
+-- may be held for longer than a tenth of the window.
 local function lease(state, life)
   local room = state.pause > 0 and 0 or state.capacity - state.used
   local granted = math.min(state.cost, math.floor(room / 16))
   if granted < 2 then return finish(state, false, 0, 0, 0) end
-  if room < state.used then life = math.min(life, math.floor(state.per / 50)) end
+  if room < state.used then
+    life = math.min(life, math.floor(state.per / 50))
+  elseif (state.used + granted) * 32 > state.capacity then
+    life = math.min(life, math.floor(state.per / 10))
+  end
   local stamp = state.algorithm.charge(state, granted, state.clock + life, generation)
   finish(state, true, granted, stamp, life)
 end

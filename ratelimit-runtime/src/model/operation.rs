@@ -12,6 +12,10 @@ use crate::model::time::Micros;
 /// No budget counts beyond this, whatever its debts.
 pub(crate) const MAX_USED: u64 = 1_000_000_000_000_000;
 
+/// A lease outlives a tenth of the window only if, with it, at most one part in this many of the
+/// budget is in use. That bounds what a whole fleet can lose to such leases.
+pub(crate) const LONG_LEASE_SHARE: u64 = 32;
+
 /// One limit's part in an operation.
 #[derive(Clone, Copy)]
 pub(crate) struct Charge {

@@ -195,8 +195,9 @@ impl Timeline {
                 }
             }
             14..20 if charge.rule.algorithm != Algorithm::TokenBucket => {
-                charge.cost = self.rng.u64(..=charge.rule.capacity);
-                Action::Lease { life: per / 10 }
+                let (most, life) = pick(&mut self.rng, &[(1, per / 10), (1, per), (32, per)]);
+                charge.cost = self.rng.u64(..=charge.rule.capacity / most);
+                Action::Lease { life }
             }
             20..23 => Action::Check,
             23 => Action::Peek,

@@ -176,6 +176,8 @@ impl Model {
                 let room = self.room(rule, now);
                 let life = if used > room {
                     life.0.min(rule.per.0 / 50)
+                } else if (used + (*cost).min(room / 16)) * 32 > rule.capacity {
+                    life.0.min(rule.per.0 / 10)
                 } else {
                     life.0
                 };

@@ -2,11 +2,14 @@
 //!
 //! No call waits for a lease. One that finds too few permits asks Redis like any other, and more
 //! are drawn in the background. This does no I/O, and is handed the time.
+//!
+//! A block lives for a tenth of the window. While next to nothing of the budget is in use, it may
+//! live for all of it, and its rest is not sent back. No block lives for more than a second.
 
 use smallvec::SmallVec;
 
 use crate::model::key::Budget;
-use crate::model::operation::{Answer, Charge, Operation, Receipt};
+use crate::model::operation::{Answer, Charge, LONG_LEASE_SHARE, Operation, Receipt};
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 
@@ -30,6 +33,8 @@ pub(super) struct Lease {
     renew_at: Micros,
     /// No request is made before this: one is under way, or the last was turned down.
     quiet_until: Micros,
+    /// Until then, too much of the budget is in use for a long life.
+    crowded_until: Micros,
     /// When the request under way was sent.
     awaited: Option<Micros>,
     /// The debts queued behind that request, of which its answer knows nothing.
@@ -43,6 +48,8 @@ struct Block {
     left: u64,
     expires: Micros,
     receipt: Receipt,
+    /// What is left when it expires is too little to be worth a refund.
+    is_long: bool,
 }
 
 /// The permits to give back to Redis, and the request for more.
@@ -67,6 +74,7 @@ impl Lease {
             low_water: 0,
             renew_at: now,
             quiet_until: now,
+            crowded_until: now,
             awaited: None,
             owed: 0,
             remaining: 0,
@@ -79,8 +87,12 @@ impl Lease {
         self.budget == *budget
     }
 
-    fn life(&self) -> Micros {
+    fn short_life(&self) -> Micros {
         (self.rule.per / 10).min(Micros::SECOND)
+    }
+
+    fn long_life(&self) -> Micros {
+        self.rule.per.min(Micros::SECOND)
     }
 
     #[inline(always)]
@@ -117,20 +129,31 @@ impl Lease {
     #[cold]
     fn renewal(&mut self, charge: &Charge, now: Micros) -> Renewal {
         let unspent = self.take_unspent(now);
-        let (life, worthwhile) = (self.life(), MIN_CALLS * charge.cost.max(1));
+        let worthwhile = MIN_CALLS * charge.cost.max(1);
         let mut request = None;
         if self.demand >= worthwhile {
-            let elapsed = (now - self.demand_since).max(life / MAX_GROWTH).0.max(1);
-            let in_one_life = u128::from(self.demand) * u128::from(life.0) / u128::from(elapsed);
-            let permits = in_one_life.min(self.rule.capacity.into()) as u64;
+            let mut wanted = self.request_for(self.long_life(), now);
+            // The block before it is still in use, so each may have half of the share.
+            if now < self.crowded_until
+                || wanted.permits > self.rule.capacity / LONG_LEASE_SHARE / 2
+            {
+                wanted = self.request_for(self.short_life(), now);
+            }
             (self.demand, self.demand_since) = (0, now);
-            if permits >= worthwhile {
-                request = Some(Request { permits, life });
+            if wanted.permits >= worthwhile {
                 // A reply later than this would bring only expired permits.
-                (self.awaited, self.owed, self.quiet_until) = (Some(now), 0, now + life);
+                (self.awaited, self.owed, self.quiet_until) = (Some(now), 0, now + wanted.life);
+                request = Some(wanted);
             }
         }
         Renewal { unspent, request }
+    }
+
+    fn request_for(&self, life: Micros, now: Micros) -> Request {
+        let elapsed = (now - self.demand_since).max(life / MAX_GROWTH).0.max(1);
+        let in_one_life = u128::from(self.demand) * u128::from(life.0) / u128::from(elapsed);
+        let permits = in_one_life.min(self.rule.capacity.into()) as u64;
+        Request { permits, life }
     }
 
     /// Takes Redis's answer to the request sent at `sent`, and returns whether it kept a block.
@@ -138,8 +161,11 @@ impl Lease {
         if self.awaited.take_if(|awaited| *awaited == sent).is_none() {
             return false;
         }
+        if answer.used > self.rule.capacity / LONG_LEASE_SHARE {
+            self.crowded_until = sent + answer.reset_after;
+        }
         if answer.granted == 0 || self.owed > answer.remaining {
-            self.quiet_until = sent + self.life() / 4;
+            self.quiet_until = sent + self.short_life() / 4;
             return false;
         }
         // Redis decided after `sent`, so by its clock too the block expires within its life and
@@ -149,8 +175,15 @@ impl Lease {
             left: answer.granted,
             expires: sent + life,
             receipt: answer.receipt,
+            is_long: answer.retry_after > self.short_life(),
         });
-        (self.low_water, self.renew_at) = (answer.granted / 2, sent + life - life / 4);
+        // No block outlives its window, so one drawn shortly before the end would add nothing.
+        let lead = if life < answer.reset_after {
+            life / 4
+        } else {
+            Micros::ZERO
+        };
+        (self.low_water, self.renew_at) = (answer.granted / 2, sent + life - lead);
         (self.remaining, self.reset_at) = (answer.remaining - self.owed, sent + answer.reset_after);
         self.quiet_until = sent;
         true
@@ -173,10 +206,11 @@ impl Lease {
     }
 
     /// Removes the blocks that have expired or are empty, and returns the refunds for what they held.
+    /// At [`Micros::MAX`] that is everything, even the rest of a long block.
     pub fn take_unspent(&mut self, now: Micros) -> Vec<Operation> {
         let mut refunds = Vec::new();
         self.blocks.retain(|block| {
-            if now >= block.expires && block.left > 0 {
+            if now >= block.expires && block.left > 0 && (!block.is_long || now == Micros::MAX) {
                 let unspent = Charge::new(self.budget, self.rule, block.left);
                 refunds.push(Operation::refund(unspent, block.receipt));
             }
@@ -187,6 +221,90 @@ impl Lease {
 
     /// Whether it holds nothing, expects nothing, and has seen too little demand to matter.
     pub fn is_idle(&self, now: Micros) -> bool {
-        self.blocks.is_empty() && now >= self.demand_since + self.life()
+        self.blocks.is_empty() && now >= self.demand_since + self.long_life()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::key::Subject;
+    use crate::model::operation::Action;
+    use crate::model::quota::{Algorithm, Quota};
+    use crate::store::memory::Ledger;
+
+    /// A process that calls once a millisecond, and the in-process twin of its key.
+    struct Caller {
+        call: Charge,
+        lease: Lease,
+        ledger: Ledger,
+        now: Micros,
+        lives: Vec<Micros>,
+        refunds: usize,
+    }
+
+    impl Caller {
+        fn new(limit: u64, algorithm: Algorithm) -> Self {
+            let quota = Quota::per_second(limit).algorithm(algorithm);
+            let rule = quota.rule().unwrap().unwrap();
+            let call = Charge::new(Budget::new("test", Subject::of(1), &rule, false), rule, 1);
+            Self {
+                call,
+                lease: Lease::new(&call, Micros::SECOND),
+                ledger: Ledger::new(&rule),
+                now: Micros::SECOND,
+                lives: Vec::new(),
+                refunds: 0,
+            }
+        }
+
+        fn apply(&mut self, action: Action, cost: u64) -> Answer {
+            (self.ledger).apply(action, &self.call.costing(cost), true, self.now, self.now.0)
+        }
+
+        fn call(&mut self, times: u64) {
+            for _ in 0..times {
+                self.now = self.now + Micros::MILLISECOND;
+                let (_, renewal) = self.lease.spend(&self.call, self.now);
+                let Some(renewal) = renewal else { continue };
+                self.refunds += renewal.unspent.len();
+                if let Some(Request { permits, life }) = renewal.request {
+                    let answer = self.apply(Action::Lease { life }, permits);
+                    assert!(self.lease.receive(&answer, self.now));
+                    self.lives.push(answer.retry_after);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn far_below_the_limit_a_lease_is_seldom_renewed_and_not_sent_back() {
+        for algorithm in [Algorithm::Counter, Algorithm::SlidingLog] {
+            let mut caller = Caller::new(1_000_000, algorithm);
+            caller.call(10_000);
+            assert!(caller.lives.len() <= 30, "{:?}", caller.lives);
+            assert!(caller.lives.iter().all(|&life| life == Micros::SECOND));
+            let later = caller.now + Micros::SECOND;
+            assert_eq!(caller.refunds + caller.lease.take_unspent(later).len(), 0);
+        }
+    }
+
+    #[test]
+    fn a_long_lease_that_is_ended_early_goes_back() {
+        let mut caller = Caller::new(1_000_000, Algorithm::SlidingLog);
+        caller.call(10);
+        assert_eq!(caller.lives, [Micros::SECOND]);
+        assert_eq!(caller.lease.take_unspent(Micros::MAX).len(), 1);
+    }
+
+    #[test]
+    fn a_lease_is_short_and_goes_back_once_others_use_the_budget() {
+        let mut caller = Caller::new(1_000_000, Algorithm::SlidingLog);
+        caller.apply(Action::Take, 40_000);
+        caller.call(500);
+        assert!(caller.lives.len() >= 5);
+        assert!(caller.lives.iter().all(|&life| life == Micros::SECOND / 10));
+        let later = caller.now + Micros::SECOND;
+        assert!(!caller.lease.take_unspent(later).is_empty());
     }
 }

@@ -14,7 +14,7 @@ use sliding::Log;
 use slots::Slots;
 use window::Window;
 
-use crate::model::operation::{Action, Answer, Charge, MAX_USED, Receipt};
+use crate::model::operation::{Action, Answer, Charge, LONG_LEASE_SHARE, MAX_USED, Receipt};
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::Micros;
 
@@ -229,8 +229,11 @@ impl Ledger {
         if granted < 2 {
             (granted, life) = (0, Micros::ZERO);
         } else {
-            if room < self.used(rule, now) {
+            let used = self.used(rule, now);
+            if room < used {
                 life = life.min(rule.per / 50);
+            } else if used + granted > rule.capacity / LONG_LEASE_SHARE {
+                life = life.min(rule.per / 10);
             }
             self.advance(rule, now);
             stamp = self.charge(rule, granted, self.clock + life, generation);
