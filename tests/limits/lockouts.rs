@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use futures::executor::block_on;
 use futures::future::join_all;
-use ratelimit_runtime::control::{Mode, Override, Subject};
+use ratelimit_runtime::control::{Control, Mode, Override, Subject};
 use ratelimit_runtime::testing::Sandbox;
 use ratelimit_runtime::{ErrorKind, Limiter, OnOutage, Quota, Reason, Runtime, acquire_all};
 use test_servers::{Proxy, Server, wait_until};
 
-use crate::control::on_both_stores;
+use crate::control::{Scene, on_both_stores};
 use crate::stores::{
     ALGORITHMS, HOUR, SECOND, admitted, lasting, on_every_store, patient, process_on,
 };
@@ -130,6 +130,22 @@ fn a_burst_that_another_limit_refuses_is_no_strike() {
         assert_eq!(obstacle(&login, "a"), None);
         assert_eq!(admitted(&login, "a", 9), 3);
     });
+}
+
+#[test]
+fn the_first_call_of_a_process_earns_no_strike_under_a_limit_that_has_been_raised() {
+    let server = Server::start();
+    let runtime = process_on(&server);
+    let control = Control::new().with_runtime(&runtime);
+    let scene = Scene { runtime, control };
+    let login = scene.met(lasting_login(&scene.runtime));
+    scene.set(Override::limit("login", 20));
+    assert_eq!(admitted(&login, "a", 10), 10);
+
+    let proxy = Proxy::start(&server);
+    proxy.set_round_trip(Duration::from_millis(50));
+    let newcomer = lasting_login(&Runtime::new(patient(&proxy.url())).unwrap());
+    assert_eq!(newcomer.acquire_blocking("a").unwrap().remaining(), 9);
 }
 
 #[test]

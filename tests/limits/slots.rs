@@ -284,6 +284,22 @@ fn an_outage_follows_each_policy_and_what_it_admitted_is_counted_afterwards() {
 }
 
 #[test]
+fn a_waiter_sleeps_through_an_outage_until_a_slot_is_freed() {
+    let sandbox = Sandbox::new();
+    let _entered = sandbox.enter();
+    sandbox.set_outage(true);
+    let mut taken = fill(&THREE, "a");
+    let waiter = sandbox.scope(async { THREE.claim("a").wait(HOUR).acquire().await });
+    let waiter = thread::spawn(|| block_on(waiter));
+    wait_until("the waiter sleeps", || sandbox.waiting() == 1);
+    taken.pop();
+    assert_eq!(
+        waiter.join().unwrap().unwrap().decided_by(),
+        DecidedBy::Outage
+    );
+}
+
+#[test]
 fn holders_restate_their_slots_to_a_redis_that_has_restarted() {
     let mut server = Server::start();
     let runtime = process_on(&server);
