@@ -8,7 +8,7 @@ files["lua/control/keys.lua"] = { unused = false }
 for _, script in ipairs({ "sync", "change", "read" }) do
   files["lua/control/" .. script .. ".lua"] = { read_globals = {
     "LOG", "OVERRIDES", "PROCESSES", "REVISIONS", "CENSUS", "COUNTS", "QUOTAS", "MET", "SUBJECTS",
-    "SECOND", "LIVE", "call", "now", "whole", "latest_revision", "since", "expiry", "add", "remove",
-    "keep_last",
+    "REPORTS", "SECOND", "LIVE", "call", "now", "whole", "latest_revision", "since", "expiry", "add",
+    "remove", "keep_last",
   } }
 end

@@ -8,9 +8,11 @@
 --   REVISIONS  each process, by the revision that it obeys
 --   CENSUS     when the processes were last counted, and their number
 --   COUNTS     a limit's name, the start of 5 seconds, and its calls by outcome; by that start
+--   REPORTS    each process with the number of its last statistics, by when those came
 --   QUOTAS, MET, SUBJECTS   records that only clients read, by when they were last reported
 
-local LOG, OVERRIDES, PROCESSES, REVISIONS, CENSUS, COUNTS, QUOTAS, MET, SUBJECTS = unpack(KEYS)
+local LOG, OVERRIDES, PROCESSES, REVISIONS, CENSUS, COUNTS, QUOTAS, MET, SUBJECTS, REPORTS =
+  unpack(KEYS)
 local SECOND = 1000000
 local LIVE = 3.5 * SECOND
 

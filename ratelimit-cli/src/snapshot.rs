@@ -57,8 +57,11 @@ pub fn quota(quota: &Allowance) -> String {
 }
 
 pub fn effect(change: &Change) -> String {
-    let per = change.per.as_ref();
-    let per = per.map(|per| format!(" per {per}")).unwrap_or_default();
+    let per = match change.per.as_deref() {
+        Some("concurrent") => " concurrent".to_owned(),
+        Some(per) => format!(" per {per}"),
+        None => String::new(),
+    };
     match change.effect {
         Effect::Limit(limit) => format!("limit {}{per}", number(limit)),
         Effect::Mode(mode) => format!("mode {}{per}", word(mode)),

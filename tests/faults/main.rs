@@ -10,6 +10,7 @@ mod access;
 mod breaker;
 mod cluster;
 mod cluster_stacks;
+mod control;
 mod credentials;
 mod delivery;
 mod distance;

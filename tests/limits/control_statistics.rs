@@ -143,7 +143,7 @@ fn the_released_acl_is_enough_and_every_control_key_expires() {
     let keys = server.keys();
     assert_eq!(
         keys.iter().filter(|key| key.contains("{control}")).count(),
-        9
+        10
     );
     assert!(
         keys.iter()
@@ -166,4 +166,22 @@ fn a_process_sends_nothing_before_its_first_call_and_then_a_script_a_second() {
     let (before, began) = (scripts_run(&server), std::time::Instant::now());
     wait_until("it has synced twice", || scripts_run(&server) >= before + 2);
     assert!(scripts_run(&server) - before <= began.elapsed().as_secs() + 1);
+}
+
+#[test]
+fn a_runtime_that_is_dropped_reports_its_last_calls_and_is_no_longer_listed() {
+    let server = Server::start();
+    let control = Control::new().with_runtime(&process_on(&server));
+    let limiter = Limiter::new("api", lasting(9)).with_runtime(&process_on(&server));
+    admitted(&limiter, "a", 5);
+    drop(limiter);
+    wait_until("it has reported", || {
+        totals(&control, "api").admitted() == 5
+    });
+    wait_until("it has left", || {
+        let listed = |key| server.query::<u64>(&["ZCARD", key]);
+        // The census expires sooner than the list, so the list has not just expired.
+        listed("ratelimit:{control}:processes") == 0
+            && server.query::<bool>(&["EXISTS", "ratelimit:{control}:census"])
+    });
 }

@@ -6,6 +6,7 @@ mod calendar;
 mod children;
 mod configuration;
 mod control;
+mod control_changes;
 mod control_statistics;
 mod deciding;
 mod denials;

@@ -45,7 +45,7 @@ fn each_change_is_obeyed_listed_and_logged() {
 
     let log = app.run("log").ok();
     let expected = [
-        "limit 20 for 1d",
+        "limit 20 per hour for 1d",
         "ended limit 20",
         "reset",
         "mode shadow for 30m",
@@ -128,7 +128,8 @@ fn set_and_list(url: &str, topology: &str) {
     app.change("set search --limit 7 --for 1h");
     assert_eq!(admitted(&search, "acme", 20), 7);
     wait_until("the calls are listed", || {
-        row(&app.run("limits --last 15m").ok(), "search") == "search 3/hour 1 8 13 0 limit 7"
+        row(&app.run("limits --last 15m").ok(), "search")
+            == "search 3/hour 1 8 13 0 limit 7 per hour"
     });
     row(&app.run("usage acme").ok(), "search 3/hour, set to 7 7 0");
     row(&app.run("doctor").ok(), &format!("topology ok {topology}"));

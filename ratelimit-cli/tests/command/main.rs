@@ -4,6 +4,7 @@ mod access;
 mod changing;
 mod conventions;
 mod doctor;
+mod kinds;
 mod looking;
 mod pty;
 mod scene;

@@ -67,7 +67,7 @@ pub fn run(url: &str, arguments: &str) -> Output {
 /// One process of an application.
 pub struct App {
     url: String,
-    runtime: Runtime,
+    pub runtime: Runtime,
 }
 
 impl App {

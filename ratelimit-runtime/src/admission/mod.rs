@@ -8,6 +8,8 @@
 //! allocating or waiting. Any other becomes a future, which runs the same stages.
 
 mod decide;
+mod first_call;
+mod lowered;
 mod observe;
 mod queue;
 mod resolve;
@@ -106,7 +108,10 @@ impl Admission {
                 self.observer.admitted(limits, grants);
                 return Begun::Admitted(stack.map(|at, _| permit(at, &limits[at], &grants[at])));
             }
-            Err(refusal) => return Begun::Refused(self.observer.refused(limits, refusal)),
+            Err(refusal) => {
+                let refusal = self.heed_override_end(limits, refusal);
+                return Begun::Refused(self.observer.refused(limits, refusal));
+            }
             Ok(Progress::Pending(pending)) if max_wait.is_zero() => Next::Submit(pending),
             Ok(Progress::Pending(pending)) => Next::Wait(stack.requests(), Some(pending)),
             Ok(Progress::Queued) => Next::Wait(stack.requests(), None),
@@ -154,14 +159,16 @@ impl Admission {
         !self.store.is_shared()
     }
 
-    async fn await_overrides(&self, began: Micros) {
-        if let Some(controller) = &self.controller {
-            controller.synced(began + self.store.timeout()).await;
-        }
-    }
-
     /// How many calls are asleep, waiting for permits.
     pub fn sleepers(&self) -> usize {
         self.queues.sleepers()
+    }
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        if let Some(controller) = &self.controller {
+            controller.leave(&self.store);
+        }
     }
 }

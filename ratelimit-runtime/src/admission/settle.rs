@@ -8,6 +8,7 @@ use crate::model::call::{Grant, Request, Resolved, Terms};
 use crate::model::error::RateLimitError;
 use crate::model::operation::{Action, Charge, MAX_USED};
 use crate::model::status::{DecidedBy, Status};
+use crate::model::time::Micros;
 use crate::slots::Report;
 use crate::telemetry;
 
@@ -98,9 +99,28 @@ impl Admission {
         action: Action,
     ) -> Result<Status, RateLimitError> {
         let began = self.clock.now();
-        if action == Action::Peek && !self.has_overrides(began) {
-            self.await_overrides(began).await;
+        if action != Action::Peek || self.has_overrides(began) {
+            return self.administer_since(request, action, began).await;
         }
+        // Reading leaves no trace, so it travels beside the sync.
+        let budget = as_coded(request).charge.budget;
+        let assumed = self.overrides_of(&budget, began);
+        let status = self.administer_since(request, action, began).await?;
+        self.await_overrides(began).await;
+        match self.overrides_of(&budget, self.clock.now()) {
+            now if now.limit == assumed.limit && assumed.blocked_for.is_none() => {
+                Ok(status.unless_blocked(now.blocked_for))
+            }
+            _ => self.administer_since(request, action, began).await,
+        }
+    }
+
+    async fn administer_since(
+        &self,
+        request: &Request,
+        action: Action,
+        began: Micros,
+    ) -> Result<Status, RateLimitError> {
         // The mode is left aside: a limit that is off or in shadow still has its budget.
         let Resolved {
             mut charge, terms, ..
@@ -110,15 +130,20 @@ impl Admission {
             .limit
             .map_or(charge.rule, |limit| charge.rule.with_limit(limit));
         let status = match terms {
-            Terms::Limited => self.amend(action, &charge).await?,
+            Terms::Limited => self.amend(action, &charge, began).await?,
             Terms::Invalid(flaw) => return Err(RateLimitError::invalid(request.name, flaw)),
             _ => Status::new(&charge, &Grant::free(DecidedBy::Unlimited, &charge).answer),
         };
         Ok(status.unless_blocked(in_force.blocked_for))
     }
 
-    pub async fn amend(&self, action: Action, charge: &Charge) -> Result<Status, RateLimitError> {
-        let outcome = self.store.administer(action, charge).await;
+    pub async fn amend(
+        &self,
+        action: Action,
+        charge: &Charge,
+        began: Micros,
+    ) -> Result<Status, RateLimitError> {
+        let outcome = self.store.administer(action, charge, began).await;
         (self.outage).asked(action, charge, outcome.is_err(), self.clock.now());
         let answer =
             outcome.map_err(|failure| RateLimitError::failed(charge.budget.name, failure))?;

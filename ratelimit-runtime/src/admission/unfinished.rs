@@ -41,9 +41,6 @@ pub(crate) struct Admitted {
 
 impl Admission {
     /// Runs all of the stages in the future.
-    ///
-    /// If the overrides are still on their way, the call travels beside the sync, so that the two take
-    /// one round trip. It stands only if they leave its limits as they were.
     pub(super) fn begin_later(
         &self,
         requests: Vec<Request>,
@@ -52,24 +49,14 @@ impl Admission {
     ) -> Rest<'_> {
         Box::pin(async move {
             let mut call = Call::new(self, &[], &[]);
-            if !requests.max_wait().is_zero() {
-                self.await_overrides(began).await;
-                call.resolve(&requests, self.clock.now());
-                let verdict = Box::pin(wait::in_queue(&mut call, &requests, None)).await;
-                return call.end(verdict);
-            }
-            let in_force = || {
-                let limits = requests.iter().map(|one| self.resolve(one, began));
-                Vec::from_iter(limits.map(|one| (one.terms, one.charge.rule, one.charge.enforced)))
+            let verdict = if !requests.max_wait().is_zero() {
+                call.resolve(&requests, began);
+                Box::pin(wait::from_the_start(&mut call, &requests, began)).await
+            } else if has_overrides {
+                call.run(&requests, Some(began)).await
+            } else {
+                Box::pin(call.run_first(&requests, began)).await
             };
-            let assumed = (!has_overrides).then(in_force);
-            let mut verdict = call.run(&requests, Some(began)).await;
-            if let Some(assumed) = assumed {
-                self.await_overrides(began).await;
-                if in_force() != assumed {
-                    verdict = call.run(&requests, Some(began)).await;
-                }
-            }
             call.end(verdict)
         })
     }
@@ -176,13 +163,14 @@ impl<'a> Call<'a> {
         self.asking = self.asking - answered;
     }
 
-    fn give_back(&mut self) {
+    pub fn give_back(&mut self) {
         self.note_slots(self.asking, self.asking);
         self.admission.give_back(&self.limits, &mut self.grants);
     }
 
     fn end(&mut self, verdict: Result<(), Refusal>) -> Result<Admitted, RateLimitError> {
         let observer = &self.admission.observer;
+        let verdict = verdict.map_err(|one| self.admission.heed_override_end(&self.limits, one));
         verdict.map_err(|refusal| observer.refused(&self.limits, refusal))?;
         let mut grants = self.grants.clone();
         screen::share_grants(&self.limits, &mut grants);

@@ -67,11 +67,28 @@ impl Admission {
             }
             self.decide(limits, open, grants, now)
         });
+        let progress = progress.map_err(|refusal| self.heed_override_end(limits, refusal));
         progress.or_else(|refusal| match refusal.error.kind() {
             ErrorKind::Exceeded | ErrorKind::Overloaded => Ok(Progress::Queued),
             _ => Err(refusal),
         })
     }
+}
+
+/// For a call that has been resolved and no more, perhaps without the overrides.
+pub(super) async fn from_the_start(
+    call: &mut Call<'_>,
+    requests: &[Request],
+    began: Micros,
+) -> Result<(), Refusal> {
+    // Only the overrides can give it a queue.
+    if !call.limits.iter().any(can_refuse) && !call.admission.has_overrides(began) {
+        let verdict = call.run_first(requests, began).await;
+        if verdict.is_ok() || !call.limits.iter().any(can_refuse) {
+            return verdict;
+        }
+    }
+    in_queue(call, requests, None).await
 }
 
 pub(super) async fn in_queue(
@@ -104,11 +121,9 @@ pub(super) async fn in_queue(
         let asked = clock.now();
         let verdict = match begun.take() {
             Some(pending) => call.submit(pending).await,
-            None => {
-                // Keeps the process syncing while it has nothing but waiters.
-                call.admission.has_overrides(asked);
-                call.run(requests, None).await
-            }
+            // Asking also keeps the process syncing while it has nothing but waiters.
+            None if call.admission.has_overrides(asked) => call.run(requests, None).await,
+            None => Box::pin(call.run_first(requests, asked)).await,
         };
         // Redis decided before its reply came. A store in this process decided after `asked`.
         let decided = if is_shared { clock.now() } else { asked };
@@ -117,6 +132,7 @@ pub(super) async fn in_queue(
             pass_on(place, call, decided);
             return Ok(());
         };
+        let refusal = call.admission.heed_override_end(&call.limits, refusal);
         if refusal.error.kind() == ErrorKind::Overloaded {
             let retry_at = decided + Micros(fastrand::u64(backoff.0 / 2..=backoff.0));
             if retry_at > deadline {

@@ -3,6 +3,7 @@
 
 pub(crate) mod overrides;
 pub(crate) mod record;
+mod replica;
 pub(crate) mod report;
 mod sync;
 

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::record::{Effect, Mode, Record};
-use crate::model::key::{Budget, Subject, id_of};
+use crate::model::key::{Budget, id_of};
 use crate::model::time::Micros;
 
 /// At 10,000 overrides, about one subject in 25 has to be looked up in vain.
@@ -21,7 +21,8 @@ pub(crate) struct Override {
     window: Option<Micros>,
     /// Every subject that its spelling can mean. Empty if it is for all.
     subject_ids: SmallVec<[u64; 2]>,
-    clear_length: Option<usize>,
+    /// A bit for each of the record's `clear_lengths`, modulo 64.
+    clear_lengths: u64,
     /// By this process's clock.
     pub ends: Micros,
 }
@@ -30,6 +31,8 @@ pub(crate) struct Override {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct InForce {
     pub limit: Option<u64>,
+    /// When the override that sets `limit` ends.
+    pub limit_ends: Micros,
     pub mode: Option<Mode>,
     pub blocked_for: Option<Micros>,
 }
@@ -38,7 +41,7 @@ pub(crate) struct InForce {
 pub(crate) struct Table {
     /// By the id of its subject, or of its name if it is for all subjects.
     by_id: HashMap<u64, SmallVec<[Arc<Override>; 1]>>,
-    /// A bit for each `clear_length`, modulo 64.
+    /// Those of all its overrides.
     clear_lengths: u64,
 }
 
@@ -54,16 +57,17 @@ pub(crate) struct Overrides {
 impl Override {
     /// `ends` is the record's end by this process's clock.
     pub fn new(record: &Record, ends: Micros) -> Self {
-        let subjects = record
-            .subject
-            .iter()
-            .flat_map(|spelling| Subject::meanings(spelling));
+        let subjects = record.subjects();
+        let mut subject_ids: SmallVec<_> = subjects.map(|one| id_of(one.as_bytes())).collect();
+        subject_ids.sort_unstable();
+        subject_ids.dedup();
+        let lengths = record.clear_lengths.iter();
         Self {
             effect: record.effect,
             name_id: record.name.as_ref().map(|name| id_of(name.as_bytes())),
             window: record.window,
-            subject_ids: subjects.map(|subject| id_of(subject.as_bytes())).collect(),
-            clear_length: record.clear_length,
+            subject_ids,
+            clear_lengths: lengths.fold(0, |bits, length| bits | 1 << (length % 64)),
             ends,
         }
     }
@@ -77,7 +81,7 @@ impl FromIterator<Arc<Override>> for Table {
             for id in one.subject_ids.iter().copied().chain(name) {
                 table.by_id.entry(id).or_default().push(Arc::clone(&one));
             }
-            table.clear_lengths |= one.clear_length.map_or(0, |length| 1 << (length % 64));
+            table.clear_lengths |= one.clear_lengths;
         }
         table
     }
@@ -103,7 +107,8 @@ impl Table {
                 match one.effect {
                     _ if !applies => {}
                     Effect::Limit(limit) if rank > ranks[0] => {
-                        (in_force.limit, ranks[0]) = (Some(limit), rank)
+                        (in_force.limit, in_force.limit_ends) = (Some(limit), one.ends);
+                        ranks[0] = rank;
                     }
                     Effect::Mode(mode) if rank > ranks[1] => {
                         (in_force.mode, ranks[1]) = (Some(mode), rank)

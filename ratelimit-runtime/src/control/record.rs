@@ -1,7 +1,7 @@
 //! One change to the overrides, as the board holds it:
 //!
 //! ```text
-//! KIND NAME WINDOW SUBJECT \t ENDS \t REVISION \t VALUE \t AUTHOR \t REASON \t CLEAR_LENGTH
+//! KIND NAME WINDOW SUBJECT \t ENDS \t REVISION \t VALUE \t AUTHOR \t REASON \t LENGTHS \t DIGESTS
 //! ```
 //!
 //! `*` is any name, window or subject. A reader skips a record of an unknown kind, and ignores
@@ -9,6 +9,7 @@
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
+use crate::model::key::Subject;
 use crate::model::time::Micros;
 
 const ANY: &str = "*";
@@ -53,12 +54,21 @@ pub(crate) struct Record {
     pub revision: u64,
     pub author: String,
     pub reason: String,
-    /// If `subject` is the digest of a secret that was typed in clear: the length of that as a
-    /// subject, by which a process picks the clear subjects that are worth hashing to compare.
-    pub clear_length: Option<usize>,
+    /// If a secret was typed in clear: the spelling of a digest for each subject that it can mean.
+    pub digests: Vec<String>,
+    /// The lengths of those subjects that are no digests themselves, by which a process picks the
+    /// ones that are worth hashing to compare.
+    pub clear_lengths: Vec<usize>,
 }
 
 impl Record {
+    /// The subjects that it names, some of them by their digests.
+    pub fn subjects(&self) -> impl Iterator<Item = Subject> {
+        let digests = self.digests.iter().map(|digest| Subject::meanings(digest));
+        (self.subject.iter().flat_map(|one| Subject::meanings(one)))
+            .chain(digests.filter_map(|meanings| meanings.first().copied()))
+    }
+
     /// A change replaces the override with the same identity.
     pub fn identity(&self) -> String {
         let kind = match self.effect {
@@ -83,16 +93,15 @@ impl Record {
             Effect::Block | Effect::Reset => String::new(),
         };
         let (author, reason) = (escape(&self.author), escape(&self.reason));
-        let length = self.clear_length.map(|length| length.to_string());
-        format!(
-            "{value}\t{author}\t{reason}\t{}",
-            length.unwrap_or_default()
-        )
+        let lengths: Vec<_> = self.clear_lengths.iter().map(usize::to_string).collect();
+        let (lengths, digests) = (lengths.join(" "), self.digests.join(" "));
+        format!("{value}\t{author}\t{reason}\t{lengths}\t{digests}")
     }
 
     pub fn parse(line: &str) -> Option<Self> {
         let fields: Vec<_> = line.split('\t').collect();
-        let [identity, ends, revision, value, author, reason, length] = *fields.first_chunk()?;
+        let [identity, ends, revision, value, author, reason, lengths] = *fields.first_chunk()?;
+        let digests = fields.get(7).copied().unwrap_or_default();
         let [kind, name, window, subject] =
             *identity.split(' ').collect::<Vec<_>>().first_chunk()?;
         let given = |field| Some(field).filter(|&field| field != ANY);
@@ -113,7 +122,8 @@ impl Record {
             revision: revision.parse().ok()?,
             author: unescape(author),
             reason: unescape(reason),
-            clear_length: length.parse().ok(),
+            digests: digests.split_whitespace().map(str::to_owned).collect(),
+            clear_lengths: lengths.split(' ').flat_map(str::parse).collect(),
         })
     }
 }

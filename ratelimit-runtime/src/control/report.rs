@@ -37,21 +37,30 @@ pub(super) struct Reporter {
     has_halved: bool,
     /// Where the next report starts among the limits.
     next_limit: usize,
+    number: u64,
+    /// The last report, until the board is known to have it, with the totals that it brings.
+    unconfirmed: Option<(Statistics, Totals)>,
 }
 
-/// The totals that a report brings the board up to.
-pub(super) struct Unconfirmed(Vec<(&'static str, Calls)>);
+type Totals = Vec<(&'static str, Calls)>;
 
 impl Reporter {
-    pub fn report(
-        &mut self,
-        id: &str,
-        tallies: &Tallies,
-        now: Micros,
-    ) -> (Statistics, Unconfirmed) {
+    /// The same report again if the last may have been lost, since it may also have been counted.
+    pub fn report(&mut self, id: &str, tallies: &Tallies, now: Micros) -> Statistics {
+        let report = (self.unconfirmed.take()).unwrap_or_else(|| self.gather(id, tallies, now));
+        self.unconfirmed.insert(report).0.clone()
+    }
+
+    pub fn is_unconfirmed(&self) -> bool {
+        self.unconfirmed.is_some()
+    }
+
+    fn gather(&mut self, id: &str, tallies: &Tallies, now: Micros) -> (Statistics, Totals) {
+        self.number += 1;
         let mut all: Vec<_> = tallies.iter().collect();
         self.age(&all, now);
         let mut statistics = Statistics {
+            number: self.number,
             met: id.to_owned(),
             subjects: id.to_owned(),
             counts: Vec::new(),
@@ -104,11 +113,13 @@ impl Reporter {
                 }
             }
         }
-        (statistics, Unconfirmed(totals))
+        (statistics, totals)
     }
 
-    pub fn confirm(&mut self, Unconfirmed(totals): Unconfirmed) {
-        self.reported.extend(totals);
+    pub fn confirm(&mut self) {
+        if let Some((_, totals)) = self.unconfirmed.take() {
+            self.reported.extend(totals);
+        }
     }
 
     fn age(&mut self, tallies: &[&Tally], now: Micros) {

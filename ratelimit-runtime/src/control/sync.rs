@@ -1,22 +1,23 @@
 //! The sync: once a second while there are calls, this process reports to the board and learns of
 //! changes to the overrides.
 
-use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::overrides::{Override, Overrides};
-use super::record::{Effect, Record, escape};
-use super::report::{Reporter, Unconfirmed};
+use super::overrides::Overrides;
+use super::record::escape;
+use super::replica::Replica;
+use super::report::Reporter;
 use crate::model::failure::{Cause, Failure};
 use crate::model::time::{Clock, Micros};
 use crate::store::Store;
-use crate::store::board::BoardRequest;
+use crate::store::board::{BoardRequest, Statistics};
 use crate::telemetry::{self, tally::Tallies};
 
 const INTERVAL: Micros = Micros::SECOND;
@@ -26,13 +27,19 @@ const IDLE: Micros = Micros::from_millis(60_000);
 /// fleet only reports less often.
 const REPORTS_A_SECOND: u32 = 30;
 const MAX_REPORT_INTERVAL: Micros = Micros::from_millis(45_000);
+/// While calls wait for the overrides, a sync that found the process overloaded is repeated this
+/// soon, for as long as so many deadlines.
+const RETRY: Micros = Micros::from_millis(20);
+const RETRY_DEADLINES: u64 = 10;
 
 pub(crate) struct Controller {
     pub overrides: Overrides,
     /// Until this time, a call has nothing to tell or to ask.
     fresh_until: AtomicU64,
     live_processes: AtomicU32,
-    /// Signalled when a sync has ended, either way.
+    /// How long the last sync that was answered took; zero before the first.
+    round_trip: AtomicU64,
+    /// Signalled when the overrides have come, or will not.
     synced: Notify,
     state: Mutex<State>,
     /// Only the thread that runs `maintain` holds it for long.
@@ -47,20 +54,25 @@ pub(crate) struct Controller {
 #[derive(Default)]
 struct State {
     last_call: Option<Micros>,
-    /// No sync has ended since the start, or since an idle spell.
+    /// Somebody is waiting for the overrides, after a start or an idle spell.
     is_stale: bool,
     reply: Option<(Result<String, Failure>, Micros)>,
 }
 
 #[derive(Default)]
 struct Work {
-    /// The sync under way, with the statistics that it carries.
-    sent: Option<Option<Unconfirmed>>,
+    /// When the sync under way was sent.
+    sent: Option<Micros>,
     sync_at: Micros,
     report_at: Micros,
-    revision: Option<u64>,
-    by_identity: BTreeMap<String, Arc<Override>>,
+    /// Since when syncs have found the process overloaded, and when to try again.
+    overloaded: Option<(Micros, Micros)>,
+    /// The last sync said that this process is live.
+    is_listed: bool,
+    replica: Replica,
     reporter: Reporter,
+    /// The last sync carried old statistics, so newer ones are waiting.
+    is_repeat: bool,
     is_hastened: bool,
     has_warned: bool,
 }
@@ -74,6 +86,7 @@ impl Controller {
             overrides: Overrides::default(),
             fresh_until: AtomicU64::new(0),
             live_processes: AtomicU32::new(1),
+            round_trip: AtomicU64::new(0),
             synced: Notify::new(),
             state: Mutex::default(),
             work: Mutex::default(),
@@ -110,12 +123,35 @@ impl Controller {
         !state.is_stale
     }
 
-    /// Ends once a sync has, whether or not it worked, and at the latest at `deadline`.
-    pub async fn synced(&self, deadline: Micros) {
+    /// Fetches the overrides if this process has never had them. That does not make it live.
+    pub fn prefetch(&self) {
+        if self.round_trip().is_zero() {
+            self.state.lock().is_stale = true;
+            self.scheduler.wake_by_ref();
+        }
+    }
+
+    /// Ends once the overrides have come or the sync has failed. False if `deadline` came first.
+    pub async fn synced(&self, deadline: Micros) -> bool {
         let synced = std::pin::pin!(self.synced.notified());
-        if self.state.lock().is_stale {
-            let too_late = std::pin::pin!(self.clock.sleep_until(deadline));
-            futures_util::future::select(synced, too_late).await;
+        if !self.state.lock().is_stale {
+            return true;
+        }
+        let too_late = std::pin::pin!(self.clock.sleep_until(deadline));
+        matches!(select(synced, too_late).await, Either::Left(_))
+    }
+
+    pub fn round_trip(&self) -> Micros {
+        Micros(self.round_trip.load(Ordering::Relaxed))
+    }
+
+    /// Sends the last statistics, and takes this process off the list of the live ones.
+    pub fn leave(&self, store: &Store) {
+        let (mut work, now) = (self.work.lock(), self.clock.now());
+        if store.is_shared() && work.is_listed && now < work.sync_at + INTERVAL {
+            let statistics = work.reporter.report(&self.id, &self.tallies, now);
+            work.is_listed = false;
+            store.board(self.request(&work, Some(statistics)), Box::new(drop));
         }
     }
 
@@ -137,115 +173,112 @@ impl Controller {
         loop {
             let reply = self.state.lock().reply.take();
             if let Some((reply, received)) = reply {
-                if self.receive(&mut work, reply, received) {
-                    changed();
+                let will_go_on = match reply {
+                    Ok(text) => self.receive(&mut work, &text, received, &changed),
+                    Err(failure) => work.fail(failure, received, store.timeout()),
+                };
+                work.sent = None;
+                if !will_go_on {
+                    self.state.lock().is_stale = false;
+                    self.synced.notify_waiters();
                 }
-                self.state.lock().is_stale = false;
-                self.synced.notify_waiters();
             }
             let (now, state) = (self.clock.now(), self.state.lock());
-            let Some(last_call) = state.last_call.filter(|_| work.sent.is_none()) else {
-                return Micros::MAX;
-            };
-            let is_urgent = state.is_stale || work.is_hastened;
+            let (last_call, is_stale) = (state.last_call, state.is_stale);
             drop(state);
-            match work.sync_at {
-                _ if is_urgent => {}
-                _ if now > last_call + IDLE => return Micros::MAX,
-                later if now < later => return later,
-                _ => {}
+            if work.sent.is_some() || (last_call.is_none() && !is_stale) {
+                return Micros::MAX;
             }
+            let due = match work.overloaded {
+                Some((_, retry_at)) if is_stale => retry_at,
+                _ if is_stale || work.is_hastened || !work.is_listed => now,
+                _ if last_call.is_none_or(|last| now > last + IDLE) => Micros::MAX,
+                _ => work.sync_at,
+            };
+            if now < due {
+                return due;
+            }
+            work.is_listed = last_call.is_some();
             self.send(&mut work, store, now);
         }
     }
 
     fn send(self: &Arc<Self>, work: &mut Work, store: &Store, now: Micros) {
         (self.tallies.iter()).for_each(|tally| tally.sampler.sample_more());
-        let report = (now >= work.report_at).then(|| {
+        let is_repeat = work.reporter.is_unconfirmed();
+        let statistics = (is_repeat || (work.is_listed && now >= work.report_at)).then(|| {
             let seconds = u64::from(self.live_processes() / REPORTS_A_SECOND);
             let interval = Micros(seconds * INTERVAL.0).min(MAX_REPORT_INTERVAL);
             work.report_at = now + Micros(fastrand::u64(interval.0 / 2..=interval.0));
             work.reporter.report(&self.id, &self.tallies, now)
         });
-        let (statistics, unconfirmed) = report.unzip();
-        (work.sent, work.sync_at, work.is_hastened) = (Some(unconfirmed), now + INTERVAL, false);
-        let request = BoardRequest::Sync {
-            process: format!("{} {}", self.id, self.label),
-            revision: work.revision,
-            statistics,
-        };
+        (work.sent, work.sync_at, work.is_hastened) = (Some(now), now + INTERVAL, false);
+        work.is_repeat = is_repeat;
         let awaited = Awaited {
             controller: Arc::downgrade(self),
             reply: None,
             wakes: store.is_shared(),
         };
+        let request = self.request(work, statistics);
         store.board(request, Box::new(move |reply| awaited.end(reply)));
     }
 
-    /// Returns whether the overrides have changed.
-    fn receive(&self, work: &mut Work, reply: Result<String, Failure>, received: Micros) -> bool {
-        let unconfirmed = work.sent.take().flatten();
-        // Counts that may have been added are not sent again.
-        let is_unsent = match &reply {
-            Ok(_) => false,
-            Err(Failure::Outage(fault)) => !fault.may_have_run,
-            Err(_) => true,
-        };
-        if let Some(unconfirmed) = unconfirmed.filter(|_| !is_unsent) {
-            work.reporter.confirm(unconfirmed);
+    fn request(&self, work: &Work, statistics: Option<Statistics>) -> BoardRequest {
+        BoardRequest::Sync {
+            process: format!("{} {}", self.id, self.label),
+            is_live: work.is_listed,
+            revision: work.replica.revision,
+            cursor: work.replica.cursor(),
+            statistics,
         }
-        match reply {
-            Ok(text) => {
-                work.has_warned = false;
-                self.apply(work, &text, received).unwrap_or_default()
-            }
+    }
+
+    /// Returns whether more overrides are to come.
+    fn receive(&self, work: &mut Work, reply: &str, received: Micros, changed: impl Fn()) -> bool {
+        let round_trip = received - work.sent.unwrap_or(received);
+        (self.round_trip).store(round_trip.0.max(1), Ordering::Relaxed);
+        (work.has_warned, work.overloaded) = (false, None);
+        work.reporter.confirm();
+        if work.is_repeat {
+            (work.is_hastened, work.report_at) = (true, Micros::ZERO);
+        }
+        let Some(progress) = work.replica.apply(reply, received) else {
+            return false;
+        };
+        let live = u32::try_from(progress.live_processes.max(1)).unwrap_or(u32::MAX);
+        self.live_processes.store(live, Ordering::Relaxed);
+        if progress.has_changed {
+            self.overrides.replace(work.replica.table());
+            changed();
+        }
+        // Whoever made a change is waiting to hear that it is obeyed.
+        work.is_hastened |= progress.has_new_revision || progress.is_behind;
+        progress.is_behind
+    }
+}
+
+impl Work {
+    /// Returns whether the overrides are still worth waiting for.
+    fn fail(&mut self, failure: Failure, now: Micros, timeout: Micros) -> bool {
+        let Failure::Outage(fault) = failure else {
+            let since = self.overloaded.map_or(now, |(since, _)| since);
+            let has_time = (now - since) / RETRY_DEADLINES < timeout;
+            self.overloaded = has_time.then_some((since, now + RETRY));
+            return has_time;
+        };
+        self.overloaded = None;
+        match fault.cause {
             // The driver logs whatever ails Redis as a whole.
-            Err(Failure::Outage(fault))
-                if matches!(
-                    fault.cause,
-                    Cause::Permission | Cause::Forbidden | Cause::Unexpected
-                ) && !mem::replace(&mut work.has_warned, true) =>
+            Cause::Permission | Cause::Forbidden | Cause::Unexpected
+                if !mem::replace(&mut self.has_warned, true) =>
             {
                 telemetry::defer(move || {
                     tracing::warn!(cause = %fault, "cannot sync overrides and statistics; limits go on as they were");
                 });
-                false
             }
-            Err(_) => false,
+            _ => {}
         }
-    }
-
-    fn apply(&self, work: &mut Work, reply: &str, received: Micros) -> Option<bool> {
-        let mut lines = reply.lines();
-        let head = lines
-            .next()?
-            .split(' ')
-            .map(|number| number.parse::<u64>().ok());
-        let [now, live, revision, is_whole] = *head.collect::<Option<Vec<_>>>()?.first_chunk()?;
-        (self.live_processes).store(u32::try_from(live.max(1)).ok()?, Ordering::Relaxed);
-
-        let count = work.by_identity.len();
-        work.by_identity
-            .retain(|_, one| is_whole == 0 && received < one.ends);
-        let is_new = work.revision.replace(revision) != Some(revision);
-        if !is_new && work.by_identity.len() == count {
-            return Some(false);
-        }
-        for record in lines.filter_map(Record::parse) {
-            match record.ends - Micros(now) {
-                _ if record.effect == Effect::Reset => None,
-                Micros::ZERO => work.by_identity.remove(&record.identity()),
-                left => {
-                    let one = Override::new(&record, received + left);
-                    work.by_identity.insert(record.identity(), Arc::new(one))
-                }
-            };
-        }
-        self.overrides
-            .replace(work.by_identity.values().cloned().collect());
-        // Whoever made the change is waiting to hear that it is obeyed.
-        work.is_hastened |= is_new && revision > 0;
-        Some(true)
+        false
     }
 }
 

@@ -13,3 +13,4 @@ pub(crate) mod refusal;
 pub(crate) mod status;
 pub(crate) mod subset;
 pub(crate) mod time;
+pub(crate) mod timer;

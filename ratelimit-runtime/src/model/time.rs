@@ -148,8 +148,7 @@ impl Clock {
             Self::Steady(clock) => {
                 // In steps, since a far moment does not fit an `Instant` on every platform.
                 while let left @ Micros(1..) = moment - clock.now() {
-                    futures_timer::Delay::new(left.min(Micros::from_millis(3_600_000)).duration())
-                        .await;
+                    super::timer::sleep(left.min(Micros::from_millis(3_600_000)).duration()).await;
                 }
             }
             Self::Manual(clock) => loop {

@@ -83,13 +83,15 @@ impl Runtime {
         }
     }
 
-    /// Checks that Redis can decide limits now, on every primary of a Cluster.
+    /// Checks that Redis can decide limits now, on every primary of a Cluster. The first that
+    /// succeeds also fetches the [overrides](crate::control).
     ///
     /// # Errors
     ///
     /// With the cause in its message, such as a wrong password.
     pub async fn ping(&self) -> Result<(), RateLimitError> {
         let Err(failure) = self.admission()?.store.ping().await else {
+            self.admission()?.prefetch_overrides().await;
             return Ok(());
         };
         if !self.admission()?.clock.is_manual() {

@@ -1,11 +1,9 @@
 //! The one thread for a runtime's background work. It starts when there first is some.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::Wake;
 use std::thread;
-
-use parking_lot::{Condvar, Mutex};
 
 use crate::admission::Admission;
 use crate::model::time::Micros;
@@ -18,6 +16,8 @@ const MAX_SLEEP: Micros = Micros::from_millis(5_000);
 pub(super) struct Scheduler {
     admission: Weak<Admission>,
     state: Mutex<State>,
+    /// Not `parking_lot`'s, whose global list of sleepers is corrupt in a child that was forked
+    /// while one slept.
     woken: Condvar,
 }
 
@@ -36,13 +36,20 @@ impl Scheduler {
         }
     }
 
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn run(&self) {
         while let Some(admission) = self.admission.upgrade() {
             let maintain = move || admission.maintain() - admission.clock.now();
             let rest = catch_unwind(AssertUnwindSafe(maintain)).unwrap_or(Micros::SECOND);
-            let mut state = self.state.lock();
+            let mut state = self.state();
             if !state.is_woken {
-                (self.woken).wait_for(&mut state, rest.min(MAX_SLEEP).duration());
+                let woken = self
+                    .woken
+                    .wait_timeout(state, rest.min(MAX_SLEEP).duration());
+                state = woken.unwrap_or_else(PoisonError::into_inner).0;
             }
             state.is_woken = false;
         }
@@ -51,7 +58,7 @@ impl Scheduler {
 
 impl Wake for Scheduler {
     fn wake(self: Arc<Self>) {
-        let mut state = self.state.lock();
+        let mut state = self.state();
         state.is_woken = true;
         if state.is_started {
             self.woken.notify_one();

@@ -103,11 +103,16 @@ impl Store {
         }
     }
 
-    /// Reads, resets, pauses or resumes one budget.
-    pub async fn administer(&self, action: Action, charge: &Charge) -> Result<Answer, Failure> {
+    /// Reads, resets, pauses or resumes one budget, by a deadline that runs from `began`.
+    pub async fn administer(
+        &self,
+        action: Action,
+        charge: &Charge,
+        began: Micros,
+    ) -> Result<Answer, Failure> {
         match self {
             Self::Memory(store) => store.run(action, charge),
-            Self::Redis(store) => store.administer(action, charge).await,
+            Self::Redis(store) => store.administer(action, charge, began).await,
         }
     }
 

@@ -4,6 +4,7 @@
 //! runs on the driver or the scheduler, calls them itself.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use futures_util::future::select;
 use once_cell::sync::Lazy;
 
 use crate::model::per_process::PerProcess;
+use crate::model::timer;
 
 /// Reports beyond this many are dropped while the subscriber is blocked.
 const BACKLOG: usize = 1_024;
@@ -47,5 +49,5 @@ pub(crate) fn defer(report: impl FnOnce() + Send + 'static) {
 pub(crate) async fn catch_up() {
     let (done, reached) = oneshot::channel::<()>();
     defer(move || drop(done));
-    select(reached, futures_timer::Delay::new(PATIENCE)).await;
+    select(reached, pin!(timer::sleep(PATIENCE))).await;
 }

@@ -162,7 +162,7 @@ pub struct Applied {
     /// The whole names of the limits that it touches.
     pub limits: Vec<String>,
     /// The subject as it was recorded. One that was typed in clear is recorded as its digest if it
-    /// is known to be hashed.
+    /// may be hashed.
     pub subject: Option<Subject>,
     /// How many live processes obey it.
     pub obeying: usize,

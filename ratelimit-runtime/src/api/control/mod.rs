@@ -21,6 +21,7 @@ mod doctor;
 mod error;
 mod fleet;
 mod steering;
+mod subjects;
 mod usage;
 mod view;
 
@@ -38,8 +39,8 @@ pub use crate::steering::record::{Effect, Mode};
 /// Reads and changes what a whole fleet obeys, through the store that it shares.
 ///
 /// A name may be a limit's whole name, or only its last part: `search` for `app::search`. It must be
-/// one that some process has called in the last 15 minutes. Every method fails while the store does
-/// not answer.
+/// one that some process has called in the last 15 minutes, and has reported, which takes a second.
+/// Every method fails while the store does not answer.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Control {

@@ -1,5 +1,6 @@
 //! Checks a change against what the fleet has met, records it, and waits until it is obeyed.
 
+use std::mem::discriminant;
 use std::time::Duration;
 
 use ratelimit_quota::MAX_LIMIT;
@@ -7,6 +8,7 @@ use ratelimit_quota::MAX_LIMIT;
 use super::change::{Applied, Override, Subject};
 use super::error::ControlError;
 use super::error::ControlErrorKind::{Ambiguous, Full, Invalid, NotFound};
+use super::subjects::{is_for, name_subject};
 use super::usage;
 use super::view::{Known, View, ask, find_name};
 use crate::admission::Admission;
@@ -47,13 +49,14 @@ pub(super) async fn set(
 
     let view = View::read(admission, "qs", Micros::ZERO).await?;
     let mut quotas = targets(&view, change.name.as_deref(), change.subject.as_ref())?;
-    let window = change
+    let mut window = change
         .per
         .as_deref()
         .map(|per| keep_window(&mut quotas, per))
         .transpose()?;
     if let Effect::Limit(_) = change.effect {
-        check_one_window(&quotas)?;
+        // The name may have other windows, which no process has reported yet.
+        window = Some(only_window(&quotas)?);
     }
     let mut record = Record {
         name: change
@@ -63,10 +66,21 @@ pub(super) async fn set(
         reason: change.reason,
         ..blank(change.effect)
     };
+    let mut replaced = Vec::new();
     if let Some(subject) = &change.subject {
         name_subject(admission, &view, &quotas, subject, &mut record).await?;
+        // Only where keys are hashed can one subject have been recorded in several ways.
+        if quotas.iter().any(|known| known.keys == Keys::Hashed) {
+            replaced = View::read(admission, "o", Micros::ZERO).await?.overrides();
+            replaced.retain(|old| {
+                discriminant(&old.effect) == discriminant(&record.effect)
+                    && (&old.name, old.window) == (&record.name, record.window)
+                    && old.subject != record.subject
+                    && is_for(old, Some(subject))
+            });
+        }
     }
-    commit(admission, author, vec![record], span, &quotas).await
+    commit(admission, author, Some((record, span)), replaced, &quotas).await
 }
 
 pub(super) async fn unset(
@@ -98,7 +112,7 @@ pub(super) async fn unset(
         ));
     }
     quotas.retain(|known| known.name == name);
-    commit(admission, author, records, Micros::ZERO, &quotas).await
+    commit(admission, author, None, records, &quotas).await
 }
 
 pub(super) async fn unblock(admission: &Admission, author: &str, subject: &Subject) -> Outcome {
@@ -111,7 +125,7 @@ pub(super) async fn unblock(admission: &Admission, author: &str, subject: &Subje
     quotas.retain(|known| {
         (records.iter()).any(|one| one.name.as_ref().is_none_or(|name| *name == known.name))
     });
-    commit(admission, author, records, Micros::ZERO, &quotas).await
+    commit(admission, author, None, records, &quotas).await
 }
 
 pub(super) async fn reset(
@@ -140,11 +154,12 @@ pub(super) async fn reset(
     for reading in usage::read(admission, &view, &quotas, &meanings).await? {
         // Strikes outlast the usage.
         if reading.is_in_use || !reading.charge.lockout.is_empty() {
-            admission.amend(Action::Reset, &reading.charge).await?;
+            let now = admission.clock.now();
+            admission.amend(Action::Reset, &reading.charge, now).await?;
         }
     }
     record.name = quotas.first().map(|known| known.name.clone());
-    commit(admission, author, vec![record], Micros::ZERO, &quotas).await
+    commit(admission, author, None, vec![record], &quotas).await
 }
 
 fn require(holds: bool, rule: &str) -> Result<(), ControlError> {
@@ -163,7 +178,8 @@ fn blank(effect: Effect) -> Record {
         revision: 0,
         author: String::new(),
         reason: String::new(),
-        clear_length: None,
+        digests: Vec::new(),
+        clear_lengths: Vec::new(),
     }
 }
 
@@ -206,88 +222,32 @@ fn keep_window(quotas: &mut Vec<Known>, per: &str) -> Result<Micros, ControlErro
 }
 
 /// One number cannot be meant for both a second and a day.
-fn check_one_window(quotas: &[Known]) -> Result<(), ControlError> {
+fn only_window(quotas: &[Known]) -> Result<Micros, ControlError> {
     let limited =
         || (quotas.iter().map(|known| known.allowance)).filter(|one| !one.rule.is_unlimited());
     let Some(first) = limited().next() else {
-        return require(
-            false,
-            "that limit's quota is unlimited, so it has no window to count in",
-        );
+        let message = "that limit's quota is unlimited, so it has no window to count in";
+        return Err(ControlError::new(Invalid, message));
     };
     if limited().any(|other| other.rule.window_id() != first.rule.window_id()) {
         let message = "the limit has several windows, so say which one the number is per";
         return Err(ControlError::new(Ambiguous, message).among(limited()));
     }
-    Ok(())
+    Ok(first.rule.window_id())
 }
 
-/// A secret that was typed in clear must not reach the store or the log. So if the subject is known
-/// to be hashed, from its usage, its calls or its limits, the record takes its digest.
-async fn name_subject(
-    admission: &Admission,
-    view: &View,
-    quotas: &[Known],
-    subject: &Subject,
-    record: &mut Record,
-) -> Result<(), ControlError> {
-    let meanings = key::Subject::meanings(&subject.0);
-    let Some((clear, others)) = meanings.split_first() else {
-        return Ok(());
-    };
-    let hashed: Vec<_> = others
-        .iter()
-        .copied()
-        .filter(key::Subject::has_digest)
-        .collect();
-    let mut on_hashed = quotas.to_vec();
-    on_hashed.retain(|known| known.keys == Keys::Hashed);
-    let readings = usage::read(admission, view, &on_hashed, &hashed).await?;
-
-    let used = readings.iter().find(|reading| reading.is_in_use);
-    let is_seen = |meaning: &&key::Subject| {
-        let spelling = meaning.spelling();
-        view.sightings().any(|seen| seen.subject == spelling)
-    };
-    let is_all_hashed = !quotas.is_empty() && on_hashed.len() == quotas.len();
-    let digest = (used.map(|reading| reading.charge.budget.subject()))
-        .or_else(|| hashed.iter().find(is_seen))
-        .or(hashed
-            .first()
-            .filter(|_| is_all_hashed && !clear.has_digest()));
-    // A subject too long to keep is a digest already.
-    let is_long = clear.has_digest() && subject.0.len() > 1_024;
-    record.subject = Some(match digest {
-        Some(digest) => digest.spelling(),
-        None if is_long => clear.spelling(),
-        None => subject.0.clone(),
-    });
-    record.clear_length = digest.map(|_| clear.as_bytes().len());
-    Ok(())
-}
-
-/// Whether the record is for that subject, however either is spelt.
-fn is_for(record: &Record, subject: Option<&Subject>) -> bool {
-    match (&record.subject, subject) {
-        (Some(recorded), Some(typed)) => {
-            let typed = key::Subject::meanings(&typed.0);
-            (key::Subject::meanings(recorded).iter()).any(|meaning| typed.contains(meaning))
-        }
-        (recorded, typed) => recorded.is_none() && typed.is_none(),
-    }
-}
-
-/// Records the changes, to last for `span`, and waits until the live processes obey them.
+/// Puts one record in force for its span and ends others, and waits until the live processes obey.
 async fn commit(
     admission: &Admission,
     author: &str,
-    records: Vec<Record>,
-    span: Micros,
+    set: Option<(Record, Micros)>,
+    ended: Vec<Record>,
     quotas: &[Known],
 ) -> Outcome {
     require(author.len() <= 256, "the author must be at most 256 bytes")?;
     let (mut revision, mut subject) = (0, None);
-    for mut record in records {
+    let ended = ended.into_iter().map(|record| (record, Micros::ZERO));
+    for (mut record, span) in set.into_iter().chain(ended) {
         record.author = author.to_owned();
         if span.is_zero() {
             record.reason.clear();
@@ -302,10 +262,8 @@ async fn commit(
             },
         )
         .await?;
-        (revision, subject) = (
-            reply.parse().unwrap_or_default(),
-            record.subject.map(Subject),
-        );
+        revision = reply.parse().unwrap_or_default();
+        subject = subject.or(record.subject.map(Subject));
         if revision == 0 {
             let message = "there are 10,000 overrides already, so end some; plans belong in your own database";
             return Err(ControlError::new(Full, message));

@@ -118,7 +118,8 @@ pub(super) async fn read(
         };
         let mut status = Status::new(&charge, &Grant::free(DecidedBy::Unlimited, &charge).answer);
         if !rule.is_unlimited() {
-            let answer = admission.store.administer(Action::Peek, &charge).await;
+            let now = admission.clock.now();
+            let answer = admission.store.administer(Action::Peek, &charge, now).await;
             status = Status::new(&charge, &answer.map_err(ControlError::failed)?);
         }
         let is_in_use = status.used() > 0 || !status.reset_after().is_zero();

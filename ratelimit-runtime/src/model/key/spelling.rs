@@ -45,6 +45,11 @@ impl Subject {
         self.parts().any(|part| matches!(part, Part::Digest(_)))
     }
 
+    /// Whether it is one digest and nothing else.
+    pub fn is_digest(&self) -> bool {
+        self.has_digest() && self.parts().count() == 1
+    }
+
     /// What `Hashed` makes of the same key, if this is not too long to tell.
     pub fn hashed(&self) -> Self {
         build(|out| out.digest_of(|secret| secret.raw(self.as_bytes())))

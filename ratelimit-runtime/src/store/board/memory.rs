@@ -1,4 +1,5 @@
-//! The board of the in-process store: the twin of `lua/control/`, for a fleet of one.
+//! The board of the in-process store: the twin of `lua/control/`, for a fleet of one. No reply
+//! is lost or slow here, so it needs no pages and gets no repeats.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -25,6 +26,7 @@ impl MemoryBoard {
                 process,
                 revision,
                 statistics,
+                ..
             } => {
                 let obeyed = revision.map_or("-1".to_owned(), |revision| revision.to_string());
                 self.process = Some(format!("{obeyed} {process}"));
@@ -70,7 +72,8 @@ impl MemoryBoard {
             None => self.read('o', now),
         };
         let (revision, is_whole) = (self.revision(), u8::from(is_whole));
-        format!("{} 1 {revision} {is_whole}\n{}", now.0, changes.join("\n"))
+        let (now, changes) = (now.0, changes.join("\n"));
+        format!("{now} 1 {revision} {revision} {is_whole}\t\n{changes}")
     }
 
     fn change(&mut self, identity: String, span: Micros, details: &str, now: Micros) -> u64 {

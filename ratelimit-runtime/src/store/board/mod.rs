@@ -17,7 +17,11 @@ pub(crate) const HISTORY: Micros = Micros::from_millis(900_000);
 pub(crate) enum BoardRequest {
     Sync {
         process: String,
+        /// False leaves the process out of the live ones.
+        is_live: bool,
         revision: Option<u64>,
+        /// Where the last page of overrides ended. Empty unless more are to come.
+        cursor: String,
         statistics: Option<Statistics>,
     },
     /// A span of zero ends the override.
@@ -34,7 +38,10 @@ pub(crate) enum BoardRequest {
 }
 
 /// What a process reports besides its heartbeat.
+#[derive(Clone)]
 pub(crate) struct Statistics {
+    /// By which the board knows a repeat.
+    pub number: u64,
     pub met: String,
     pub subjects: String,
     /// For each limit, its calls by outcome since the last report.

@@ -7,12 +7,16 @@ use crate::model::failure::{Cause, Failure};
 use crate::store::redis::RedisStore;
 use crate::store::redis::transport::{NodeReply, Script};
 
-static SYNC: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::SYNC));
+/// Calls may be waiting for its reply, and a new one would come later still.
+static SYNC: Lazy<Script> = Lazy::new(|| Script {
+    is_patient: true,
+    ..Script::new(ratelimit_lua::SYNC)
+});
 static CHANGE: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::CHANGE));
 static READ: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::READ));
 
 /// In the order of `keys.lua`.
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 10] = [
     "log",
     "overrides",
     "processes",
@@ -22,21 +26,25 @@ const KEYS: [&str; 9] = [
     "quotas",
     "met",
     "subjects",
+    "reports",
 ];
 
 pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, reply: OnReply) {
     let (script, arguments): (&Script, _) = match request {
         BoardRequest::Sync {
             process,
+            is_live,
             revision,
+            cursor,
             statistics,
         } => {
             let revision = revision.map_or("-1".to_owned(), |revision| revision.to_string());
-            let mut arguments = vec![process, revision];
+            let mut arguments = vec![process, u8::from(is_live).to_string(), revision, cursor];
             if let Some(statistics) = statistics {
                 let line =
                     |(name, calls): &(String, Vec<u64>)| format!("{name} {}\n", spaced(calls));
                 let counts = statistics.counts.iter().map(line).collect();
+                arguments.push(statistics.number.to_string());
                 arguments.extend([statistics.met, statistics.subjects, counts]);
                 arguments.extend(statistics.quotas);
             }

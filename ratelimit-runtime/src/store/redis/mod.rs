@@ -161,7 +161,12 @@ impl RedisStore {
     }
 
     /// Runs an operation on one budget, and forgets whatever it may have made untrue.
-    pub async fn administer(&self, action: Action, charge: &Charge) -> Result<Answer, Failure> {
+    pub async fn administer(
+        &self,
+        action: Action,
+        charge: &Charge,
+        began: Micros,
+    ) -> Result<Answer, Failure> {
         if matches!(action, Action::CapRemaining(_)) {
             // Afterwards, what the lease gave back would be left over and above.
             self.give_back(self.leases.revoke(&charge.budget));
@@ -169,8 +174,8 @@ impl RedisStore {
         let sent = self.clock.now();
         let outcome = self.ask(
             Operation::single(action, *charge),
-            sent,
-            sent + self.timeout,
+            began,
+            began + self.timeout,
         );
         let outcome = outcome.await;
         if action != Action::Peek {

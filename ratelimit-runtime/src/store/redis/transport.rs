@@ -20,7 +20,8 @@ pub(crate) trait Transport: Send + Sync {
     /// or a debt has no deadline while Redis answers, and runs ahead of later calls.
     fn submit(&self, submission: Submission);
 
-    /// Queues a script or a command. `reply` runs by the deadline, on the driver's task.
+    /// Queues a script or a command. `reply` runs by the deadline, on the driver's task,
+    /// unless the script is patient.
     fn run(&self, command: Command, deadline: Micros, reply: OnReplies);
 
     /// Why every operation would fail at once, if it would.
@@ -87,12 +88,18 @@ pub(crate) enum Command {
 pub(crate) struct Script {
     pub text: &'static str,
     pub hash: String,
+    /// It has no deadline while Redis answers.
+    pub is_patient: bool,
 }
 
 impl Script {
     pub fn new(text: &'static str) -> Self {
         let hash = redis::Script::new(text).get_hash().to_owned();
-        Self { text, hash }
+        Self {
+            text,
+            hash,
+            is_patient: false,
+        }
     }
 }
 

@@ -48,6 +48,10 @@ impl Part {
         matches!(*self.command, Command::Everywhere(_))
     }
 
+    pub fn is_patient(&self) -> bool {
+        matches!(*self.command, Command::Script { script, .. } if script.is_patient)
+    }
+
     pub fn answer(&mut self, value: Result<Value, Failure>) {
         if let Some(replies) = self.replies.take() {
             let node = self.node.to_string();

@@ -107,6 +107,10 @@ impl Job {
         matches!(&self.work, Work::Command(part) if part.is_for_every_primary())
     }
 
+    pub fn is_patient(&self) -> bool {
+        matches!(&self.work, Work::Command(part) if part.is_patient())
+    }
+
     pub fn is_answered(&self) -> bool {
         match &self.work {
             Work::Operation(_, recipient) => recipient.is_none(),

@@ -27,10 +27,11 @@ mod task;
 mod topology;
 mod window;
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_channel::oneshot;
-use futures_timer::Delay;
 use futures_util::future::{BoxFuture, Either, select, try_join_all};
 use once_cell::sync::OnceCell;
 use tokio::runtime::Handle;
@@ -49,6 +50,7 @@ use crate::model::key::Budget;
 use crate::model::operation::{Action, Operation};
 use crate::model::quota::Algorithm;
 use crate::model::time::{Micros, SteadyClock};
+use crate::model::timer;
 use crate::store::redis::endpoint::{Servers, Topology};
 use crate::store::redis::transport::{
     Command, OnReplies, Recipient, Reclaim, Submission, Transport,
@@ -68,6 +70,7 @@ pub(crate) struct Driver {
     host: Option<Handle>,
     hosted: OnceCell<Arc<Inbox>>,
     own: OnceCell<Arc<Inbox>>,
+    has_run_a_command: AtomicBool,
 }
 
 impl Driver {
@@ -82,6 +85,7 @@ impl Driver {
             settings: Arc::new(Settings::new(servers, options, clock, reclaim)),
             hosted: OnceCell::new(),
             own: OnceCell::new(),
+            has_run_a_command: AtomicBool::new(false),
         }
     }
 
@@ -155,7 +159,10 @@ impl Transport for Driver {
 
     fn run(&self, command: Command, deadline: Micros, reply: OnReplies) {
         let (part, now) = (Part::new(command, reply), self.settings.clock.now());
-        self.push(self.lane(), Job::command(part, now, deadline));
+        let mut job = Job::command(part, now, deadline);
+        // Calls wait for the first sync, and have no time for it to find its script missing.
+        job.route.needs_text = !self.has_run_a_command.swap(true, Ordering::Relaxed);
+        self.push(self.lane(), job);
     }
 
     fn topology(&self) -> Option<Topology> {
@@ -197,7 +204,9 @@ impl Transport for Driver {
             };
             loop {
                 let turns = inbox.turns();
-                let patience = Delay::new(self.settings.timeout.duration().saturating_mul(3));
+                let patience = pin!(timer::sleep(
+                    self.settings.timeout.duration().saturating_mul(3)
+                ));
                 match select(&mut ended, patience).await {
                     Either::Left(_) => return Ok(()),
                     Either::Right(_) if inbox.turns() != turns => {}

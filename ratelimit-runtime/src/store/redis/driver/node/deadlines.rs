@@ -49,6 +49,10 @@ impl Node {
             } else if silence.is_to_blame(job.lifetime(), timeout, now) {
                 timed_out = true;
                 job.fail_with(&Cause::Timeout.into());
+            } else if job.is_patient() && failing.is_none() {
+                let later = now + timeout / 4;
+                (job.queued, job.deadline) = (later - job.lifetime(), later);
+                next = next.min(later);
             } else {
                 overloaded |= failing.is_none();
                 job.fail(failing.clone().map_or(Failure::Overloaded, Failure::Outage));
