@@ -92,7 +92,10 @@ impl Node {
                     .min(lifetime - lifetime / 8);
                 let is_in_the_way =
                     || failing.is_none() && self.queue.calls_like(&job) >= FULL_FLIGHT;
-                if job.is_settlement() || job.is_patient() || !(left.is_zero() || (left < needed && is_in_the_way())) {
+                if job.is_settlement()
+                    || job.is_patient()
+                    || !(left.is_zero() || (left < needed && is_in_the_way()))
+                {
                     return Some(job);
                 }
                 has_shed |= failing.is_none();
