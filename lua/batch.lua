@@ -59,7 +59,8 @@ while offset <= #request do
   local answer
   if action == TAKE and more + flags == 0 and cost > 0 then
     if code <= FIXED_WINDOW then
-      answer = admit_to_window(key, per, code == FIXED_WINDOW and pace, capacity, cost, calls, generation)
+      local start = code == FIXED_WINDOW and pace
+      answer = admit_to_window(key, per, start, capacity, cost, calls, generation)
     elseif code == SLIDING then
       answer = admit_to_log(key, per, pace, capacity, cost, calls, generation)
     elseif code == SLOTS or code == AWAITED_SLOTS then

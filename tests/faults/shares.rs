@@ -146,3 +146,25 @@ fn a_hundred_thousand_budgets_are_charged_while_redis_decides_live_calls() {
     assert_eq!(server.budgets().len(), 100_001);
     assert_eq!([0, 99_999].map(|subject| used(&server, subject)), [1, 1]);
 }
+
+#[test]
+fn the_first_process_that_is_back_does_not_take_itself_for_the_whole_fleet() {
+    let mut server = Server::start();
+    let proxy = Proxy::start(&server);
+    let fleet = [server.url(), proxy.url()].map(|url| process(patient(url)));
+    fleet
+        .iter()
+        .for_each(|(_, limiter)| drop(limiter.acquire_blocking("other").unwrap()));
+    let two_syncs = || std::thread::sleep(Duration::from_millis(2_500));
+    two_syncs();
+    proxy.partition();
+    server.kill();
+    two_syncs();
+    server.restart();
+    let (runtime, limiter) = &fleet[0];
+    wait_until("Redis is back", || runtime.ping_blocking().is_ok());
+    two_syncs();
+    server.kill();
+    notice_outage(limiter);
+    assert_eq!(admitted(limiter, 1_000), 500);
+}

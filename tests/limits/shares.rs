@@ -162,3 +162,16 @@ fn a_pause_that_fails_holds_in_this_process_until_it_ends_or_is_lifted() {
     sandbox.advance(MINUTE);
     assert_eq!(admitted(&tokens, "acme", 1), 1);
 }
+
+#[test]
+fn a_call_that_a_waiting_refund_makes_room_for_is_not_told_to_wait_out_the_window() {
+    let sandbox = Sandbox::new();
+    let _entered = sandbox.enter();
+    let reserved = TOKENS.claim("acme").cost(80).acquire_blocking().unwrap();
+    sandbox.set_outage(true);
+    reserved.settle(10);
+    assert_eq!(
+        [80, 81].map(|cost| refusal(&TOKENS, cost)),
+        [ErrorKind::Unavailable, ErrorKind::Exceeded]
+    );
+}

@@ -247,6 +247,8 @@ impl Limiter {
 
         /// Says that at most `remaining` permits are left, to follow a count that is kept elsewhere. It
         /// only ever raises the usage, so within a window it may be repeated, or called out of order.
+        ///
+        /// What [`OnOutage::Share`] has admitted and not yet charged comes on top.
         fn cap_remaining / cap_remaining_blocking(claim, remaining: u64) -> () {
             administer(&claim, Action::CapRemaining(remaining)).await.map(drop)
         }

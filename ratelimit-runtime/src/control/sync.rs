@@ -31,6 +31,8 @@ const MAX_REPORT_INTERVAL: Micros = Micros::from_millis(45_000);
 /// soon, for as long as so many deadlines.
 const RETRY: Micros = Micros::from_millis(20);
 const RETRY_DEADLINES: u64 = 10;
+/// After an outage, the first process that is back finds no other. So long has the rest of the fleet.
+const TIME_TO_RETURN: Micros = Micros::from_millis(10_000);
 
 pub(crate) struct Controller {
     pub overrides: Overrides,
@@ -67,6 +69,8 @@ struct Work {
     report_at: Micros,
     /// Since when syncs have found the process overloaded, and when to try again.
     overloaded: Option<(Micros, Micros)>,
+    /// Until then, a smaller number of live processes is not believed.
+    fleet_is_back_at: Micros,
     /// The last sync said that this process is live.
     is_listed: bool,
     replica: Replica,
@@ -246,7 +250,12 @@ impl Controller {
             return false;
         };
         let live = u32::try_from(progress.live_processes.max(1)).unwrap_or(u32::MAX);
-        self.live_processes.store(live, Ordering::Relaxed);
+        let least = if received < work.fleet_is_back_at {
+            self.live_processes()
+        } else {
+            1
+        };
+        (self.live_processes).store(live.max(least), Ordering::Relaxed);
         if progress.has_changed {
             self.overrides.replace(work.replica.table());
             changed();
@@ -266,7 +275,7 @@ impl Work {
             self.overloaded = has_time.then_some((since, now + RETRY));
             return has_time;
         };
-        self.overloaded = None;
+        (self.overloaded, self.fleet_is_back_at) = (None, now + TIME_TO_RETURN);
         match fault.cause {
             // The driver logs whatever ails Redis as a whole.
             Cause::Permission | Cause::Forbidden | Cause::Unexpected

@@ -75,7 +75,7 @@ impl Account {
 
     pub fn forget_usage(&mut self) {
         (self.used, self.spent, self.owed, self.credit) = (0, 0, 0, 0);
-        (self.charged, self.ends) = (None, Micros::ZERO);
+        (self.sending, self.charged, self.ends) = (0, None, Micros::ZERO);
         self.window = self.window.wrapping_add(1);
     }
 
@@ -89,7 +89,10 @@ impl Account {
         self.heard = self.heard.max(sent);
         self.spent = self.owed + self.sending;
         if answer.used > 0 {
-            self.ends = received + answer.reset_after;
+            // Where usage falls bit by bit, what Redis has yet to hear of outlasts what it knows.
+            let outlasts = self.spent > 0 && !has_windows(&self.charge.rule);
+            let ends = received + answer.reset_after;
+            self.ends = if outlasts { self.ends.max(ends) } else { ends };
             self.margin = (received - sent) + (received - sent);
         }
     }
@@ -105,7 +108,12 @@ impl Account {
         let Charge { rule, cost, .. } = self.charge;
         let left = rule.capacity.saturating_sub(self.used);
         let share = left.div_ceil(processes.into());
-        if self.spent + cost > left {
+        // Redis will have room for these too, once it hears of them.
+        let refunded = self.refunds.iter().map(|(_, refund)| match refund {
+            Action::Refund { amount, .. } => *amount,
+            _ => 0,
+        });
+        if self.spent + cost > left + refunded.sum::<u64>() {
             return Err(Shortfall::Exceeded(Answer {
                 remaining: left.saturating_sub(self.spent),
                 used: self.used + self.spent,
@@ -265,4 +273,25 @@ fn has_windows(rule: &Rule) -> bool {
 fn time_to_empty(rule: &Rule) -> Micros {
     let micros = u128::from(rule.per.0) * u128::from(rule.capacity) / u128::from(rule.limit.max(1));
     Micros(micros.try_into().unwrap_or(u64::MAX)).max(rule.per) + rule.slice
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::redis::driver::ping_charge;
+
+    #[test]
+    fn a_small_live_call_does_not_cut_short_what_a_bucket_is_owed() {
+        let mut account = Account::new(&ping_charge(0, Algorithm::TokenBucket).costing(3), 0);
+        assert!(account.take(1, false, Micros(1)).is_ok());
+        let live = Answer {
+            used: 1,
+            reset_after: Micros(10),
+            ..Answer::default()
+        };
+        account.hear(&live, Micros(2), Micros(3));
+        account.advance(Micros(100));
+        let arrears = account.take_arrears(Micros(100));
+        assert!(matches!(&arrears[..], [(Action::Owe, debt)] if debt.cost == 3));
+    }
 }

@@ -167,7 +167,8 @@ impl Quota {
     /// or a week a calendar period, with a budget of its own. An unknown name is invalid, never UTC.
     ///
     /// The zone is no part of the budget's key, and a period that is running keeps its end. After a
-    /// change, the next period ends by the new calendar, and so may be short.
+    /// change, the next period ends by the new calendar, and so may be short: each change can earn
+    /// one more quota. Do not let customers change it at will.
     #[must_use]
     #[inline]
     pub const fn zone(mut self, name: &str) -> Self {
@@ -181,7 +182,7 @@ impl Quota {
     /// Starts each calendar period at this instant's day and time in the zone, to the second, as a
     /// subscription does. A month that lacks the day starts its period on its last.
     ///
-    /// The anchor is no part of the budget's key, and a period that is running keeps its end.
+    /// Changing it has the same effect as changing the [`zone`](Self::zone).
     #[must_use]
     #[inline]
     pub fn anchor(mut self, instant: SystemTime) -> Self {
