@@ -78,7 +78,8 @@ impl Permit {
     ///
     /// It never waits: the change is queued ahead of this process's next call, with one exception
     /// under [`Config::spawn_on`](crate::Config::spawn_on). In an outage the change waits
-    /// for Redis, unless it was already on its way; so it is if the process exits first, which [`flush`](crate::flush) prevents.
+    /// for Redis, unless it was already on its way. It is lost if the process exits first, which
+    /// [`flush`](crate::flush) prevents.
     pub fn settle(self, actual: u64) {
         self.correct(actual);
     }
