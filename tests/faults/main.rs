@@ -16,7 +16,6 @@ mod delivery;
 mod distance;
 mod outage;
 mod overload;
-mod random;
 mod refusals;
 mod sentinel;
 mod sharded;

@@ -2,7 +2,7 @@
 //!
 //! In a round, each fault strikes once. `FAULT_SECONDS` keeps the rounds going for that long, and
 //! `FAULT_SEED` picks another order of faults and calls. `--nocapture` shows the workers' memory
-//! after each round.
+//! after each round. It is a program of its own, so that no other test takes the cores from its floods.
 
 mod budget;
 mod call;

@@ -11,7 +11,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use fastrand::Rng;
-use ratelimit_runtime::{ConcurrencyLimiter, ErrorKind, OnOutage};
+use ratelimit_runtime::{ConcurrencyLimiter, Config, ErrorKind, OnOutage, Runtime};
 use test_servers::{Proxy, Server, wait_until};
 
 use super::budget::Micros;
@@ -20,7 +20,6 @@ use super::calls::{exit_on_panic, report};
 use super::fault::{Fault, Fleet};
 use super::worker::{self, Worker};
 use super::{WORKERS, setting, wait_for_traffic};
-use crate::caller::{patient, runtime};
 
 const NAME: &str = "live_holders_never_exceed_the_slots";
 const LIMIT: u64 = 24;
@@ -74,7 +73,8 @@ fn live_holders_never_exceed_the_slots() {
     holds.extend(reports.iter().flat_map(|one| holds_until(now(), one)));
 
     assert_eq!(peak(&holds), LIMIT, "among {} holds", holds.len());
-    let observer = SLOTS.with_runtime(&runtime(patient(fleet.server.url())));
+    let patient = Config::new(fleet.server.url()).timeout(Duration::from_secs(30));
+    let observer = SLOTS.with_runtime(&Runtime::new(patient).unwrap());
     wait_until("every slot is free", || {
         observer.peek_blocking(()).unwrap().used() == 0
     });
