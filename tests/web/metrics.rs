@@ -63,8 +63,11 @@ fn decisions_round_trips_and_the_breaker_are_recorded() {
     let breaker = format!(r#"ratelimit_breaker_open{{node="{}"}}"#, server.address());
     assert_eq!(value(&breaker), Some(0.0));
     let unsettled = limiter.acquire_blocking("b").unwrap();
-    server.kill();
+    // A refund that was never sent would wait. This one is sent, and never answered.
+    server.freeze();
     unsettled.refund();
+    std::thread::sleep(Duration::from_secs(1));
+    server.kill();
     runtime.flush_blocking().unwrap_err();
     wait_until("the loss is published", || {
         value("ratelimit_settlements_lost_total") >= Some(1.0)
