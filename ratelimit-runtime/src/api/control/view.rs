@@ -162,7 +162,7 @@ pub(super) fn find_name<'a>(
     let (kind, message) = match matching.clone().next() {
         Some(name) if matching.clone().all(|other| other == name) => return Ok(name),
         Some(_) => {
-            let message = format_args!("several limits are called {typed:?}");
+            let message = format!("several limits are called {typed:?}");
             return Err(ControlError::new(ControlErrorKind::Ambiguous, message).among(matching));
         }
         None => (
