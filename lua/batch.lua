@@ -8,6 +8,8 @@
 --            algorithm  1 counter, 2 fixed window, 3 sliding, 4 token bucket, 5 slots, 6 slots for a
 --                       call that waits
 --            flags      1 if this budget is counted but refuses nothing, plus 2 if it has a lockout
+--            alike      how many of the next records differ only in that each has the next key;
+--                       0 unless it is a plain TAKE of one call on a window
 --            per        the window; slots: how long they last unless renewed
 --            pace       sliding: the length of a slice; bucket: tokens gained each `per`; slots: the
 --                       holder; fixed window: 0, or the start of a calendar period that lasts `per`
@@ -20,14 +22,16 @@
 --          During a pause, `used` is sent as -1 - used, and `stamp` is -1 if the pause is a lockout.
 --          If `granted` is -1, the script has not run the operation, because it has done as much work
 --          as one script may, or is not in that calendar period: send it again. `stamp` is the time.
+--          A record of a run that is `alike` may instead get six bytes of padding and its key's new
+--          value. Its call was admitted, and another would be.
 --
 -- Times are microseconds. Every number is an integer below 2^53, so doubles hold it exactly.
 
 local shortcut, operation, window, sliding, bucket, slots_chunk, lockout = ...
 
-local TAKE, REPORT = 1, 10
+local TAKE, LEASE, REPORT = 1, 3, 10
 local FIXED_WINDOW, SLIDING, SLOTS, AWAITED_SLOTS = 2, 3, 5, 6
-local RECORD = '<BBHBBddddd'
+local RECORD, RECORD_SIZE = '<BBHBBBddddd', 47
 
 local call, read = redis.call, struct.unpack
 
@@ -49,15 +53,15 @@ local function load_slots()
   return slots
 end
 
-local admit_to_window, admit_to_log = shortcut(now, strings)
+local admit_to_window, admit_to_log, admit_run = shortcut(now, strings, answers)
 
 while offset <= #request do
-  local action, more, key, code, flags, per, pace, capacity, cost, calls, following =
+  local action, more, key, code, flags, alike, per, pace, capacity, cost, calls, following =
     read(RECORD, request, offset)
   generation = generation + 1
 
-  local answer
-  if action == TAKE and more + flags == 0 and cost > 0 then
+  local run, answer = alike > 0 and admit_run(key, key + alike, capacity, cost) or 0
+  if run == 0 and action == TAKE and more + flags == 0 and cost > 0 then
     if code <= FIXED_WINDOW then
       local start = code == FIXED_WINDOW and pace
       answer = admit_to_window(key, per, start, capacity, cost, calls, generation)
@@ -66,12 +70,23 @@ while offset <= #request do
     elseif code == SLOTS or code == AWAITED_SLOTS then
       answer = (slots or load_slots()).admit(key, pace, capacity, cost, calls, per, code ~= SLOTS)
     end
+  elseif action == LEASE and flags < 2 and cost >= 2 then
+    -- Within the first 32nd of the budget, a lease is granted as it was asked for.
+    local life, share = calls, capacity / 32
+    if code <= FIXED_WINDOW then
+      local start = code == FIXED_WINDOW and pace
+      answer = admit_to_window(key, per, start, share, 1, cost, generation, life)
+    elseif code == SLIDING then
+      answer = admit_to_log(key, per, pace, share, 1, cost, generation, life)
+    end
   elseif action == REPORT then
     local held = (slots or load_slots()).report(key, pace, cost, calls, 0, per)
     answer = slots.answer(0, held, pace)
   end
 
-  if answer then
+  if run > 0 then
+    offset = offset + run * RECORD_SIZE
+  elseif answer then
     answers[#answers + 1], offset = answer, following
   else
     decide = decide or

@@ -25,7 +25,7 @@ local PEEK = 9 -- a CHECK that is never a strike
 -- 10, REPORT, is decided in batch.lua: a holder has released `cost` slots, and taken `argument`.
 local CAP_REMAINING = 11 -- owe whatever leaves at most `argument` permits
 
-local RECORD, RECEIPT, ANSWER = '<BBHBBddddd', '<dd', '<dddddd'
+local RECORD, RECEIPT, ANSWER = '<BBHBBxddddd', '<dd', '<dddddd'
 local RECEIPT_SIZE, MAX_USED = 16, 1e15
 
 local pack, read, format = struct.pack, struct.unpack, string.format

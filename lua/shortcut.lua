@@ -1,8 +1,9 @@
 -- The commonest operation is a few calls that all fit one budget. These functions admit them as
 -- operation.lua would, without its bookkeeping. Each returns its ANSWER, or writes nothing and
--- returns nil. The formats are those of window.lua and sliding.lua.
+-- returns nil. The formats are those of window.lua and sliding.lua. With a `life`, the calls are
+-- the permits of a lease.
 
-local now, strings = ...
+local now, strings, answers = ...
 
 local ANSWER = '<dddddd'
 
@@ -10,7 +11,7 @@ local call, pack, read, format = redis.call, struct.pack, struct.unpack, string.
 local values, may_create
 
 -- `start` is false for a counter, and otherwise the record's `pace`.
-local function window(key, per, start, capacity, cost, calls, generation)
+local function window(key, per, start, capacity, cost, calls, generation, life)
   local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42
 
   values = values or strings()
@@ -35,15 +36,38 @@ local function window(key, per, start, capacity, cost, calls, generation)
   else
     call('SET', KEYS[key], values[key], 'PXAT', format('%d', (ends + -ends % 1000) / 1000))
   end
-  local retry_after = used + cost > capacity and ends - now or 0
+  local retry_after = life or used + cost > capacity and ends - now or 0
   return pack(ANSWER, calls, used, ends - now, retry_after, generation, ends)
 end
 
+-- Admits one call to each running window from the key `first`, as far as each has room for two, and
+-- returns how many it did. Making strings is most of a script's time, so the value is the answer.
+local function run(first, last, capacity, cost)
+  local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42
+
+  values = values or strings()
+  local names, count = KEYS, #answers
+  for key = first, last do
+    local value = values[key]
+    if not value or #value ~= SIZE then return key - first end
+    local tag, generation, clock, pause, used, ends = read(VALUE, value)
+    if not (tag == TAG and pause == 0 and used > 0 and clock <= now and now < ends
+      and generation + ends < 2 ^ 54 and used + cost + cost <= capacity) then
+      return key - first
+    end
+    value = pack(VALUE, TAG, generation, now, 0, used + cost, ends)
+    call('SETRANGE', names[key], '0', value)
+    values[key], answers[count + 1], answers[count + 2], count = value, '      ', value, count + 2
+  end
+  return last - first + 1
+end
+
 -- Only where there is room for one call more, since a wait means reading further into the log.
-local function sliding(key, per, slice, capacity, cost, calls, generation)
+local function sliding(key, per, slice, capacity, cost, calls, generation, life)
   local TAG, HEADER, HEADER_SIZE, ENTRY, ENTRY_SIZE = 0x0153, '>Hdddddd', 50, '>dd', 16
 
-  local name, amount, stamp, cutoff = KEYS[key], calls * cost, now + -now % slice, now - per
+  local name, amount, spent_by, cutoff = KEYS[key], calls * cost, now + (life or 0), now - per
+  local stamp = spent_by + -spent_by % slice
   local members = redis.pcall('ZRANGE', name, '0', '4')
   local header, used, newest, count, oldest = members[1], 0, 0, 0, 2
   if header then
@@ -85,7 +109,7 @@ local function sliding(key, per, slice, capacity, cost, calls, generation)
     call('PEXPIREAT', name, expiry)
   end
   if header then call('ZREM', name, unpack(members, 1, oldest - 1)) end
-  return pack(ANSWER, calls, used, ends - now, 0, generation, stamp)
+  return pack(ANSWER, calls, used, ends - now, life or 0, generation, stamp)
 end
 
-return window, sliding
+return window, sliding, run

@@ -51,6 +51,7 @@ impl Period {
     }
 
     /// The most days that it can have, at 24 hours each.
+    #[inline]
     #[must_use]
     pub const fn nominal_length(self) -> Duration {
         let days = match self {

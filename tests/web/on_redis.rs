@@ -84,9 +84,14 @@ async fn instances_share_limits_and_leak_no_api_key() {
     assert!(keys.contains(":plan:") && !keys.contains(API_KEY), "{keys}");
 
     for instance in instances {
-        let page = instance.get("/metrics", API_KEY).await.body;
         let admitted =
             r#"ratelimit_decisions_total{limit="plan",outcome="admitted",decided_by="redis"}"#;
+        // The counters follow the calls by up to 100 ms.
+        let (mut page, began) = (String::new(), std::time::Instant::now());
+        while !page.contains(admitted) && began.elapsed().as_secs() < 10 {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+            page = instance.get("/metrics", API_KEY).await.body;
+        }
         assert!(page.contains(admitted), "{page}");
         assert!(
             !page.contains(API_KEY) && !page.contains("192.0.2."),

@@ -55,12 +55,17 @@ pub fn lease(name: &'static str, keys: u64, ratio_on_a_second: f64) -> Scenario 
     const HYBRID_SECOND: &str = "trypema hybrid, 1 s";
     let second = Load {
         keys,
+        // Many keys take longer to be seen as busy, and to get their leases.
+        length: if keys == 1 {
+            SLIDING.length
+        } else {
+            timed(1750, 500)
+        },
         timed_every: SELDOM,
         ..SLIDING
     };
     let minute = Load {
         limit: Limit::AMPLE_MINUTE,
-        // Many keys take longer to be seen as busy, and to get their leases.
         length: if keys == 1 {
             TASKS.length
         } else {

@@ -44,15 +44,22 @@ impl Context<'_> {
             quote!(let __headers = #headers;)
         });
 
+        let private = quote!(#runtime::__private);
         let verdict = match (names.is_empty(), self.is_async) {
-            (true, true) => quote!(admit(&#claims).await),
-            (true, false) => quote!(admit_blocking(&#claims)),
-            (false, true) => quote!(acquire(&#claims).await),
-            (false, false) => quote!(acquire_blocking(&#claims)),
+            // A `match` would keep the shortcut's result in the function's future.
+            (true, true) => quote!('__admit: {
+                if let ::core::option::Option::Some(__verdict) = #private::shortcut(&#claims) {
+                    break '__admit __verdict;
+                }
+                #private::admit(&#claims).await
+            }),
+            (true, false) => quote!(#private::admit_blocking(&#claims)),
+            (false, true) => quote!(#private::acquire(&#claims).await),
+            (false, false) => quote!(#private::acquire_blocking(&#claims)),
         };
         let check = quote! {
             let #claims = #evaluate;
-            let __permits = match #runtime::__private::#verdict {
+            let __permits = match #verdict {
                 ::core::result::Result::Ok(__permits) => __permits,
                 ::core::result::Result::Err(__error) => return #refusal,
             };

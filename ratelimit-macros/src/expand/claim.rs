@@ -104,7 +104,9 @@ impl Context<'_> {
         match &limit.source {
             Source::Own { name, .. } => {
                 let name = self.name(name);
-                quote!(&#runtime::Limiter::new(#name, __quota) #settings)
+                // It owns nothing, and a call to drop it would keep it from folding into constants.
+                let limiter = quote!(#runtime::Limiter::new(#name, __quota) #settings);
+                quote!(&*::core::mem::ManuallyDrop::new(#limiter))
             }
             Source::Shared { limiter, quota } => {
                 let limiter = borrow(limiter);

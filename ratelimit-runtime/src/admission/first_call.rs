@@ -52,7 +52,7 @@ impl Call<'_> {
         began: Micros,
     ) -> Result<(), Refusal> {
         let admission = self.admission;
-        let limits = || requests.iter().map(|one| admission.resolve(one, began));
+        let limits = || admission.resolve(requests, began).into_iter();
         let in_force = || {
             Vec::from_iter(limits().map(|one| (one.terms, one.charge.rule, one.charge.enforced)))
         };
@@ -77,7 +77,7 @@ impl Call<'_> {
                 self.give_back();
                 Err(Refusal {
                     limit,
-                    error: RateLimitError::failed(requests[limit].name, Failure::Overloaded),
+                    error: RateLimitError::failed(requests[limit].name(), Failure::Overloaded),
                     origin: Origin::Process,
                 })
             }

@@ -5,7 +5,8 @@
 //! ```
 //!
 //! A call that this process can decide runs the whole line in [`Admission::begin`], without
-//! allocating or waiting. Any other becomes a future, which runs the same stages.
+//! allocating or waiting. Any other becomes a future, which runs the same stages. The commonest
+//! calls are answered sooner still, by [`Admission::shortcut`].
 
 mod decide;
 mod first_call;
@@ -15,10 +16,13 @@ mod queue;
 mod resolve;
 mod screen;
 mod settle;
+mod shortcut;
 mod stack;
 mod unfinished;
 mod wait;
 
+use std::borrow::Cow;
+use std::slice;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -54,7 +58,7 @@ pub(crate) enum Begun<'a, T> {
     Admitted(T),
     Refused(RateLimitError),
     /// If it is dropped before it ends, the call costs nothing.
-    Unfinished(BoxFuture<'a, Result<Admitted, RateLimitError>>),
+    Unfinished(BoxFuture<'a, Result<Admitted<'a>, RateLimitError>>),
 }
 
 impl Admission {
@@ -81,18 +85,29 @@ impl Admission {
     ///
     /// It is compiled for each size of stack with the stages inlined, so their loops fold away.
     #[inline(always)]
-    pub fn begin<S: Stack + ?Sized, P>(
-        &self,
-        stack: &S,
+    pub fn begin<'a, S: Stack + ?Sized, P>(
+        &'a self,
+        stack: &'a S,
         permit: impl Fn(usize, &Resolved, &Grant) -> P,
-    ) -> Begun<'_, S::Of<P>> {
+    ) -> Begun<'a, S::Of<P>> {
         let now = self.clock.now();
         let has_overrides = self.has_overrides(now);
         if !has_overrides || stack.has_slots() {
             return Begun::Unfinished(self.begin_later(stack.requests(), has_overrides, now));
         }
-        let mut limits = stack.map(|_, request| self.resolve(request, now));
-        let limits = limits.as_mut();
+        let as_coded = match stack.items() {
+            [one] if self.stands_as_coded(one.as_request()) => {
+                Some(slice::from_ref(&one.as_request().limit))
+            }
+            _ => None,
+        };
+        let resolved;
+        let limits = if let Some(limits) = as_coded {
+            limits
+        } else {
+            resolved = self.resolve(stack, now);
+            resolved.as_ref()
+        };
         let mut grants = stack.map(|at, _| Grant::free(DecidedBy::Unlimited, &limits[at].charge));
         let grants = grants.as_mut();
 
@@ -116,6 +131,7 @@ impl Admission {
             Ok(Progress::Pending(pending)) => Next::Wait(stack.requests(), Some(pending)),
             Ok(Progress::Queued) => Next::Wait(stack.requests(), None),
         };
+        let limits = as_coded.map_or_else(|| Cow::Owned(limits.to_vec()), Cow::Borrowed);
         Begun::Unfinished(self.finish(limits, grants, next))
     }
 

@@ -45,6 +45,12 @@ impl Observer {
         refusal.error
     }
 
+    /// A call that a remembered denial has refused.
+    #[inline(always)]
+    pub fn refused_from_memory(&self, limit: &Resolved) {
+        self.count(limit, Outcome::Exceeded, Origin::Remembered, false);
+    }
+
     /// An admitted call counts for each of its limits.
     #[inline(always)]
     pub fn admitted(&self, limits: &[Resolved], grants: &[Grant]) {

@@ -1,24 +1,32 @@
-//! Stage 1: turns the caller's quota into the rule and key that are in force now.
+//! Stage 1: turns the caller's quotas into the rules that are in force now.
 
-use super::Admission;
+use super::{Admission, AsRequest, Stack};
 use crate::model::call::{Request, Resolved, Terms};
+use crate::model::error::Flaw;
 use crate::model::key::Budget;
-use crate::model::operation::Charge;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 use crate::steering::overrides::InForce;
 use crate::steering::record::Mode;
 
 impl Admission {
+    /// Whether resolving would leave a lone limit as it is.
     #[inline(always)]
-    pub(super) fn resolve(&self, request: &Request, now: Micros) -> Resolved {
-        let mut limit = as_coded(request);
-        if (self.controller.as_ref())
-            .is_some_and(|one| one.overrides.may_apply(&limit.charge.budget))
-        {
-            self.apply_overrides(&mut limit, now);
+    pub(super) fn stands_as_coded(&self, request: &Request) -> bool {
+        let budget = &request.limit.charge.budget;
+        (self.controller.as_ref()).is_none_or(|one| !one.overrides.may_apply(budget))
+    }
+
+    #[inline(always)]
+    pub(super) fn resolve<S: Stack + ?Sized>(&self, stack: &S, now: Micros) -> S::Of<Resolved> {
+        let mut limits = stack.map(|_, request| request.limit);
+        for (limit, item) in limits.as_mut().iter_mut().zip(stack.items()) {
+            if !self.stands_as_coded(item.as_request()) {
+                self.apply_overrides(limit, now);
+            }
         }
-        limit
+        combine(limits.as_mut());
+        limits
     }
 
     pub(super) fn overrides_of(&self, budget: &Budget, now: Micros) -> InForce {
@@ -28,7 +36,7 @@ impl Admission {
 
     /// No override changes the budget, so usage is kept.
     #[inline(never)]
-    fn apply_overrides(&self, limit: &mut Resolved, now: Micros) {
+    pub(super) fn apply_overrides(&self, limit: &mut Resolved, now: Micros) {
         let (in_force, charge) = (
             self.overrides_of(&limit.charge.budget, now),
             &mut limit.charge,
@@ -51,23 +59,30 @@ impl Admission {
     }
 }
 
+/// Two claims on one budget, such as a transfer to oneself, have to fit it together. So the first
+/// takes the cost of both.
 #[inline(always)]
-pub(super) fn as_coded(request: &Request) -> Resolved {
-    let Request { name, rule, .. } = *request;
-    let shadow = request.options.shadow;
-    Resolved {
-        charge: Charge {
-            lockout: request.options.lockout,
-            on_outage: request.options.on_outage,
-            ..Charge::new(
-                Budget::new(name, request.subject, &rule, shadow),
-                rule,
-                request.cost,
-            )
-        },
-        coded: rule,
-        terms: request.terms,
-        lease: request.options.lease,
-        has_lockout: !request.options.lockout.is_empty(),
+fn combine(limits: &mut [Resolved]) {
+    for index in 1..limits.len() {
+        let (earlier, later) = limits.split_at_mut(index);
+        let limit = &mut later[0];
+        let Some(first) = first_on_budget(earlier, limit) else {
+            continue;
+        };
+        let first = &mut earlier[first].charge;
+        if first.rule == limit.charge.rule {
+            first.cost = first.cost.saturating_add(limit.charge.cost);
+        } else {
+            limit.terms = Terms::Invalid(Flaw::ConflictingQuotas);
+        }
     }
+}
+
+/// The earlier limit that counts against the same budget, and so stands for this one.
+#[inline(always)]
+pub(super) fn first_on_budget(earlier: &[Resolved], limit: &Resolved) -> Option<usize> {
+    (earlier.iter()).position(|other| {
+        [other.terms, limit.terms] == [Terms::Limited; 2]
+            && other.charge.budget == limit.charge.budget
+    })
 }

@@ -1,6 +1,7 @@
 //! Stage 2: decides the limits that need no store, because they are unlimited, blocked, invalid or
 //! too small for the call ever to pass.
 
+use super::resolve::first_on_budget;
 use crate::model::call::{Grant, Resolved, Terms};
 use crate::model::error::{Flaw, RateLimitError};
 use crate::model::operation::Answer;
@@ -10,19 +11,17 @@ use crate::model::subset::{MAX_STACK, Subset};
 
 /// Returns the limits that a store has to decide, no two of them on one budget.
 #[inline(always)]
-pub(super) fn screen(limits: &mut [Resolved], grants: &mut [Grant]) -> Result<Subset, Refusal> {
+pub(super) fn screen(limits: &[Resolved], grants: &mut [Grant]) -> Result<Subset, Refusal> {
     if let Some(extra) = limits.get(MAX_STACK) {
         return Err(refusal(MAX_STACK, invalid(extra, Flaw::TallStack)));
     }
     let mut open = Subset::NONE;
-    for index in 0..limits.len() {
-        let limit = &limits[index];
+    for (index, limit) in limits.iter().enumerate() {
         match limit.terms {
-            Terms::Limited => match first_on_budget(&limits[..index], limit) {
-                None => open = open | Subset::only(index),
-                Some(first) => combine(first, index, limits, grants)?,
-            },
-            Terms::Unlimited | Terms::Skipped => {}
+            Terms::Limited if first_on_budget(&limits[..index], limit).is_none() => {
+                open = open | Subset::only(index);
+            }
+            Terms::Limited | Terms::Unlimited | Terms::Skipped => {}
             Terms::Blocked(span) => {
                 let status =
                     Status::new(&limit.charge, &Answer::default()).unless_blocked(Some(span));
@@ -46,39 +45,10 @@ pub(super) fn screen(limits: &mut [Resolved], grants: &mut [Grant]) -> Result<Su
 #[inline(always)]
 pub(super) fn share_grants(limits: &[Resolved], grants: &mut [Grant]) {
     for (index, limit) in limits.iter().enumerate().skip(1) {
-        if limit.terms == Terms::Limited
-            && let Some(first) = first_on_budget(&limits[..index], limit)
-        {
+        if let Some(first) = first_on_budget(&limits[..index], limit) {
             grants[index] = grants[first];
         }
     }
-}
-
-#[inline(always)]
-fn first_on_budget(earlier: &[Resolved], limit: &Resolved) -> Option<usize> {
-    (earlier.iter()).position(|other| {
-        other.terms == Terms::Limited && other.charge.budget == limit.charge.budget
-    })
-}
-
-/// Two claims on one budget, such as a transfer to oneself, have to fit it together. So the first
-/// takes the cost of both.
-#[cold]
-fn combine(
-    first: usize,
-    index: usize,
-    limits: &mut [Resolved],
-    grants: &mut [Grant],
-) -> Result<(), Refusal> {
-    let limit = limits[index];
-    if limit.charge.rule != limits[first].charge.rule {
-        let flaw = Flaw::ConflictingQuotas;
-        limits[index].terms = Terms::Invalid(flaw);
-        return refuse(index, invalid(&limit, flaw), limits, grants);
-    }
-    let cost = &mut limits[first].charge.cost;
-    *cost = cost.saturating_add(limit.charge.cost);
-    Ok(())
 }
 
 /// A shadow limit only notes that it would have refused.

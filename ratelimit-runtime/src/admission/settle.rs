@@ -3,7 +3,6 @@
 use std::cmp::Ordering;
 
 use super::Admission;
-use super::resolve::as_coded;
 use crate::model::call::{Grant, Request, Resolved, Terms};
 use crate::model::error::RateLimitError;
 use crate::model::operation::{Action, Charge, MAX_USED};
@@ -103,7 +102,7 @@ impl Admission {
             return self.administer_since(request, action, began).await;
         }
         // Reading leaves no trace, so it travels beside the sync.
-        let budget = as_coded(request).charge.budget;
+        let budget = request.limit.charge.budget;
         let assumed = self.overrides_of(&budget, began);
         let status = self.administer_since(request, action, began).await?;
         self.await_overrides(began).await;
@@ -124,14 +123,14 @@ impl Admission {
         // The mode is left aside: a limit that is off or in shadow still has its budget.
         let Resolved {
             mut charge, terms, ..
-        } = as_coded(request);
+        } = request.limit;
         let in_force = self.overrides_of(&charge.budget, self.clock.now());
         charge.rule = in_force
             .limit
             .map_or(charge.rule, |limit| charge.rule.with_limit(limit));
         let status = match terms {
             Terms::Limited => self.amend(action, &charge, began).await?,
-            Terms::Invalid(flaw) => return Err(RateLimitError::invalid(request.name, flaw)),
+            Terms::Invalid(flaw) => return Err(RateLimitError::invalid(request.name(), flaw)),
             _ => Status::new(&charge, &Grant::free(DecidedBy::Unlimited, &charge).answer),
         };
         Ok(status.unless_blocked(in_force.blocked_for))

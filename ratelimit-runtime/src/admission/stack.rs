@@ -32,7 +32,7 @@ pub(crate) trait Stack {
 
     #[inline(always)]
     fn has_slots(&self) -> bool {
-        (self.items().iter()).any(|item| item.as_request().rule.is_slots())
+        (self.items().iter()).any(|item| item.as_request().limit.coded.is_slots())
     }
 
     fn requests(&self) -> Vec<Request> {

@@ -1,6 +1,7 @@
 //! A call that outlives [`Admission::begin`]: it waits for the store, for its turn or for the
 //! overrides, or it takes slots.
 
+use std::borrow::Cow;
 use std::mem;
 
 use futures_util::future::BoxFuture;
@@ -16,12 +17,12 @@ use crate::model::time::Micros;
 use crate::slots::Fate;
 use crate::store::{Decision, Pending, Undecided};
 
-type Rest<'a> = BoxFuture<'a, Result<Admitted, RateLimitError>>;
+type Rest<'a> = BoxFuture<'a, Result<Admitted<'a>, RateLimitError>>;
 
 /// Dropping it gives back whatever it holds, so a future that is cancelled half-way costs nothing.
 pub(super) struct Call<'a> {
     pub admission: &'a Admission,
-    pub limits: SmallVec<[Resolved; 1]>,
+    pub limits: Cow<'a, [Resolved]>,
     pub grants: SmallVec<[Grant; 1]>,
     /// The limits whose slots the store has been asked for, and has not answered on.
     asking: Subset,
@@ -34,8 +35,8 @@ pub(super) enum Next {
 }
 
 /// What the permits of a call are made from.
-pub(crate) struct Admitted {
-    pub limits: SmallVec<[Resolved; 1]>,
+pub(crate) struct Admitted<'a> {
+    pub limits: Cow<'a, [Resolved]>,
     pub grants: SmallVec<[Grant; 1]>,
 }
 
@@ -48,7 +49,7 @@ impl Admission {
         began: Micros,
     ) -> Rest<'_> {
         Box::pin(async move {
-            let mut call = Call::new(self, &[], &[]);
+            let mut call = Call::new(self, Cow::default(), &[]);
             let verdict = if !requests.max_wait().is_zero() {
                 call.resolve(&requests, began);
                 Box::pin(wait::from_the_start(&mut call, &requests, began)).await
@@ -61,7 +62,12 @@ impl Admission {
         })
     }
 
-    pub(super) fn finish(&self, limits: &[Resolved], grants: &[Grant], next: Next) -> Rest<'_> {
+    pub(super) fn finish<'a>(
+        &'a self,
+        limits: Cow<'a, [Resolved]>,
+        grants: &[Grant],
+        next: Next,
+    ) -> Rest<'a> {
         let mut call = Call::new(self, limits, grants);
         match next {
             Next::Submit(pending) => Box::pin(async move {
@@ -77,10 +83,10 @@ impl Admission {
 }
 
 impl<'a> Call<'a> {
-    fn new(admission: &'a Admission, limits: &[Resolved], grants: &[Grant]) -> Self {
+    fn new(admission: &'a Admission, limits: Cow<'a, [Resolved]>, grants: &[Grant]) -> Self {
         Self {
             admission,
-            limits: SmallVec::from_slice(limits),
+            limits,
             grants: SmallVec::from_slice(grants),
             asking: Subset::NONE,
         }
@@ -108,7 +114,7 @@ impl<'a> Call<'a> {
         let now = self.admission.clock.now();
         self.give_back();
         self.resolve(requests, now);
-        let open = screen::screen(&mut self.limits, &mut self.grants)?;
+        let open = screen::screen(&self.limits, &mut self.grants)?;
         if open.is_empty() {
             return Ok(());
         }
@@ -121,7 +127,7 @@ impl<'a> Call<'a> {
 
     fn resolve(&mut self, requests: &[Request], now: Micros) {
         let free = |limit: &Resolved| Grant::free(DecidedBy::Unlimited, &limit.charge);
-        self.limits = (requests.iter().map(|one| self.admission.resolve(one, now))).collect();
+        self.limits = self.admission.resolve(requests, now).to_vec().into();
         self.grants = self.limits.iter().map(free).collect();
     }
 
@@ -138,8 +144,9 @@ impl<'a> Call<'a> {
 
     fn ask_for_slots(&mut self, open: Subset, waits: bool, now: Micros) {
         for index in open.indexes() {
-            let charge = &mut self.limits[index].charge;
+            let charge = &self.limits[index].charge;
             if charge.rule.is_slots() && charge.cost > 0 {
+                let charge = &mut self.limits.to_mut()[index].charge;
                 charge.holder = self.admission.holdings.ask(charge, now);
                 charge.waits = waits && charge.enforced;
                 self.asking = self.asking | Subset::only(index);
@@ -168,11 +175,11 @@ impl<'a> Call<'a> {
         self.admission.give_back(&self.limits, &mut self.grants);
     }
 
-    fn end(&mut self, verdict: Result<(), Refusal>) -> Result<Admitted, RateLimitError> {
+    fn end(&mut self, verdict: Result<(), Refusal>) -> Result<Admitted<'a>, RateLimitError> {
         let observer = &self.admission.observer;
         let verdict = verdict.map_err(|one| self.admission.heed_override_end(&self.limits, one));
         verdict.map_err(|refusal| observer.refused(&self.limits, refusal))?;
-        let mut grants = self.grants.clone();
+        let mut grants = SmallVec::from_slice(&self.grants);
         screen::share_grants(&self.limits, &mut grants);
         // Should a subscriber panic here, the call still gives back what it holds.
         observer.admitted(&self.limits, &grants);

@@ -26,6 +26,33 @@ where
     S: Stack<Item = Claim> + ?Sized,
     K: Keep,
 {
+    if let Some(verdict) = shortcut(claims) {
+        return verdict;
+    }
+    admit_in_stages(claims).await
+}
+
+/// Decides the commonest calls, and leaves no trace of any other.
+#[inline(never)]
+pub(crate) fn shortcut<S, K>(claims: &S) -> Option<Result<S::Of<K>, RateLimitError>>
+where
+    S: Stack<Item = Claim> + ?Sized,
+    K: Keep,
+{
+    let [claim] = claims.items() else { return None };
+    let bound = claim.runtime.as_ref();
+    let runtime = bound.or_else(|| current::started().filter(|_| !current::is_in_sandbox()))?;
+    (runtime.admission().ok()?).shortcut(&claim.request, |limit, grant| {
+        claims.map(|_, _| K::keep(claim, limit, grant, bound))
+    })
+}
+
+#[inline]
+pub(crate) async fn admit_in_stages<S, K>(claims: &S) -> Result<S::Of<K>, RateLimitError>
+where
+    S: Stack<Item = Claim> + ?Sized,
+    K: Keep,
+{
     let sandbox = current::sandbox();
     let rest = match begin(claims, sandbox.as_ref()) {
         Begun::Admitted(kept) => return Ok(kept),
@@ -36,8 +63,17 @@ where
 }
 
 /// [`admit`], on a thread that may block.
-#[inline]
+#[inline(always)]
 pub(crate) fn admit_blocking<S, K>(claims: &S) -> Result<S::Of<K>, RateLimitError>
+where
+    S: Stack<Item = Claim> + ?Sized,
+    K: Keep,
+{
+    shortcut(claims).unwrap_or_else(|| block_in_stages(claims))
+}
+
+#[inline(never)]
+fn block_in_stages<S, K>(claims: &S) -> Result<S::Of<K>, RateLimitError>
 where
     S: Stack<Item = Claim> + ?Sized,
     K: Keep,
@@ -60,7 +96,7 @@ where
     let admission = bound_runtime(items, sandbox).and_then(|bound| {
         let runtime = match bound {
             Some(runtime) => runtime,
-            None => current::global_for(items.iter().map(|claim| claim.request.terms))?,
+            None => current::global_for(items.iter().map(|claim| claim.request.limit.terms))?,
         };
         Ok((bound, runtime.admission()?))
     });
@@ -72,7 +108,7 @@ where
     }
 }
 
-fn keep<S, K>(claims: &S, admitted: &Admitted, sandbox: Option<&Runtime>) -> S::Of<K>
+fn keep<S, K>(claims: &S, admitted: &Admitted<'_>, sandbox: Option<&Runtime>) -> S::Of<K>
 where
     S: Stack<Item = Claim> + ?Sized,
     K: Keep,
@@ -89,7 +125,7 @@ pub(crate) fn bound_runtime<'a>(
     sandbox: Option<&'a Runtime>,
 ) -> Result<Option<&'a Runtime>, RateLimitError> {
     let runtime_of = |claim: &'a Claim| claim.runtime.as_ref().or(sandbox);
-    let mut limited = (claims.iter()).filter(|claim| claim.request.terms == Terms::Limited);
+    let mut limited = (claims.iter()).filter(|claim| claim.request.limit.terms == Terms::Limited);
     let Some(first) = limited.next().map(runtime_of) else {
         return Ok(claims.iter().find_map(runtime_of));
     };
@@ -99,7 +135,7 @@ pub(crate) fn bound_runtime<'a>(
             (Some(first), Some(other)) if first.is(other) => {}
             _ => {
                 return Err(RateLimitError::invalid(
-                    claim.request.name,
+                    claim.request.name(),
                     Flaw::MixedRuntimes,
                 ));
             }

@@ -23,7 +23,7 @@ impl Claim {
     /// The permits that the call takes; 1 by default. A cost of 0 always passes.
     #[inline]
     pub fn cost(mut self, cost: u64) -> Self {
-        self.request.cost = cost;
+        self.request.limit.charge.cost = cost;
         self
     }
 
@@ -48,8 +48,8 @@ impl AsRequest for Claim {
 impl fmt::Debug for Claim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Claim")
-            .field("name", &self.request.name)
-            .field("cost", &self.request.cost)
+            .field("name", &self.request.name())
+            .field("cost", &self.request.limit.charge.cost)
             .finish_non_exhaustive()
     }
 }

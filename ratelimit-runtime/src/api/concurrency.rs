@@ -144,7 +144,7 @@ impl fmt::Debug for ConcurrencyLimiter {
 impl SlotClaim {
     /// The slots that the call takes; 1 by default.
     pub fn cost(mut self, cost: u64) -> Self {
-        self.0[0].request.cost = cost;
+        self.0[0].request.limit.charge.cost = cost;
         self
     }
 

@@ -7,11 +7,11 @@ use ratelimit_quota::{MAX_LOCKOUT_STEPS, MIN_SPAN};
 
 use super::claim::Claim;
 use super::permit::Permit;
-use crate::model::call::{Options, Request, Terms};
+use crate::model::call::{Request, Resolved, Terms};
 use crate::model::error::{Flaw, RateLimitError};
-use crate::model::key::{Key, Subject};
+use crate::model::key::{Budget, Key, Subject};
 use crate::model::on_outage::OnOutage;
-use crate::model::operation::Action;
+use crate::model::operation::{Action, Charge};
 use crate::model::quota::{Algorithm, MAX_SPAN, Quota, QuotaFlaw, Rule};
 use crate::model::status::Status;
 use crate::model::time::Micros;
@@ -42,6 +42,27 @@ pub struct Limiter {
     terms: Terms,
     pub(super) options: Options,
     pub(crate) runtime: Option<Runtime>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Options {
+    pub lease: bool,
+    pub shadow: bool,
+    /// `None` is the runtime's policy.
+    pub on_outage: Option<OnOutage>,
+    pub lockout: &'static [Duration],
+}
+
+impl Options {
+    fn terms_of_lockout(self) -> Terms {
+        let Self { lease, lockout, .. } = self;
+        let is_in_range = |step| (MIN_SPAN..=MAX_SPAN.duration()).contains(step);
+        match lockout.len() <= MAX_LOCKOUT_STEPS && lockout.iter().all(is_in_range) {
+            false => Terms::Invalid(Flaw::LockoutSteps),
+            true if lease => Terms::Invalid(Flaw::LeasedLockout),
+            true => Terms::Limited,
+        }
+    }
 }
 
 impl Limiter {
@@ -132,40 +153,49 @@ impl Limiter {
 
     #[inline(always)]
     pub(crate) fn claim_borrowed<S>(&self, key: &(impl Key<S> + ?Sized)) -> Claim {
-        let mut claim = Claim {
-            request: Request {
-                name: self.name,
-                subject: Subject::EVERYONE,
-                rule: self.rule,
-                terms: self.terms,
-                options: self.options,
-                cost: 1,
-                max_wait: Micros::ZERO,
-            },
-            runtime: self.runtime.clone(),
-        };
-        let printed = claim.request.subject.write(key);
-        claim.request.terms = match (self.terms, self.rule.algorithm) {
+        // Read before the key's own code runs, the attribute's settings fold into constants.
+        let (name, rule, options, runtime) =
+            (self.name, self.rule, self.options, self.runtime.clone());
+        let (terms, mut subject) = (self.terms, Subject::EVERYONE);
+        let printed = subject.write(key);
+        let terms = match (terms, rule.algorithm) {
             (Terms::Limited, _) if printed.is_err() => Terms::Invalid(Flaw::UnprintableKey),
-            (Terms::Limited, Algorithm::TokenBucket) if self.options.lease => {
+            (Terms::Limited, Algorithm::TokenBucket) if options.lease => {
                 Terms::Invalid(Flaw::LeasedBucket)
             }
-            (Terms::Limited, Algorithm::FixedWindow) if !self.rule.zone.is_known() => {
+            (Terms::Limited, Algorithm::FixedWindow) if !rule.zone.is_known() => {
                 Terms::Invalid(Flaw::Quota(QuotaFlaw::Zone))
             }
-            (Terms::Limited, _) if !self.options.lockout.is_empty() => self.terms_of_lockout(),
+            (Terms::Limited, _) if !options.lockout.is_empty() => options.terms_of_lockout(),
             (terms, _) => terms,
         };
-        claim
-    }
-
-    fn terms_of_lockout(&self) -> Terms {
-        let Options { lease, lockout, .. } = self.options;
-        let is_in_range = |step| (MIN_SPAN..=MAX_SPAN.duration()).contains(step);
-        match lockout.len() <= MAX_LOCKOUT_STEPS && lockout.iter().all(is_in_range) {
-            false => Terms::Invalid(Flaw::LockoutSteps),
-            true if lease => Terms::Invalid(Flaw::LeasedLockout),
-            true => Terms::Limited,
+        let Options {
+            lease,
+            shadow,
+            on_outage,
+            lockout,
+        } = options;
+        Claim {
+            runtime,
+            request: Request {
+                limit: Resolved {
+                    charge: Charge {
+                        budget: Budget::new(name, &subject, &rule, shadow),
+                        rule,
+                        cost: 1,
+                        enforced: !shadow,
+                        lockout,
+                        holder: 0,
+                        waits: false,
+                        on_outage,
+                    },
+                    coded: rule,
+                    terms,
+                    lease,
+                    has_lockout: !lockout.is_empty(),
+                },
+                max_wait: Micros::ZERO,
+            },
         }
     }
 }
@@ -237,9 +267,9 @@ impl Limiter {
         /// Refuses the key in every process for this long, at most 366 days. It never shortens a
         /// pause that is under way. If it fails to reach Redis, it holds in this process all the same.
         fn pause / pause_blocking(claim, duration: Duration) -> () {
-            let refuse = |flaw| Err(RateLimitError::invalid(claim.request.name, flaw));
+            let refuse = |flaw| Err(RateLimitError::invalid(claim.request.name(), flaw));
             match Micros::from(duration) {
-                _ if claim.request.terms == Terms::Unlimited => refuse(Flaw::PausedUnlimited),
+                _ if claim.request.limit.terms == Terms::Unlimited => refuse(Flaw::PausedUnlimited),
                 span if span > MAX_SPAN => refuse(Flaw::LongPause),
                 span => administer(&claim, Action::Pause(span)).await.map(drop),
             }
@@ -264,7 +294,7 @@ pub(super) async fn administer(claim: &Claim, action: Action) -> Outcome<Status>
     let sandbox = current::sandbox();
     let runtime = match claim.runtime.as_ref().or(sandbox.as_ref()) {
         Some(runtime) => runtime,
-        None => current::global_for([claim.request.terms].into_iter())?,
+        None => current::global_for([claim.request.limit.terms].into_iter())?,
     };
     runtime
         .admission()?
@@ -317,8 +347,9 @@ pub fn acquire_blocking<S>(quota: Quota, key: impl Key<S>) -> Outcome<Permit> {
 
 fn one_line_claim<S>(quota: Quota, key: impl Key<S>) -> Claim {
     let mut claim = Limiter::new("default", quota).claim(key);
-    if claim.request.terms == Terms::Limited && claim.request.subject.is_blank() {
-        claim.request.terms = Terms::Invalid(Flaw::EmptyKey);
+    let limit = &mut claim.request.limit;
+    if limit.terms == Terms::Limited && limit.charge.budget.subject().is_blank() {
+        limit.terms = Terms::Invalid(Flaw::EmptyKey);
     }
     claim
 }

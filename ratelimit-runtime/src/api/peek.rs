@@ -34,7 +34,10 @@ pub fn peek_all<I: IntoIterator<Item = Claim>>(
     let claims: Vec<_> = claims.into_iter().take(MAX_STACK + 1).collect();
     async move {
         if let Some(extra) = claims.get(MAX_STACK) {
-            return Err(RateLimitError::invalid(extra.request.name, Flaw::TallStack));
+            return Err(RateLimitError::invalid(
+                extra.request.name(),
+                Flaw::TallStack,
+            ));
         }
         let peeks: Vec<_> = claims
             .iter()

@@ -26,10 +26,10 @@ impl Keep for Permit {
     fn keep(claim: &Claim, limit: &Resolved, grant: &Grant, runtime: Option<&Runtime>) -> Self {
         Self {
             // Where a stack claims one budget twice, the first limit has the cost of both.
-            charge: limit.charge.costing(claim.request.cost),
+            charge: limit.charge.costing(claim.request.limit.charge.cost),
             grant: *grant,
             runtime: runtime.cloned(),
-            is_for_slots: claim.request.rule.is_slots(),
+            is_for_slots: claim.request.limit.coded.is_slots(),
         }
     }
 }

@@ -109,7 +109,13 @@ impl Controller {
     /// Notes a call. False if it has to wait for the overrides first, in [`Self::synced`].
     #[inline(always)]
     pub fn is_current(&self, now: Micros) -> bool {
-        now.0 < self.fresh_until.load(Ordering::Acquire) || self.note_call(now)
+        self.is_fresh(now) || self.note_call(now)
+    }
+
+    /// Whether a call has nothing to note.
+    #[inline(always)]
+    pub fn is_fresh(&self, now: Micros) -> bool {
+        now.0 < self.fresh_until.load(Ordering::Acquire)
     }
 
     #[cold]

@@ -20,15 +20,21 @@ pub fn claim<S, K: Key<S> + ?Sized>(limiter: &Limiter, key: &K) -> Claim {
 #[inline]
 pub fn cost(mut claim: Claim, cost: i128) -> Claim {
     if cost < 0 {
-        claim.request.terms = Terms::Invalid(Flaw::NegativeCost);
+        claim.request.limit.terms = Terms::Invalid(Flaw::NegativeCost);
     }
     claim.cost(u64::try_from(cost).unwrap_or(u64::MAX))
+}
+
+/// Decides the commonest calls, which so need no future. [`admit`] decides the others.
+#[inline(always)]
+pub fn shortcut<const N: usize>(claims: &[Claim; N]) -> Option<Outcome<[(); N]>> {
+    stages::shortcut(claims)
 }
 
 /// Admits all of the claims, or charges none of them.
 #[inline]
 pub fn admit<const N: usize>(claims: &[Claim; N]) -> impl Future<Output = Outcome<[(); N]>> {
-    stages::admit(claims)
+    stages::admit_in_stages(claims)
 }
 
 /// [`admit`], on a thread that may block.

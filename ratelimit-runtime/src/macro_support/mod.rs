@@ -10,7 +10,9 @@ mod refusal;
 mod skip;
 mod values;
 
-pub use call::{acquire, acquire_blocking, admit, admit_blocking, claim, cost, reset, slot};
+pub use call::{
+    acquire, acquire_blocking, admit, admit_blocking, claim, cost, reset, shortcut, slot,
+};
 pub use default_name::DefaultName;
 pub use output::{Output, branch, holds};
 pub use refusal::{fall_back, kind_of, refuse};

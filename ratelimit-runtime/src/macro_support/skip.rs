@@ -11,7 +11,7 @@ use crate::model::status::DecidedBy;
 #[inline]
 pub fn skipped(name: &'static str) -> Claim {
     let mut claim = Limiter::new(name, Quota::unlimited()).claim(());
-    claim.request.terms = Terms::Skipped;
+    claim.request.limit.terms = Terms::Skipped;
     claim
 }
 

@@ -1,10 +1,6 @@
 //! One limit's part in a call: as it was asked for, as it was resolved, and as it was granted.
 
-use std::time::Duration;
-
 use super::error::Flaw;
-use super::key::Subject;
-use super::on_outage::OnOutage;
 use super::operation::{Answer, Charge};
 use super::quota::Rule;
 use super::status::DecidedBy;
@@ -13,14 +9,16 @@ use super::time::Micros;
 /// What a caller asks of one limit.
 #[derive(Clone, Copy)]
 pub(crate) struct Request {
-    pub name: &'static str,
-    pub subject: Subject,
-    /// The quota in the caller's code, or [`Rule::NONE`] unless `terms` is `Limited`.
-    pub rule: Rule,
-    pub terms: Terms,
-    pub options: Options,
-    pub cost: u64,
+    /// As the caller's code has it. Most calls are decided on this very value, without a copy.
+    pub limit: Resolved,
     pub max_wait: Micros,
+}
+
+impl Request {
+    #[inline(always)]
+    pub fn name(&self) -> &'static str {
+        self.limit.charge.budget.name
+    }
 }
 
 /// Whether there is a quota to count against.
@@ -35,20 +33,11 @@ pub(crate) enum Terms {
     Blocked(Micros),
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Options {
-    pub lease: bool,
-    pub shadow: bool,
-    /// `None` is the runtime's policy.
-    pub on_outage: Option<OnOutage>,
-    pub lockout: &'static [Duration],
-}
-
-/// A request under the rule and key that are in force now.
+/// One limit of a call, under the rule that is in force.
 #[derive(Clone, Copy)]
 pub(crate) struct Resolved {
     pub charge: Charge,
-    /// The request's own rule.
+    /// The quota in the caller's code, or [`Rule::NONE`] if it has none.
     pub coded: Rule,
     pub terms: Terms,
     pub lease: bool,

@@ -152,4 +152,4 @@ pub(crate) struct Answer {
 }
 
 /// An answer for each charge, in order.
-pub(crate) type Answers = SmallVec<[Answer; 2]>;
+pub(crate) type Answers = SmallVec<[Answer; 1]>;

@@ -4,31 +4,27 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::model::operation::{Answer, Charge};
+use crate::model::quota::PackedRule;
 use crate::model::time::Micros;
 
 /// In place of a window's milliseconds: its length is only nominal.
-const CALENDAR: u16 = 1_000;
-
 /// How one limit stood for one key, at the time of a call or a [`peek`](crate::Limiter::peek).
 #[derive(Clone, PartialEq, Eq)]
 pub struct Status {
-    // It is packed into 64 bytes, since it is the size of every error.
+    // It is the size of every error, so it is packed into 64 bytes. They are whole words, since the
+    // processor stalls on each move of an error whose tag is a byte.
     pub(crate) name: &'static str,
-    limit: u64,
-    /// The most that can remain: the limit, or a bucket's burst.
-    pub(crate) capacity: u64,
-    /// What remains if `has_room`, and otherwise what is used.
-    balance: u64,
+    rule: PackedRule,
+    /// What remains, if anything does. Otherwise it is what is used, negated.
+    balance: i64,
     reset_after: Micros,
     retry_after: Micros,
-    window_seconds: u32,
-    window_millis: u16,
-    has_room: bool,
     pub(crate) obstacle: Obstacle,
 }
 
 /// What refuses a call, if anything does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
 pub(crate) enum Obstacle {
     Usage,
     Pause,
@@ -40,33 +36,25 @@ pub(crate) enum Obstacle {
     Size,
 }
 
+/// Only what remains of an unlimited quota is too large.
+#[inline]
+fn signed(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
 impl Status {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(charge: &Charge, answer: &Answer) -> Self {
-        let (rule, has_room) = (&charge.rule, answer.remaining > 0);
-        let millis = if rule.is_slots() {
-            0
-        } else {
-            rule.per.millis()
-        };
+        let rule = &charge.rule;
         Self {
             name: charge.budget.name,
-            limit: rule.limit,
-            capacity: rule.capacity,
-            balance: if has_room {
-                answer.remaining
-            } else {
-                answer.used
+            rule: PackedRule::new(rule),
+            balance: match answer.remaining {
+                0 => -signed(answer.used),
+                remaining => signed(remaining),
             },
             reset_after: answer.reset_after,
             retry_after: answer.retry_after,
-            window_seconds: (millis / 1_000) as u32,
-            window_millis: if rule.is_calendar() {
-                CALENDAR
-            } else {
-                (millis % 1_000) as u16
-            },
-            has_room,
             obstacle: match (answer.is_paused, answer.is_locked_out) {
                 (true, true) => Obstacle::Lockout,
                 (true, false) => Obstacle::Pause,
@@ -93,8 +81,7 @@ impl Status {
         match blocked_for {
             None => self,
             Some(span) => Self {
-                balance: self.used(),
-                has_room: false,
+                balance: -signed(self.used()),
                 reset_after: self.reset_after.max(span),
                 retry_after: self.retry_after.max(span),
                 obstacle: Obstacle::Block,
@@ -112,36 +99,42 @@ impl Status {
     /// The permits in each window; `u64::MAX` if unlimited.
     #[must_use]
     pub fn limit(&self) -> u64 {
-        self.limit
+        self.rule.limit()
+    }
+
+    /// The most that can remain: the limit, or a bucket's burst.
+    pub(crate) fn capacity(&self) -> u64 {
+        self.rule.capacity()
     }
 
     /// The window's length; zero if unlimited, and for slots. For a calendar period it is nominal:
     /// 1, 7, 31 or 366 days. [`reset_after`](Self::reset_after) tells when that really ends.
     #[must_use]
     pub fn window(&self) -> Duration {
-        Duration::from_secs(self.window_seconds.into())
-            + Duration::from_millis((self.window_millis % CALENDAR).into())
+        self.rule.window()
     }
 
     #[cfg(feature = "_web")]
     pub(crate) fn is_calendar(&self) -> bool {
-        self.window_millis == CALENDAR
+        self.rule.is_calendar()
     }
 
     /// The permits that could be taken now: none during a pause, and up to a bucket's burst.
     #[must_use]
     pub fn remaining(&self) -> u64 {
-        if self.has_room { self.balance } else { 0 }
+        match self.balance {
+            i64::MAX => u64::MAX,
+            balance => balance.try_into().unwrap_or(0),
+        }
     }
 
     /// The permits in use, which a debt or a lowered limit can put above the limit. It counts those
     /// that processes hold in leases.
     #[must_use]
     pub fn used(&self) -> u64 {
-        if self.has_room {
-            self.capacity.saturating_sub(self.balance)
-        } else {
-            self.balance
+        match self.remaining() {
+            0 => self.balance.unsigned_abs(),
+            remaining => self.capacity().saturating_sub(remaining),
         }
     }
 
@@ -176,7 +169,7 @@ impl fmt::Debug for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Status")
             .field("name", &self.name)
-            .field("limit", &self.limit)
+            .field("limit", &self.limit())
             .field("window", &self.window())
             .field("used", &self.used())
             .field("remaining", &self.remaining())

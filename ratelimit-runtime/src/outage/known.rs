@@ -265,7 +265,7 @@ mod tests {
     fn a_flood_of_denials_stays_bounded_and_displaces_no_pause_and_no_other_limit() {
         let (known, now) = (KnownRefusals::default(), Micros::ZERO);
         let mut other = call(0);
-        other.budget = Budget::new("other", *other.budget.subject(), &other.rule, false);
+        other.budget = Budget::new("other", other.budget.subject(), &other.rule, false);
         known.denied(&other, &DENIED, now, now);
         known.paused(&call(0).budget, Micros(100), now, now);
         for subject in 1..=100_000 {

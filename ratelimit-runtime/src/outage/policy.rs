@@ -222,10 +222,15 @@ impl Outage {
         }
     }
 
+    #[inline(always)]
+    pub fn has_own_pauses(&self, now: Micros) -> bool {
+        now.0 < self.own_pauses_end.load(Ordering::Relaxed)
+    }
+
     /// The refusal by a pause that only this process knows of.
     #[inline(always)]
     pub fn own_pause(&self, limits: &[Resolved], open: Subset, now: Micros) -> Option<Denial> {
-        if now.0 >= self.own_pauses_end.load(Ordering::Relaxed) {
+        if !self.has_own_pauses(now) {
             return None;
         }
         longest_refusal(self.own_pauses.get()?, limits, open, now)

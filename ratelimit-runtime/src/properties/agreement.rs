@@ -6,10 +6,11 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::model::{Expected, Model};
+use super::random::{pick, random_quota};
 use super::redis::TimedRedis;
 use super::{START, charge, seeds};
 use crate::model::operation::{Action, Answer, Answers, Charge, MAX_USED, Operation, Receipt};
-use crate::model::quota::{Algorithm, MAX_SPAN, Quota};
+use crate::model::quota::{Algorithm, MAX_SPAN};
 use crate::model::time::Micros;
 use crate::store::memory::Table;
 
@@ -53,35 +54,6 @@ struct Timeline {
     calls: usize,
     /// The end of the latest wait, since the instants around it are the ones that matter.
     boundary: Micros,
-}
-
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
-
-fn random_quota(rng: &mut Rng, algorithm: Algorithm, per: Duration) -> Quota {
-    let limit = pick(
-        rng,
-        &[
-            1,
-            2,
-            3,
-            5,
-            10,
-            64,
-            1_000,
-            1_025,
-            999_999_937,
-            1_000_000_000_000,
-        ],
-    );
-    let quota = Quota::new(limit, per).algorithm(algorithm);
-    let tuned = match algorithm {
-        Algorithm::TokenBucket => quota.burst(pick(rng, &[1, limit, 3 * limit, limit / 2 + 1])),
-        Algorithm::SlidingWindow => quota.slices(pick(rng, &[1, 7, 60, 1_024])),
-        _ => quota,
-    };
-    if tuned.rule().is_ok() { tuned } else { quota }
 }
 
 impl Timeline {
@@ -253,13 +225,20 @@ impl Timeline {
 
     fn in_process(&self, Operation { action, charges }: &Operation) -> Answers {
         match &charges[..] {
-            [charge] => [self.memory.run(*action, charge, self.now).unwrap()]
-                .into_iter()
-                .collect(),
+            [charge] => {
+                let admitted =
+                    (*action == Action::Take).then(|| self.memory.admit(charge, self.now));
+                let run = || self.memory.run(*action, charge, self.now).unwrap();
+                [admitted.flatten().unwrap_or_else(run)]
+                    .into_iter()
+                    .collect()
+            }
             _ => self
                 .memory
                 .run_all(*action, &Vec::from_iter(charges), self.now)
-                .unwrap(),
+                .unwrap()
+                .into_iter()
+                .collect(),
         }
     }
 

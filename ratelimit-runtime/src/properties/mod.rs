@@ -8,7 +8,9 @@ mod fleet_slots;
 mod format;
 mod model;
 mod network;
+mod random;
 mod redis;
+mod runs;
 mod shares;
 mod slots;
 mod timelines;
@@ -23,7 +25,7 @@ const START: Micros = Micros::from_millis(4_102_444_800_000);
 
 fn charge(subject: impl std::fmt::Display, quota: Quota, cost: u64, shadow: bool) -> Charge {
     let rule = quota.rule().unwrap().unwrap();
-    let budget = Budget::new("test", Subject::of(subject), &rule, shadow);
+    let budget = Budget::new("test", &Subject::of(subject), &rule, shadow);
     Charge::new(budget, rule, cost)
 }
 

@@ -126,7 +126,7 @@ impl Network<'_> {
             process.outbound.push_back((self.arrival(), submission));
         }
         let arrived = (process.outbound.iter()).take_while(|(arrives, _)| *arrives <= self.now);
-        let operations: Vec<_> = arrived.map(|(_, sent)| sent.operation.clone()).collect();
+        let operations: Vec<_> = arrived.map(|(_, sent)| (*sent.operation).clone()).collect();
         if operations.is_empty() {
             return;
         }

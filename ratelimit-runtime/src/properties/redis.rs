@@ -5,7 +5,8 @@ use test_servers::Server;
 
 use crate::model::operation::{Action, Answer, Answers, Charge, Operation};
 use crate::model::time::Micros;
-use crate::store::redis::script::{Position, Reply, Request, Source};
+use crate::store::redis::reply::Reply;
+use crate::store::redis::script::{Position, Request, Source};
 
 /// Shadows `redis`, to answer `TIME` and to note each expiry, which Redis 6.2 cannot tell exactly.
 const PRELUDE: &str = "

@@ -140,6 +140,11 @@ fn misconfigured(error: ConfigError) -> RateLimitError {
 }
 
 #[inline(always)]
+pub(crate) fn is_in_sandbox() -> bool {
+    SANDBOXES.try_with(|entered| !entered.borrow().is_empty()) == Ok(true)
+}
+
+#[inline(always)]
 pub(crate) fn sandbox() -> Option<Runtime> {
     SANDBOXES
         .try_with(|entered| entered.borrow().last().cloned())

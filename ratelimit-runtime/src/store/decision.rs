@@ -1,6 +1,8 @@
 //! What a store makes of a call.
 
+use crate::model::call::Grant;
 use crate::model::failure::{Failure, Fault};
+use crate::model::operation::Answer;
 use crate::model::refusal::{Denial, Origin};
 use crate::model::subset::Subset;
 
@@ -9,6 +11,13 @@ pub(crate) enum Decision {
     Granted,
     Denied(Denial, Origin),
     Undecided(Undecided),
+}
+
+/// An answer to a lone limit that the store can give as it stands.
+pub(crate) enum AtHand {
+    Granted(Grant),
+    /// By a remembered denial.
+    Denied(Answer),
 }
 
 /// The limits of a call that the store could not decide.

@@ -2,6 +2,7 @@
 
 pub(crate) mod board;
 mod decision;
+mod hot_lock;
 mod listener;
 pub(crate) mod memory;
 pub(crate) mod redis;
@@ -9,7 +10,7 @@ pub(crate) mod redis;
 use std::sync::Arc;
 
 use self::board::{BoardRequest, OnReply};
-pub(crate) use self::decision::{Decision, Undecided};
+pub(crate) use self::decision::{AtHand, Decision, Undecided};
 pub(crate) use self::listener::Listener;
 use self::memory::MemoryStore;
 pub(crate) use self::redis::driver::blocking;
@@ -45,6 +46,20 @@ impl Pending {
 }
 
 impl Store {
+    /// The answer that [`Self::answer_now`] would give to a lone limit, if nothing else comes of
+    /// it. It gives up if `now` is `None`.
+    #[inline(always)]
+    pub fn answer_at_hand(
+        &self,
+        limit: &Resolved,
+        now: impl FnOnce() -> Option<Micros>,
+    ) -> Option<AtHand> {
+        match self {
+            Self::Memory(store) => store.admit(&limit.charge, now()?).map(AtHand::Granted),
+            Self::Redis(store) => store.answer_at_hand(limit, now),
+        }
+    }
+
     /// Decides the limits `open` without waiting or allocating, if it can.
     #[inline(always)]
     pub fn answer_now(

@@ -31,14 +31,15 @@ impl PolicyName {
     /// The name under which admitted responses list the limit that raised `error`.
     pub(super) fn of_refusal(error: &RateLimitError, stack: &[Claim]) -> Self {
         let requests = stack.iter().map(|claim| &claim.request);
-        let requests =
-            requests.filter(|request| !request.options.shadow && !request.rule.is_slots());
+        let requests = requests.filter(|request| {
+            !request.limit.charge.budget.shadow && !request.limit.coded.is_slots()
+        });
         let window = error.status().map(|status| status.window());
         let at = requests.clone().position(|request| {
-            request.name == error.name()
-                && window.is_none_or(|window| window == request.rule.per.duration())
+            request.name() == error.name()
+                && window.is_none_or(|window| window == request.limit.coded.per.duration())
         });
-        let earlier = requests.take(at.unwrap_or(0)).map(|request| request.name);
+        let earlier = requests.take(at.unwrap_or(0)).map(|request| request.name());
         Self::new(error.static_name(), earlier)
     }
 
@@ -93,7 +94,7 @@ impl Policy {
         (!status.window().is_zero()).then(|| Self {
             name,
             limit: status.limit(),
-            capacity: status.capacity,
+            capacity: status.capacity(),
             window: (!status.is_calendar()).then(|| whole_seconds(status.window())),
             balance: Some(Balance {
                 remaining: status.remaining(),

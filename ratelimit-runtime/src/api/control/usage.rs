@@ -107,7 +107,7 @@ pub(super) async fn read(
             is_shadow,
             has_lockout,
         } = known.allowance;
-        let budget = Budget::new(intern(&known.name), subject, &rule, is_shadow);
+        let budget = Budget::new(intern(&known.name), &subject, &rule, is_shadow);
         let in_force = table.in_force(&budget, view.now);
         let in_code = Charge::new(budget, rule, 1);
         let charge = Charge {

@@ -38,18 +38,22 @@ pub(crate) struct Budget {
 
 impl Budget {
     #[inline(always)]
-    pub fn new(name: &'static str, subject: Subject, rule: &Rule, shadow: bool) -> Self {
+    pub fn new(name: &'static str, subject: &Subject, rule: &Rule, shadow: bool) -> Self {
         // A window is below 2^48 microseconds, which leaves room beside it.
         let flags = u64::from(rule.is_calendar()) << 1 | u64::from(shadow);
         let kind = rule.window_id().0 << 16 | (rule.algorithm as u64) << 8 | flags;
-        let (name_id, subject_id) = (id_of(name.as_bytes()), id_of(subject.as_bytes()));
+        let hasher = &*HASHER;
+        let (name_id, subject_id) = (
+            hash(hasher, name.as_bytes()),
+            hash(hasher, subject.as_bytes()),
+        );
         Self {
-            id: HASHER.hash_one((name_id ^ kind, subject_id)),
+            id: hasher.hash_one((name_id ^ kind, subject_id)),
             name_id,
             subject_id,
             name,
             shadow,
-            subject,
+            subject: *subject,
             algorithm: rule.algorithm,
             per: rule.window_id(),
             window: rule.window,
@@ -110,15 +114,19 @@ impl Budget {
 }
 
 /// The id of a name, or of the bytes of a subject.
-#[inline(always)]
 pub(crate) fn id_of(bytes: &[u8]) -> u64 {
-    let mut hasher = HASHER.build_hasher();
+    hash(&HASHER, bytes)
+}
+
+#[inline(always)]
+fn hash(hasher: &RandomState, bytes: &[u8]) -> u64 {
+    let mut hasher = hasher.build_hasher();
     hasher.write(bytes);
     hasher.finish()
 }
 
 impl PartialEq for Budget {
-    #[inline]
+    #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id
             && self.subject == other.subject

@@ -48,7 +48,7 @@ pub struct Text;
 
 #[diagnostic::do_not_recommend]
 impl<T: Display + ?Sized> Key<Text> for T {
-    #[inline]
+    #[inline(always)]
     fn write_to(&self, subject: &mut SubjectWriter) -> fmt::Result {
         subject.text(self)
     }

@@ -67,8 +67,9 @@ impl Subject {
 impl PartialEq for Subject {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        // The unused bytes are zero, and comparing a fixed length needs no call.
-        self.len == other.len && self.bytes == other.bytes
+        // The unused bytes are zero. This compiles to a few vector instructions, and `==` to a call.
+        let pairs = self.bytes.iter().zip(&other.bytes);
+        self.len == other.len && pairs.fold(true, |is_equal, (a, b)| is_equal & (a == b))
     }
 }
 
@@ -89,7 +90,7 @@ impl<'a> SubjectWriter<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn text(&mut self, text: &(impl Display + ?Sized)) -> fmt::Result {
         self.push(&[TEXT]);
         // Most keys are ids, and `fmt` would take a tenth of a local call to print one.

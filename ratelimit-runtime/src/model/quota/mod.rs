@@ -3,6 +3,7 @@
 mod algorithm;
 #[cfg(feature = "calendar")]
 mod calendar;
+mod packed;
 mod rate;
 mod rule;
 mod text;
@@ -13,6 +14,7 @@ use std::time::{Duration, SystemTime};
 use ratelimit_quota::Period;
 
 pub use algorithm::Algorithm;
+pub(crate) use packed::PackedRule;
 pub(crate) use rule::{MAX_SPAN, QuotaFlaw, Rule, Window};
 pub use text::ParseQuotaError;
 pub(crate) use zone::Zone;
@@ -116,6 +118,7 @@ impl Quota {
         Self::per_period(limit, Period::Year)
     }
 
+    #[inline]
     const fn per_period(limit: u64, period: Period) -> Self {
         Self {
             window: Window::Calendar(period),

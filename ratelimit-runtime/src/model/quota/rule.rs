@@ -219,6 +219,7 @@ impl fmt::Display for Rule {
 }
 
 /// A log has an entry for each millisecond, as long as its limit keeps those few.
+#[inline]
 const fn slice_of_log(per: Micros, limit: u64) -> Micros {
     if limit > MAX_SLICES {
         slice_of(per, MAX_SLICES)
@@ -227,6 +228,7 @@ const fn slice_of_log(per: Micros, limit: u64) -> Micros {
     }
 }
 
+#[inline]
 const fn slice_of(per: Micros, slices: u64) -> Micros {
     Micros::from_millis(per.millis().div_ceil(slices))
 }

@@ -55,7 +55,15 @@ impl MemoryStore {
         Ok(())
     }
 
+    /// Grants a call on a budget that has ample room. A sandbox's store has more to do.
     #[inline(always)]
+    pub fn admit(&self, charge: &Charge, now: Micros) -> Option<Grant> {
+        if self.listener.is_some() {
+            return None;
+        }
+        (self.table.admit(charge, now)).map(|answer| Grant::counted(DecidedBy::Memory, answer))
+    }
+
     pub fn take(
         &self,
         limits: &[Resolved],
@@ -81,7 +89,6 @@ impl MemoryStore {
         })
     }
 
-    #[inline(always)]
     fn decide(
         &self,
         limits: &[Resolved],

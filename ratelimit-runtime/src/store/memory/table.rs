@@ -9,8 +9,9 @@ use smallvec::SmallVec;
 use super::algorithm::Ledger;
 use super::eviction::{Census, Entries, Entry, forget_least_used};
 use crate::model::key::Budget;
-use crate::model::operation::{Action, Answer, Answers, Charge};
+use crate::model::operation::{Action, Answer, Charge};
 use crate::model::time::Micros;
+use crate::store::hot_lock;
 use crate::telemetry;
 
 /// How long a full shard waits between searches for room.
@@ -46,8 +47,29 @@ impl Table {
         }
     }
 
-    /// Runs an operation on one budget.
+    /// Admits a call on a budget that is in use and has ample room, as `run` would.
     #[inline(always)]
+    pub fn admit(&self, charge: &Charge, now: Micros) -> Option<Answer> {
+        let (budget, shard) = (
+            &charge.budget,
+            &mut *hot_lock::lock(&self.shards[self.shard_of(charge)]),
+        );
+        // Finding by the id alone is inlined.
+        let entry = shard
+            .entries
+            .find_mut(budget.id, |e| e.budget.id == budget.id)?;
+        if entry.budget != *budget || entry.calls < 2 || entry.rule.capacity != charge.rule.capacity
+        {
+            return None;
+        }
+        let answer = entry.ledger.admit(charge, now, shard.generation + 1)?;
+        if answer.used == charge.cost {
+            shard.generation += 1;
+        }
+        Some(answer)
+    }
+
+    /// Runs an operation on one budget.
     pub fn run(&self, action: Action, charge: &Charge, now: Micros) -> Result<Answer, Full> {
         let mut shard = self.shards[self.shard_of(charge)].lock();
         if let Some(answer) = shard.apply(action, charge, true, now) {
@@ -65,7 +87,7 @@ impl Table {
         action: Action,
         charges: &[&Charge],
         now: Micros,
-    ) -> Result<Answers, Full> {
+    ) -> Result<SmallVec<[Answer; 4]>, Full> {
         // Locking in one order rules out deadlock.
         let mut order: SmallVec<[usize; 4]> = charges.iter().map(|c| self.shard_of(c)).collect();
         order.sort_unstable();
@@ -196,7 +218,6 @@ impl Shard {
             .map(Box::as_ref)
     }
 
-    #[inline(always)]
     fn apply(
         &mut self,
         action: Action,
@@ -206,22 +227,15 @@ impl Shard {
     ) -> Option<Answer> {
         let budget = &charge.budget;
         let entry = self.entries.find_mut(budget.id, |e| e.budget == *budget)?;
-        self.generation += 1;
         match action {
             Action::Take => {
-                // Writing only what has changed keeps a hot key's cache lines shared.
-                if entry.calls < 2 || entry.rule != charge.rule {
-                    (entry.rule, entry.calls) = (charge.rule, entry.calls.saturating_add(1));
-                }
+                (entry.rule, entry.calls) = (charge.rule, entry.calls.saturating_add(1));
             }
             Action::Check | Action::Peek => {}
             _ => self.full_until = Micros::ZERO,
         }
-        Some(
-            entry
-                .ledger
-                .apply(action, charge, allowed, now, self.generation),
-        )
+        self.generation += 1;
+        Some((entry.ledger).apply(action, charge, allowed, now, self.generation))
     }
 
     /// A budget without an entry answers as an unused one, and keeps nothing.

@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
 use crossbeam_utils::atomic::AtomicCell;
-use foldhash::quality::FixedState;
+use foldhash::fast::FixedState;
 
 use crate::model::key::Budget;
 use crate::model::operation::{Answer, Charge};
@@ -97,6 +97,21 @@ impl Denials {
     }
 
     #[inline(always)]
+    pub fn may_hold(&self, fingerprint: Fingerprint) -> bool {
+        self.marks[fingerprint.place()].load(Ordering::Relaxed) == fingerprint.mark()
+    }
+
+    /// As `recall`, but it leaves a recheck that is due to the next caller of that.
+    #[inline(always)]
+    pub fn peek(&self, fingerprint: Fingerprint, now: Micros) -> Recall {
+        match self.live_entry(fingerprint, now) {
+            Some(entry) if now < entry.recheck_at => Recall::Denied(entry.denial(now)),
+            Some(_) => Recall::Recheck,
+            None => Recall::Unknown,
+        }
+    }
+
+    #[inline(always)]
     pub fn recall(&self, fingerprint: Fingerprint, now: Micros) -> Recall {
         let Some(entry) = self.live_entry(fingerprint, now) else {
             return Recall::Unknown;
@@ -151,7 +166,7 @@ impl Denials {
 
     #[inline(always)]
     fn live_entry(&self, fingerprint: Fingerprint, now: Micros) -> Option<Entry> {
-        if self.marks[fingerprint.place()].load(Ordering::Relaxed) != fingerprint.mark() {
+        if !self.may_hold(fingerprint) {
             return None;
         }
         let entry = self.place_of(fingerprint).load();

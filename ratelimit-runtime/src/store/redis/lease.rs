@@ -8,6 +8,7 @@
 
 use smallvec::SmallVec;
 
+use super::portions::{Portion, Portions, leased};
 use crate::model::key::Budget;
 use crate::model::operation::{Answer, Charge, LONG_LEASE_SHARE, Operation, Receipt};
 use crate::model::quota::Rule;
@@ -42,6 +43,15 @@ pub(super) struct Lease {
     /// What Redis last said of the budget.
     remaining: u64,
     reset_at: Micros,
+    lent: Option<Lent>,
+}
+
+/// A portion that is out. Nothing about the blocks may change until it has been recalled.
+struct Lent {
+    place: usize,
+    block: usize,
+    permits: u32,
+    until: Micros,
 }
 
 struct Block {
@@ -79,6 +89,7 @@ impl Lease {
             owed: 0,
             remaining: 0,
             reset_at: now,
+            lent: None,
         }
     }
 
@@ -95,7 +106,6 @@ impl Lease {
         self.rule.per.min(Micros::SECOND)
     }
 
-    #[inline(always)]
     pub fn spend(&mut self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Renewal>) {
         // Permits drawn under one limit say nothing about another.
         if charge.rule != self.rule || !self.is_for(&charge.budget) {
@@ -110,29 +120,69 @@ impl Lease {
             }
             left += block.left;
         }
-        let remaining = (self.remaining + left).min(self.rule.capacity);
-        let answer = receipt.map(|receipt| Answer {
-            granted: 1,
-            remaining,
-            used: self.rule.capacity - remaining,
-            is_paused: false,
-            is_locked_out: false,
-            reset_after: self.reset_at - now,
-            retry_after: Micros::ZERO,
-            receipt,
-        });
+        let (remaining, reset_after) = (self.remaining + left, self.reset_at - now);
+        let answer = receipt.map(|receipt| leased(&self.rule, remaining, reset_after, receipt));
         let is_low = left < self.low_water.max(charge.cost) || now >= self.renew_at;
         let renewal = (is_low && now >= self.quiet_until).then(|| self.renewal(charge, now));
         (answer, renewal)
     }
 
-    #[cold]
+    /// Puts out as many permits as can be spent before a renewal or a refund falls due.
+    pub fn lend(&mut self, portions: &Portions, now: Micros) {
+        let Some(index) = self.blocks.iter().position(|block| block.left > 0) else {
+            return;
+        };
+        let (block, mut left, mut until) = (&self.blocks[index], 0, Micros::MAX);
+        for block in self.blocks.iter().filter(|block| block.left > 0) {
+            (left, until) = (left + block.left, until.min(block.expires));
+        }
+        let (spare, due) = match now < self.quiet_until {
+            true => (left, self.quiet_until),
+            false => (left.saturating_sub(self.low_water), self.renew_at),
+        };
+        let permits = u32::try_from(spare.min(block.left)).unwrap_or(u32::MAX);
+        let until = until.min(due);
+        if permits == 0 || now >= until {
+            return;
+        }
+        let portion = Portion {
+            left: permits,
+            until,
+            remaining: self.remaining + left - u64::from(permits),
+            reset_at: self.reset_at,
+            generation: block.receipt.generation,
+            stamp: block.receipt.stamp,
+            connection: block.receipt.connection,
+        };
+        self.lent = (portions.insert(&self.budget, &self.rule, portion)).map(|place| Lent {
+            place,
+            block: index,
+            permits,
+            until,
+        });
+    }
+
+    pub fn is_lent_at(&self, now: Micros) -> bool {
+        self.lent.as_ref().is_some_and(|lent| now < lent.until)
+    }
+
+    /// Takes its portion back, and counts what was spent of it.
+    pub fn recall(&mut self, portions: &Portions) {
+        if let Some(lent) = self.lent.take() {
+            let spent = u64::from(lent.permits - portions.remove(lent.place));
+            self.blocks[lent.block].left -= spent;
+            self.demand = self.demand.saturating_add(spent);
+        }
+    }
+
     fn renewal(&mut self, charge: &Charge, now: Micros) -> Renewal {
         let unspent = self.take_unspent(now);
         let worthwhile = MIN_CALLS * charge.cost.max(1);
         let mut request = None;
         if self.demand >= worthwhile {
             let mut wanted = self.request_for(self.long_life(), now);
+            // A little to spare lets a long block last for its whole life.
+            wanted.permits += wanted.permits / 4;
             // The block before it is still in use, so each may have half of the share.
             if now < self.crowded_until
                 || wanted.permits > self.rule.capacity / LONG_LEASE_SHARE / 2
@@ -171,19 +221,21 @@ impl Lease {
         // Redis decided after `sent`, so by its clock too the block expires within its life and
         // before its window ends.
         let life = answer.retry_after.min(answer.reset_after);
+        let is_long = answer.retry_after > self.short_life();
         self.blocks.push(Block {
             left: answer.granted,
             expires: sent + life,
             receipt: answer.receipt,
-            is_long: answer.retry_after > self.short_life(),
+            is_long,
         });
+        let margin = if is_long { 8 } else { 4 };
         // No block outlives its window, so one drawn shortly before the end would add nothing.
         let lead = if life < answer.reset_after {
-            life / 4
+            life / margin
         } else {
             Micros::ZERO
         };
-        (self.low_water, self.renew_at) = (answer.granted / 2, sent + life - lead);
+        (self.low_water, self.renew_at) = (answer.granted * 2 / margin, sent + life - lead);
         (self.remaining, self.reset_at) = (answer.remaining - self.owed, sent + answer.reset_after);
         self.quiet_until = sent;
         true
@@ -247,7 +299,7 @@ mod tests {
         fn new(limit: u64, algorithm: Algorithm) -> Self {
             let quota = Quota::per_second(limit).algorithm(algorithm);
             let rule = quota.rule().unwrap().unwrap();
-            let call = Charge::new(Budget::new("test", Subject::of(1), &rule, false), rule, 1);
+            let call = Charge::new(Budget::new("test", &Subject::of(1), &rule, false), rule, 1);
             Self {
                 call,
                 lease: Lease::new(&call, Micros::SECOND),

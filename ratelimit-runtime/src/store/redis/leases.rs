@@ -2,10 +2,12 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use dashmap::DashMap;
 use dashmap::mapref::one::RefMut;
+use dashmap::{DashMap, Entry};
+use once_cell::sync::Lazy;
 
 use super::lease::{Lease, Renewal};
+use super::portions::Portions;
 use crate::model::key::Budget;
 use crate::model::operation::{Answer, Charge, Operation, Receipt};
 use crate::model::time::Micros;
@@ -17,6 +19,7 @@ pub(crate) struct Leases {
     /// By [`Budget::id`], which keeps the table in the CPU's cache. Should two ids collide, the
     /// second budget goes without a lease.
     table: DashMap<u64, Box<Lease>, foldhash::fast::RandomState>,
+    portions: Lazy<Portions>,
     /// The table's own `len` locks every shard.
     len: AtomicUsize,
     /// When the next sweep is due; `MAX` while there is nothing to sweep.
@@ -28,6 +31,7 @@ impl Default for Leases {
         Self {
             // Enough shards that a thread descheduled with one locked holds up few others.
             table: DashMap::with_hasher_and_shard_amount(Default::default(), 64),
+            portions: Lazy::new(Portions::new),
             len: AtomicUsize::new(0),
             sweep_at: AtomicU64::new(u64::MAX),
         }
@@ -39,24 +43,40 @@ impl Leases {
         self.len.load(Ordering::Relaxed)
     }
 
+    /// Spends permits of a lease's portion, after which nothing is due.
     #[inline(always)]
-    pub fn spend(&self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Renewal>) {
-        if let Some(mut lease) = self.table.get_mut(&charge.budget.id) {
-            return lease.spend(charge, now);
-        }
-        self.spend_from_new(charge, now)
+    pub fn spend_at_hand(&self, charge: &Charge, now: Micros) -> Option<Answer> {
+        self.portions.spend(charge, now)
     }
 
-    #[cold]
-    fn spend_from_new(&self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Renewal>) {
-        if self.len() >= MAX_LEASES {
-            return (None, None);
+    #[inline(always)]
+    pub fn spend(&self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Renewal>) {
+        match self.portions.spend(charge, now) {
+            Some(answer) => (Some(answer), None),
+            None => self.spend_from_lease(charge, now),
         }
-        let mut lease = self.table.entry(charge.budget.id).or_insert_with(|| {
-            self.len.fetch_add(1, Ordering::Relaxed);
-            Box::new(Lease::new(charge, now))
-        });
-        lease.spend(charge, now)
+    }
+
+    #[inline(never)]
+    fn spend_from_lease(&self, charge: &Charge, now: Micros) -> (Option<Answer>, Option<Renewal>) {
+        let mut lease = match self.table.entry(charge.budget.id) {
+            Entry::Occupied(entry) => entry.into_ref(),
+            Entry::Vacant(_) if self.len() >= MAX_LEASES => return (None, None),
+            Entry::Vacant(entry) => {
+                self.len.fetch_add(1, Ordering::Relaxed);
+                entry.insert(Box::new(Lease::new(charge, now)))
+            }
+        };
+        // Another thread may have put out a new portion meanwhile. To recall that would send it here.
+        if lease.is_lent_at(now)
+            && let Some(answer) = self.portions.spend(charge, now)
+        {
+            return (Some(answer), None);
+        }
+        lease.recall(&self.portions);
+        let spent = lease.spend(charge, now);
+        lease.lend(&self.portions, now);
+        spent
     }
 
     /// Returns false if no lease took the permits, so the caller must refund them.
@@ -92,6 +112,7 @@ impl Leases {
             return Vec::new();
         };
         self.len.fetch_sub(1, Ordering::Relaxed);
+        lease.recall(&self.portions);
         lease.take_unspent(Micros::MAX)
     }
 
@@ -122,6 +143,10 @@ impl Leases {
     pub fn sweep(&self, now: Micros) -> Vec<Operation> {
         let mut refunds = Vec::new();
         self.table.retain(|_, lease| {
+            if lease.is_lent_at(now) {
+                return true;
+            }
+            lease.recall(&self.portions);
             refunds.append(&mut lease.take_unspent(now));
             let is_idle = lease.is_idle(now);
             if is_idle {
@@ -132,17 +157,19 @@ impl Leases {
         refunds
     }
 
+    /// The budget's lease, with all of its permits in it.
     fn of(&self, budget: &Budget) -> Option<RefMut<'_, u64, Box<Lease>>> {
-        self.table
-            .get_mut(&budget.id)
-            .filter(|lease| lease.is_for(budget))
+        let mut lease = (self.table.get_mut(&budget.id)).filter(|lease| lease.is_for(budget))?;
+        lease.recall(&self.portions);
+        Some(lease)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::quota::Algorithm;
+    use crate::model::key::Subject;
+    use crate::model::quota::{Algorithm, Quota};
     use crate::store::redis::driver::ping_charge;
 
     #[test]
@@ -155,5 +182,52 @@ mod tests {
         assert_eq!([leases.len(), leases.table.len()], [MAX_LEASES; 2]);
         leases.sweep(Micros::SECOND);
         assert_eq!([leases.len(), leases.table.len()], [0; 2]);
+    }
+
+    #[test]
+    fn threads_spend_and_give_back_exactly_what_was_leased() {
+        let (leases, now) = (Leases::default(), Micros::SECOND);
+        let rule = Quota::per_minute(1_000_000_000).rule().unwrap().unwrap();
+        let call = |subject| {
+            Charge::new(
+                Budget::new("test", &Subject::of(subject), &rule, false),
+                rule,
+                1,
+            )
+        };
+        // So many leases do not all find a place for their portions.
+        for (keys, granted) in [(1, 200_000), (30_000, 8)] {
+            let block = Answer {
+                granted,
+                retry_after: Micros::SECOND,
+                reset_after: Micros::SECOND,
+                ..Answer::default()
+            };
+            for call in (0..keys).map(call) {
+                while leases
+                    .spend(&call, now)
+                    .1
+                    .and_then(|one| one.request)
+                    .is_none()
+                {}
+                assert!(leases.receive(&call.budget, &block, now));
+            }
+            let spend = || {
+                let calls = (0..keys * granted / 4).map(|number| call(number % keys));
+                calls
+                    .filter(|call| leases.spend(call, now).0.is_some())
+                    .count() as u64
+            };
+            let spent: u64 = std::thread::scope(|scope| {
+                let threads = [(); 3].map(|()| scope.spawn(spend));
+                threads.into_iter().map(|one| one.join().unwrap()).sum()
+            });
+            let refunds = leases.sweep(Micros::MAX);
+            let unspent: u64 = refunds.iter().map(|refund| refund.charges[0].cost).sum();
+            assert_eq!(
+                [spent, unspent],
+                [keys * granted * 3 / 4, keys * granted / 4]
+            );
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! What leases need of Redis: drawing permits ahead of need, and returning those left unspent.
 
+use std::sync::Arc;
+
 use super::RedisStore;
 use super::lease::Renewal;
 use super::transport::{Outcome, Recipient, Submission};
@@ -52,7 +54,7 @@ impl RedisStore {
             }
         };
         self.transport.submit(Submission {
-            operation: Operation::single(action, charge),
+            operation: Arc::new(Operation::single(action, charge)),
             queued: sent,
             deadline: sent + self.timeout,
             recipient: Recipient::Callback(Box::new(receive)),

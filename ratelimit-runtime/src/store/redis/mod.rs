@@ -7,6 +7,8 @@ mod lease;
 mod leases;
 mod leasing;
 mod log_copies;
+mod portions;
+pub(crate) mod reply;
 mod round_trip;
 pub(crate) mod script;
 mod settlement;
@@ -24,7 +26,7 @@ use self::log_copies::{LogCopies, is_costly};
 use self::transport::{
     Command, NodeReply, OnReplies, Outcome, Recipient, Reclaim, Script, Submission, Transport,
 };
-use super::decision::{Decision, Undecided};
+use super::decision::{AtHand, Decision, Undecided};
 use super::listener::Listener;
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::Failure;
@@ -100,6 +102,31 @@ impl RedisStore {
         })
     }
 
+    #[inline(always)]
+    pub fn answer_at_hand(
+        &self,
+        limit: &Resolved,
+        now: impl FnOnce() -> Option<Micros>,
+    ) -> Option<AtHand> {
+        let charge = &limit.charge;
+        let denied = self.denials.as_ref().and_then(|denials| {
+            let call = denials.fingerprint([(0, charge)].into_iter());
+            denials.may_hold(call).then_some((denials, call))
+        });
+        if denied.is_none() && !limit.lease {
+            return None;
+        }
+        let now = now()?;
+        match denied.map(|(denials, call)| denials.peek(call, now)) {
+            Some(Recall::Denied(denial)) => Some(AtHand::Denied(denial.answer)),
+            None | Some(Recall::Unknown) if limit.lease => {
+                let answer = self.leases.spend_at_hand(charge, now)?;
+                Some(AtHand::Granted(Grant::counted(DecidedBy::Lease, answer)))
+            }
+            _ => None,
+        }
+    }
+
     /// Answers from a remembered denial or from leases, or says that Redis is down.
     #[inline(always)]
     pub fn answer_now(
@@ -173,7 +200,7 @@ impl RedisStore {
         }
         let sent = self.clock.now();
         let outcome = self.ask(
-            Operation::single(action, *charge),
+            Arc::new(Operation::single(action, *charge)),
             began,
             began + self.timeout,
         );
@@ -237,7 +264,7 @@ impl RedisStore {
     /// Queues an operation. The outcome arrives by the deadline.
     fn ask(
         &self,
-        operation: Operation,
+        operation: Arc<Operation>,
         queued: Micros,
         deadline: Micros,
     ) -> oneshot::Receiver<Outcome> {

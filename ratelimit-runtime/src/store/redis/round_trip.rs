@@ -1,5 +1,7 @@
 //! A call that Redis decides: in one round trip, or in two if no script can hold all of its limits.
 
+use std::sync::Arc;
+
 use futures_channel::oneshot;
 use smallvec::SmallVec;
 
@@ -21,7 +23,13 @@ struct Round<'a> {
     limits: &'a [Resolved],
     action: Action,
     sent: Micros,
-    awaited: SmallVec<[(Subset, oneshot::Receiver<Outcome>); 1]>,
+    awaited: SmallVec<[Awaited; 1]>,
+}
+
+struct Awaited {
+    asked: Subset,
+    operation: Arc<Operation>,
+    outcome: oneshot::Receiver<Outcome>,
 }
 
 /// What came of a round.
@@ -131,23 +139,25 @@ impl<'a> Round<'a> {
         }
     }
 
-    fn operation(&self, asked: Subset) -> Operation {
-        let charges = asked.of(self.limits).map(|(_, limit)| limit.charge);
-        Operation {
-            action: self.action,
-            charges: charges.collect(),
-        }
-    }
-
     fn send(&mut self, asked: Subset, deadline: Micros) {
-        let outcome = self.store.ask(self.operation(asked), self.sent, deadline);
-        self.awaited.push((asked, outcome));
+        let (action, charges) = (self.action, SmallVec::new());
+        let mut operation = Arc::new(Operation { action, charges });
+        let charges = &mut Arc::make_mut(&mut operation).charges;
+        asked
+            .of(self.limits)
+            .for_each(|(_, limit)| charges.push(limit.charge));
+        let outcome = self.store.ask(Arc::clone(&operation), self.sent, deadline);
+        self.awaited.push(Awaited {
+            asked,
+            operation,
+            outcome,
+        });
     }
 
     async fn receive(&mut self, grants: &mut [Grant]) -> Replies {
         let (limits, mut replies) = (self.limits, Replies::default());
         // Each stays in the list while it is awaited, to be undone if the round is dropped.
-        while let Some((asked, outcome)) = self.awaited.last_mut() {
+        while let Some(Awaited { asked, outcome, .. }) = self.awaited.last_mut() {
             let (asked, outcome) = (*asked, outcome.await);
             self.awaited.pop();
             let answers = match outcome.unwrap_or_else(|_| Err(driver::stopped())) {
@@ -174,11 +184,16 @@ impl<'a> Round<'a> {
 
 impl Drop for Round<'_> {
     fn drop(&mut self) {
-        while let Some((asked, mut outcome)) = self.awaited.pop() {
+        while let Some(Awaited {
+            operation,
+            mut outcome,
+            ..
+        }) = self.awaited.pop()
+        {
             // The transport reclaims a grant that arrives from now on.
             outcome.close();
             if let Ok(Some(Ok(answers))) = outcome.try_recv() {
-                self.store.give_back(self.operation(asked).undo(&answers));
+                self.store.give_back(operation.undo(&answers));
             }
         }
     }

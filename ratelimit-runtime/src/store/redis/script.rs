@@ -1,4 +1,4 @@
-//! One call of the Lua script: operations in, answers out. `lua/batch.lua` describes the bytes.
+//! The operations of one call of the Lua script. `lua/batch.lua` describes the bytes.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use once_cell::sync::Lazy;
 use redis::Cmd;
 
 use crate::model::key::Budget;
-use crate::model::operation::{Action, Answer, Answers, Charge, MAX_USED, Operation, Receipt};
+use crate::model::operation::{Action, Charge, MAX_USED, Operation};
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::Micros;
 
@@ -17,8 +17,7 @@ static SCRIPT: Lazy<redis::Script> = Lazy::new(|| redis::Script::new(ratelimit_l
 /// It is packed as -1.
 const NOT_STATED: u64 = u64::MAX;
 
-const RECORD_LEN: usize = 46;
-const ANSWER_LEN: usize = 48;
+const RECORD_LEN: usize = 47;
 
 /// How the command names the script.
 #[derive(Clone, Copy)]
@@ -80,8 +79,25 @@ impl Request {
     }
 
     pub fn add(&mut self, operation: &Operation) -> Position {
-        self.merge(operation)
+        (self.repeat(operation))
+            .or_else(|| self.merge(operation))
             .unwrap_or_else(|| self.append(operation))
+    }
+
+    /// `merge`, for a busy key: the operation has one charge, and the last was the same.
+    fn repeat(&mut self, operation: &Operation) -> Option<Position> {
+        let ([charge], [earlier @ .., last]) = (&operation.charges[..], &mut self.records[..])
+        else {
+            return None;
+        };
+        let is_alike = self.budgets[usize::from(last.key) - 1].0 == charge.budget
+            && earlier.last().is_none_or(|record| !record.more)
+            && last.can_absorb(operation.action, charge);
+        is_alike.then(|| {
+            let (record, merged) = (earlier.len(), last.calls);
+            last.absorb(operation.action, charge);
+            Position { record, merged }
+        })
     }
 
     /// Joins the latest operation on its keys if the two can run as one. The outcome must be that
@@ -154,11 +170,16 @@ impl Request {
         let mut packed = Vec::with_capacity(8 + self.records.len() * RECORD_LEN);
         put(&mut packed, [seed]);
         let (mut calendar, mut period) = (&Rule::NONE, Micros::ZERO..Micros::ZERO);
-        for record in &self.records {
+        let mut alike = 0;
+        for (index, record) in self.records.iter().enumerate() {
             if record.rule.is_calendar() && !record.rule.has_calendar_of(calendar) {
                 (calendar, period) = (&record.rule, record.rule.window_at(redis_time));
             }
-            record.pack(&period, &mut packed);
+            alike = match alike {
+                0 => self.length_of_run(index),
+                alike => alike - 1,
+            };
+            record.pack(&period, alike, &mut packed);
         }
 
         let keys = self.budgets.len();
@@ -180,6 +201,26 @@ impl Request {
         command.arg(packed);
         command
     }
+
+    /// How many records after this one the script may take in its stride.
+    fn length_of_run(&self, first: usize) -> u8 {
+        let (earlier, [head, rest @ ..]) = self.records.split_at(first) else {
+            return 0;
+        };
+        let rule = &head.rule;
+        let is_window = matches!(rule.algorithm, Algorithm::Counter | Algorithm::FixedWindow);
+        let starts_operation = earlier.last().is_none_or(|record| !record.more);
+        if !is_window || rule.is_slots() || !starts_operation || !head.is_one_plain_call() {
+            return 0;
+        }
+        let is_alike = |&(record, step): &(&Record, u8)| {
+            record.is_one_plain_call()
+                && (record.rule, record.cost) == (*rule, head.cost)
+                && record.key.checked_sub(head.key) == Some(step.into())
+        };
+        let run = rest.iter().zip(1..=u8::MAX).take_while(is_alike);
+        run.last().map_or(0, |(_, step)| step)
+    }
 }
 
 pub(crate) fn random_seed() -> u64 {
@@ -187,6 +228,11 @@ pub(crate) fn random_seed() -> u64 {
 }
 
 impl Record {
+    fn is_one_plain_call(&self) -> bool {
+        let is_plain = !self.more && !self.shadow && self.lockout.is_none();
+        is_plain && self.action == Action::Take && self.calls == 1 && self.cost > 0
+    }
+
     fn can_absorb(&self, action: Action, charge: &Charge) -> bool {
         let is_mergeable = match (self.action, action) {
             // Calls before a strike and after it get different answers.
@@ -230,7 +276,7 @@ impl Record {
         }
     }
 
-    fn pack(&self, period: &Range<Micros>, packed: &mut Vec<u8>) {
+    fn pack(&self, period: &Range<Micros>, alike: u8, packed: &mut Vec<u8>) {
         let (action, argument) = match self.action {
             Action::Take => (1, self.calls),
             Action::Check => (2, 1),
@@ -270,6 +316,7 @@ impl Record {
             high,
             algorithm,
             u8::from(self.shadow) + 2 * u8::from(self.lockout.is_some()),
+            alike,
         ]);
         put(packed, [per.0, pace, rule.capacity, cost, argument]);
         if let Some((steps, strikes_key)) = self.lockout {
@@ -287,68 +334,4 @@ fn put<const N: usize>(packed: &mut Vec<u8>, numbers: [u64; N]) {
     for number in numbers {
         packed.extend((number as i64 as f64).to_le_bytes());
     }
-}
-
-/// What the script returned.
-pub(crate) struct Reply(Vec<u8>);
-
-impl Reply {
-    /// `None` unless the bytes answer exactly that many records.
-    pub fn new(bytes: Vec<u8>, records: usize) -> Option<Self> {
-        (bytes.len() == records * ANSWER_LEN).then_some(Self(bytes))
-    }
-
-    /// The answers that the operation would have had alone, except that merged calls share the
-    /// `reset_after` of the last one admitted, and merged settlements the answer of the last.
-    ///
-    /// `None` if the script put the operation off. It has not run.
-    pub fn answers(&self, position: Position, operation: &Operation) -> Option<Answers> {
-        let packed = self.0.chunks_exact(ANSWER_LEN).skip(position.record);
-        let answers = packed.zip(&operation.charges).map(|(bytes, charge)| {
-            let mut answer = unpack(bytes)?;
-            if operation.action == Action::Take {
-                match answer.granted.checked_sub(position.merged + 1) {
-                    None => (answer.granted, answer.receipt.stamp) = (0, Micros::ZERO),
-                    Some(0) => answer.granted = 1,
-                    Some(later_calls) => {
-                        let taken_later = later_calls.saturating_mul(charge.cost);
-                        answer.used = answer.used.saturating_sub(taken_later);
-                        (answer.granted, answer.retry_after) = (1, Micros::ZERO);
-                    }
-                }
-            }
-            if !answer.is_paused {
-                answer.remaining = charge.rule.capacity.saturating_sub(answer.used);
-            }
-            Some(answer)
-        });
-        answers.collect()
-    }
-
-    /// Redis's time, from an operation that was put off.
-    pub fn time_of_putting_off(&self, position: Position) -> Option<Micros> {
-        let answer = self.0.chunks_exact(ANSWER_LEN).nth(position.record)?;
-        Some(Micros(f64::from_le_bytes(*answer.last_chunk()?) as u64))
-    }
-}
-
-fn unpack(bytes: &[u8]) -> Option<Answer> {
-    let numbers: [[u8; 8]; 6] = bytes.as_chunks().0.try_into().ok()?;
-    let [granted, used, reset_after, retry_after, generation, stamp] =
-        numbers.map(f64::from_le_bytes);
-    let is_paused = used < 0.0;
-    (granted >= 0.0).then(|| Answer {
-        granted: granted as u64,
-        remaining: 0,
-        used: if is_paused { -1.0 - used } else { used } as u64,
-        is_paused,
-        is_locked_out: stamp < 0.0,
-        reset_after: Micros(reset_after as u64),
-        retry_after: Micros(retry_after as u64),
-        receipt: Receipt {
-            generation: generation as u64,
-            stamp: Micros(stamp as u64),
-            ..Receipt::default()
-        },
-    })
 }

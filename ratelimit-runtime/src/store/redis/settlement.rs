@@ -59,7 +59,7 @@ impl RedisStore {
             done(outcome);
         }));
         self.transport.submit(Submission {
-            operation: Operation::single(action, charge),
+            operation: Arc::new(Operation::single(action, charge)),
             queued: sent,
             deadline: sent + self.timeout,
             recipient: Recipient::Callback(Box::new(move |outcome| unconfirmed.conclude(outcome))),

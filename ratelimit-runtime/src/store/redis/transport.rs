@@ -1,6 +1,8 @@
 //! What the Redis store needs of the way to Redis. The driver provides it, and so does the
 //! simulated network of the tests.
 
+use std::sync::Arc;
+
 use futures_channel::oneshot;
 use futures_util::future::BoxFuture;
 
@@ -45,7 +47,8 @@ pub(crate) trait Transport: Send + Sync {
 }
 
 pub(crate) struct Submission {
-    pub operation: Operation,
+    /// Shared, so that it is not copied from queue to queue, and is freed where it was made.
+    pub operation: Arc<Operation>,
     pub queued: Micros,
     pub deadline: Micros,
     pub recipient: Recipient,

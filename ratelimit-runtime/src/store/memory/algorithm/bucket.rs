@@ -14,10 +14,12 @@ pub(super) struct Bucket {
     rate: u64,
 }
 
+#[inline]
 fn parts(tokens: u64, rule: &Rule) -> u128 {
     u128::from(tokens) * u128::from(rule.per.0)
 }
 
+#[inline(always)]
 fn divide_up(parts: u128, divisor: u64) -> u64 {
     match u64::try_from(parts) {
         // The usual case, and several times as fast.
@@ -28,6 +30,7 @@ fn divide_up(parts: u128, divisor: u64) -> u64 {
 
 impl Bucket {
     /// A refund works out what has refilled since its grant, which needs one rate throughout.
+    #[inline]
     pub fn changes_rate(&self, rule: &Rule) -> bool {
         self.rate != rule.limit
     }
@@ -44,10 +47,12 @@ impl Bucket {
         (Rule { limit, ..*rule }, debt.min(room))
     }
 
+    #[inline]
     fn refilled_in(&self, span: Micros) -> u128 {
         u128::from(span.0) * u128::from(self.rate)
     }
 
+    #[inline]
     fn missing_at(&self, now: Micros) -> u128 {
         self.missing
             .saturating_sub(self.refilled_in(now - self.as_of))
@@ -55,12 +60,12 @@ impl Bucket {
 }
 
 impl Usage for Bucket {
-    #[inline]
+    #[inline(always)]
     fn used(&self, rule: &Rule, now: Micros) -> u64 {
         divide_up(self.missing_at(now), rule.per.0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn free_at(&self, rule: &Rule, now: Micros, target: u64) -> Micros {
         let excess = self.missing_at(now).saturating_sub(parts(target, rule));
         now + Micros(divide_up(excess, self.rate))

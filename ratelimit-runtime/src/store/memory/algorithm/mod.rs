@@ -177,9 +177,42 @@ impl Ledger {
         self.clock <= now && !self.is_paused(now) && self.used(rule, now) == 0
     }
 
+    /// Admits a call that fits and leaves room for another, as `apply` would. Otherwise it changes
+    /// nothing. Like `shortcut.lua`, it only saves time.
+    #[inline(always)]
+    pub fn admit(&mut self, charge: &Charge, now: Micros, generation: u64) -> Option<Answer> {
+        let (Charge { rule, cost, .. }, clock) = (charge, now.max(self.clock));
+        if *cost == 0 || self.paused_until > clock {
+            return None;
+        }
+        let (before, stamp, idle_at) = match &mut self.usage {
+            AnyUsage::Window(window) => admit(window, rule, *cost, clock),
+            AnyUsage::Log(log) => admit(log, rule, *cost, clock),
+            AnyUsage::Bucket(bucket) if !bucket.changes_rate(rule) => {
+                admit(bucket, rule, *cost, clock)
+            }
+            _ => None,
+        }?;
+        self.clock = clock;
+        if before == 0 {
+            self.generation = generation;
+        }
+        Some(Answer {
+            granted: 1,
+            remaining: rule.capacity - before - cost,
+            used: before + cost,
+            reset_after: idle_at - now,
+            receipt: Receipt {
+                generation: self.generation,
+                stamp,
+                ..Receipt::default()
+            },
+            ..Answer::default()
+        })
+    }
+
     /// Applies one charge of an operation. For `Take` and `Check`, `allowed` is whether the
     /// call's other budgets let it through. `generation` has not been used on this budget before.
-    #[inline(always)]
     pub fn apply(
         &mut self,
         action: Action,
@@ -349,4 +382,21 @@ impl Ledger {
             },
         }
     }
+}
+
+/// Returns the usage before the call, the call's stamp, and when nothing will be in use.
+#[inline(always)]
+fn admit(
+    usage: &mut impl Usage,
+    rule: &Rule,
+    cost: u64,
+    now: Micros,
+) -> Option<(u64, Micros, Micros)> {
+    let before = usage.used(rule, now);
+    if cost > rule.capacity.saturating_sub(before) / 2 {
+        return None;
+    }
+    usage.advance(rule, now);
+    let stamp = usage.charge(rule, cost, now);
+    Some((before, stamp, usage.free_at(rule, now, 0)))
 }

@@ -28,10 +28,9 @@ pub(super) struct Job {
     pub period: Option<Arc<Period>>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a call must not allocate")]
 pub(super) enum Work {
     /// The recipient is `None` once it has been answered.
-    Operation(Operation, Option<Recipient>),
+    Operation(Arc<Operation>, Option<Recipient>),
     Command(Part),
 }
 
@@ -41,7 +40,7 @@ pub(super) struct LineId(u64);
 
 impl LineId {
     pub fn of(charges: &[Charge]) -> Self {
-        let add = |id, charge: &Charge| FixedState::with_seed(id).hash_one(charge.budget.name);
+        let add = |id, charge: &Charge| FixedState::with_seed(id).hash_one(charge.budget.name_id);
         Self(charges.iter().fold(0, add))
     }
 }
@@ -61,7 +60,7 @@ pub(super) struct Route {
 
 impl Job {
     pub fn new(
-        operation: Operation,
+        operation: Arc<Operation>,
         queued: Micros,
         deadline: Micros,
         recipient: Recipient,
@@ -224,12 +223,13 @@ pub(crate) fn stopped() -> Failure {
 pub(super) fn numbered(number: u64, action: Action, names: &[&'static str]) -> Job {
     let charge = |name: &&'static str| {
         let mut charge = super::ping_charge(0, crate::model::quota::Algorithm::Counter);
-        charge.budget.name = name;
+        (charge.budget.name, charge.budget.name_id) =
+            (name, crate::model::key::id_of(name.as_bytes()));
         charge
     };
     let charges = names.iter().map(charge).collect();
     let nobody = Recipient::Callback(Box::new(drop));
-    let operation = Operation { action, charges };
+    let operation = Arc::new(Operation { action, charges });
     let mut job = Job::new(operation, Micros::ZERO, Micros::MAX, nobody);
     job.number = number;
     job

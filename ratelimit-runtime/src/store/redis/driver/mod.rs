@@ -133,7 +133,7 @@ impl Driver {
         let charge = ping_charge(subject, Algorithm::Counter);
         let outcomes = [Action::Pause(Micros::SECOND), Action::Resume].map(|action| {
             let (caller, outcome) = oneshot::channel();
-            let operation = Operation::single(action, charge);
+            let operation = Arc::new(Operation::single(action, charge));
             let deadline = now + self.settings.timeout;
             let job = Job::new(operation, now, deadline, Recipient::Caller(caller));
             self.push(self.lane(), job);

@@ -105,7 +105,7 @@ pub(crate) fn ping_charge(subject: u32, algorithm: Algorithm) -> Charge {
     };
     let subject = Subject::of(subject);
     Charge::new(
-        Budget::new("ratelimit-ping", subject, &rule, false),
+        Budget::new("ratelimit-ping", &subject, &rule, false),
         rule,
         0,
     )

@@ -33,7 +33,8 @@ fn take(driver: &Driver) -> oneshot::Receiver<Outcome> {
     let (caller, outcome) = oneshot::channel();
     let queued = driver.settings.clock.now();
     let submission = Submission {
-        operation: Operation::single(Action::Take, ping_charge(7, Algorithm::Counter).costing(1)),
+        operation: Operation::single(Action::Take, ping_charge(7, Algorithm::Counter).costing(1))
+            .into(),
         queued,
         deadline: queued + TIMEOUT,
         recipient: Recipient::Caller(caller),

@@ -17,7 +17,12 @@ fn job(action: Action, queued: Micros, deadline: Micros) -> (Job, Receiver<Outco
     let (caller, outcome) = oneshot::channel();
     let operation = Operation::single(action, ping_charge(0, Algorithm::Counter));
     (
-        Job::new(operation, queued, deadline, Recipient::Caller(caller)),
+        Job::new(
+            operation.into(),
+            queued,
+            deadline,
+            Recipient::Caller(caller),
+        ),
         outcome,
     )
 }

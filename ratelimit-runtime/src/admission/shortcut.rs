@@ -1,0 +1,63 @@
+//! The commonest call has one plain limit, and its answer is at hand: in a remembered denial, a
+//! lease or the in-process store. This gives the answer that the stages would, without their
+//! bookkeeping. Where there is anything more to do, it does nothing and leaves the call to them.
+
+use std::slice;
+
+use super::Admission;
+use crate::model::call::{Grant, Request, Resolved, Terms};
+use crate::model::error::RateLimitError;
+use crate::model::operation::Answer;
+use crate::model::refusal::{Denial, Origin};
+use crate::model::status::Status;
+use crate::store::AtHand;
+
+impl Admission {
+    #[inline(always)]
+    pub fn shortcut<P>(
+        &self,
+        request: &Request,
+        permit: impl FnOnce(&Resolved, &Grant) -> P,
+    ) -> Option<Result<P, RateLimitError>> {
+        let (mut limit, mut now, overridden) = (&request.limit, None, &mut None);
+        if !self.stands_as_coded(request) {
+            let overridden = overridden.insert(request.limit);
+            self.apply_overrides(overridden, *now.insert(self.clock.now()));
+            limit = overridden;
+        }
+        if limit.terms != Terms::Limited || !request.max_wait.is_zero() {
+            return None;
+        }
+        // A call that is bound for Redis finds that out before it reads the clock.
+        let answer = self.store.answer_at_hand(
+            limit,
+            #[inline(always)]
+            || {
+                let now = now.unwrap_or_else(|| self.clock.now());
+                let is_current = (self.controller.as_ref()).is_none_or(|one| one.is_fresh(now));
+                (is_current && !self.outage.has_own_pauses(now)).then_some(now)
+            },
+        )?;
+        Some(match answer {
+            AtHand::Granted(grant) => {
+                self.observer
+                    .admitted(slice::from_ref(limit), slice::from_ref(&grant));
+                Ok(permit(limit, &grant))
+            }
+            AtHand::Denied(answer) if limit.charge.rule.limit != limit.coded.limit => {
+                Err(self.refuse_under_override(limit, answer))
+            }
+            AtHand::Denied(answer) => {
+                self.observer.refused_from_memory(limit);
+                let status = Status::new(&limit.charge, &answer);
+                Err(RateLimitError::exceeded(status))
+            }
+        })
+    }
+
+    fn refuse_under_override(&self, limit: &Resolved, answer: Answer) -> RateLimitError {
+        let limits = slice::from_ref(limit);
+        let refusal = Denial { limit: 0, answer }.refusal(limits, Origin::Remembered);
+        (self.observer).refused(limits, self.heed_override_end(limits, refusal))
+    }
+}
