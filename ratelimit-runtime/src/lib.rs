@@ -23,9 +23,9 @@
 //! | see and steer a running fleet | [`control::Control`] |
 //! | test limited code | [`testing::Sandbox`] |
 //!
-//! The cargo features `cluster` and `sentinel` are on by default. `tls` adds `rediss://` URLs;
-//! `axum`, `actix`, `tonic` and `tower` add web adapters; `metrics` records decisions; and `serde`
-//! reads a [`Quota`] from a file. The manual is in the repository's `docs` folder.
+//! The cargo features `calendar`, `cluster` and `sentinel` are on by default. `tls` adds `rediss://`
+//! URLs; `axum`, `actix`, `tonic` and `tower` add web adapters; `metrics` records decisions; and
+//! `serde` reads a [`Quota`] from a file. The manual is in the repository's `docs` folder.
 
 // In the order in which a call meets them. Each imports only from those further down.
 #[doc(hidden)]
