@@ -10,6 +10,7 @@ use crate::model::error::RateLimitError;
 use crate::model::operation::Answer;
 use crate::model::refusal::{Denial, Origin};
 use crate::model::status::Status;
+use crate::model::time::Micros;
 use crate::store::AtHand;
 
 impl Admission {
@@ -19,6 +20,7 @@ impl Admission {
         request: &Request,
         permit: impl FnOnce(&Resolved, &Grant) -> P,
     ) -> Option<Result<P, RateLimitError>> {
+        let fresh_until = (self.controller.as_ref()).map_or(Micros::MAX, |one| one.fresh_until());
         let (mut limit, mut now, overridden) = (&request.limit, None, &mut None);
         if !self.stands_as_coded(request) {
             let overridden = overridden.insert(request.limit);
@@ -34,8 +36,7 @@ impl Admission {
             #[inline(always)]
             || {
                 let now = now.unwrap_or_else(|| self.clock.now());
-                let is_current = (self.controller.as_ref()).is_none_or(|one| one.is_fresh(now));
-                (is_current && !self.outage.has_own_pauses(now)).then_some(now)
+                (now < fresh_until && !self.outage.has_own_pauses(now)).then_some(now)
             },
         )?;
         Some(match answer {

@@ -109,13 +109,13 @@ impl Controller {
     /// Notes a call. False if it has to wait for the overrides first, in [`Self::synced`].
     #[inline(always)]
     pub fn is_current(&self, now: Micros) -> bool {
-        self.is_fresh(now) || self.note_call(now)
+        now < self.fresh_until() || self.note_call(now)
     }
 
-    /// Whether a call has nothing to note.
+    /// Until then a call has nothing to note. This vouches only for overrides that are read after it.
     #[inline(always)]
-    pub fn is_fresh(&self, now: Micros) -> bool {
-        now.0 < self.fresh_until.load(Ordering::Acquire)
+    pub fn fresh_until(&self) -> Micros {
+        Micros(self.fresh_until.load(Ordering::Acquire))
     }
 
     #[cold]

@@ -7,7 +7,6 @@ use crate::model::operation::{Answer, Charge};
 use crate::model::quota::PackedRule;
 use crate::model::time::Micros;
 
-/// In place of a window's milliseconds: its length is only nominal.
 /// How one limit stood for one key, at the time of a call or a [`peek`](crate::Limiter::peek).
 #[derive(Clone, PartialEq, Eq)]
 pub struct Status {

@@ -105,14 +105,15 @@ impl Leases {
 
     /// Ends a lease at once, and returns the refunds for what it held.
     pub fn revoke(&self, budget: &Budget) -> Vec<Operation> {
-        let Some((_, mut lease)) = self
-            .table
-            .remove_if(&budget.id, |_, lease| lease.is_for(budget))
-        else {
+        // The portion goes first: another thread that finds no lease takes it that none can be spent.
+        let removed = self.table.remove_if_mut(&budget.id, |_, lease| {
+            lease.recall(&self.portions);
+            lease.is_for(budget)
+        });
+        let Some((_, mut lease)) = removed else {
             return Vec::new();
         };
         self.len.fetch_sub(1, Ordering::Relaxed);
-        lease.recall(&self.portions);
         lease.take_unspent(Micros::MAX)
     }
 
@@ -184,34 +185,52 @@ mod tests {
         assert_eq!([leases.len(), leases.table.len()], [0; 2]);
     }
 
+    fn call(subject: u64) -> Charge {
+        let rule = Quota::per_minute(1_000_000_000).rule().unwrap().unwrap();
+        let budget = Budget::new("test", &Subject::of(subject), &rule, false);
+        Charge::new(budget, rule, 1)
+    }
+
+    fn draw(leases: &Leases, call: &Charge, granted: u64, now: Micros) {
+        let block = Answer {
+            granted,
+            retry_after: Micros::SECOND,
+            reset_after: Micros::SECOND,
+            ..Answer::default()
+        };
+        while (leases.spend(call, now).1).is_none_or(|renewal| renewal.request.is_none()) {}
+        assert!(leases.receive(&call.budget, &block, now));
+    }
+
+    #[test]
+    fn nothing_is_spent_after_a_revocation_that_raced_with_another() {
+        const KEYS: u64 = 10_000;
+        let (leases, now) = (Leases::default(), Micros::SECOND);
+        let calls: Vec<_> = (0..KEYS).map(call).collect();
+        for call in &calls {
+            draw(&leases, call, 1_000, now);
+            assert!(leases.spend(call, now).0.is_some());
+        }
+        let spent_after_revoking = || {
+            let is_spent = |call: &&Charge| {
+                leases.revoke(&call.budget);
+                leases.spend_at_hand(call, now).is_some()
+            };
+            calls.iter().filter(is_spent).count()
+        };
+        let spent = std::thread::scope(|scope| {
+            let threads = [(); 4].map(|()| scope.spawn(spent_after_revoking));
+            threads.map(|one| one.join().unwrap())
+        });
+        assert_eq!(spent, [0; 4]);
+    }
+
     #[test]
     fn threads_spend_and_give_back_exactly_what_was_leased() {
         let (leases, now) = (Leases::default(), Micros::SECOND);
-        let rule = Quota::per_minute(1_000_000_000).rule().unwrap().unwrap();
-        let call = |subject| {
-            Charge::new(
-                Budget::new("test", &Subject::of(subject), &rule, false),
-                rule,
-                1,
-            )
-        };
         // So many leases do not all find a place for their portions.
         for (keys, granted) in [(1, 200_000), (30_000, 8)] {
-            let block = Answer {
-                granted,
-                retry_after: Micros::SECOND,
-                reset_after: Micros::SECOND,
-                ..Answer::default()
-            };
-            for call in (0..keys).map(call) {
-                while leases
-                    .spend(&call, now)
-                    .1
-                    .and_then(|one| one.request)
-                    .is_none()
-                {}
-                assert!(leases.receive(&call.budget, &block, now));
-            }
+            (0..keys).for_each(|key| draw(&leases, &call(key), granted, now));
             let spend = || {
                 let calls = (0..keys * granted / 4).map(|number| call(number % keys));
                 calls
