@@ -98,6 +98,10 @@ pub fn sync(stage: &Stage) -> Result<Tally> {
     let runtimes = (0..stage.load.keys)
         .map(start)
         .collect::<Result<Vec<_>, _>>()?;
+    // Connecting takes some 40 scripts. A thousand at once would last into the measurement.
+    for runtime in &runtimes {
+        stage.tokio.block_on(runtime.ping())?;
+    }
     let names = (0..LIMITS_A_PROCESS).map(|number| &*format!("app::limit_{number}").leak());
     let names: &[&str] = leak(names.collect::<Vec<_>>());
 
