@@ -18,12 +18,19 @@ pub fn crowd(name: &'static str, round_trip_ms: u64) -> Scenario {
         ..TASKS
     };
     let title = format!("4,000 tasks, 10,000 keys, a round trip of {round_trip_ms} ms");
-    Scenario::new(name, title, load)
+    let scenario = Scenario::new(name, title, load)
         .charted()
         .rounds(3)
         .entry(BARE_COUNTER, Bare(CounterScript))
         .entry("ours", Ours(Counter))
-        .versus(BARE_COUNTER, Rate, AtLeast(1.25))
+        .versus(BARE_COUNTER, Rate, AtLeast(1.25));
+    match round_trip_ms {
+        10 => scenario.headline(
+            "10,000 keys, counter, a round trip of 10 ms",
+            Some(BARE_COUNTER),
+        ),
+        _ => scenario,
+    }
 }
 
 pub fn fixed_rate() -> Scenario {
@@ -43,4 +50,5 @@ pub fn fixed_rate() -> Scenario {
         .entry("ours", Ours(Counter))
         .versus(BARE_COUNTER, P50, AtMost(1.1))
         .versus(BARE_COUNTER, P99, AtMost(1.1))
+        .headline("A call's time, a round trip of 10 ms", Some(BARE_COUNTER))
 }
