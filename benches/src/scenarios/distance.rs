@@ -50,5 +50,5 @@ pub fn fixed_rate() -> Scenario {
         .entry("ours", Ours(Counter))
         .versus(BARE_COUNTER, P50, AtMost(1.1))
         .versus(BARE_COUNTER, P99, AtMost(1.1))
-        .headline("A call's time, a round trip of 10 ms", Some(BARE_COUNTER))
+        .headline("2,000 calls a second, a round trip of 10 ms", Some(BARE_COUNTER))
 }

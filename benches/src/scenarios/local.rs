@@ -112,7 +112,7 @@ pub fn in_process(name: &'static str, keys: u64) -> Scenario {
         .entry("ours, counter", Ours(BlockingCounter))
         .versus(GOVERNOR, Rate, AtLeast(0.7));
     if keys == MANY_KEYS {
-        scenario = scenario.headline("10,000 keys, in process", Some(GOVERNOR));
+        scenario = scenario.headline("10,000 keys, counter, in process", Some(GOVERNOR));
     }
     scenario
         .entry("ours, token bucket", Ours(BlockingBucket))
