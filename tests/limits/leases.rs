@@ -133,6 +133,19 @@ fn debts_made_while_a_lease_is_renewed_still_count() {
     });
 }
 
+/// The call that asks for a lease reaches Redis behind it, so the lease's answer leaves it out.
+#[test]
+fn calls_made_while_a_lease_is_drawn_still_count() {
+    on_each_algorithm_with_leases(|_, here, there| {
+        let (permit, calls) = warm_up(&here);
+        let leased = LIMIT - calls - remaining(&there, "a");
+        let (estimate, room) = (permit.remaining(), leased.saturating_sub(1));
+        permit.settle(1 + LIMIT - calls - room);
+        assert_eq!(admitted(&here, "a", 2_000) as u64, room);
+        assert!(estimate <= LIMIT - calls, "{estimate} after {calls} calls");
+    });
+}
+
 #[test]
 fn a_lease_too_small_for_a_call_does_not_get_it_refused() {
     on_each_algorithm_with_leases(|_, here, _| {

@@ -38,7 +38,7 @@ pub(super) struct Lease {
     crowded_until: Micros,
     /// When the request under way was sent.
     awaited: Option<Micros>,
-    /// The debts queued behind that request, of which its answer knows nothing.
+    /// The debts and calls charged since that request, which its answer may leave out.
     owed: u64,
     /// What Redis last said of the budget.
     remaining: u64,
@@ -250,11 +250,11 @@ impl Lease {
         matching.next().map(|block| block.left += cost).is_some()
     }
 
-    pub fn is_overdrawn_by(&mut self, debt: u64) -> bool {
+    pub fn is_overdrawn_by(&mut self, usage: u64) -> bool {
         let room = self.remaining;
-        self.owed = self.owed.saturating_add(debt);
-        self.remaining = room.saturating_sub(debt);
-        debt > room && !self.blocks.is_empty()
+        self.owed = self.owed.saturating_add(usage);
+        self.remaining = room.saturating_sub(usage);
+        usage > room && !self.blocks.is_empty()
     }
 
     /// Removes the blocks that have expired or are empty, and returns the refunds for what they held.

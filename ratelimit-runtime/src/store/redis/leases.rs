@@ -91,10 +91,10 @@ impl Leases {
             .is_some_and(|mut lease| lease.put_back(charge.cost, receipt))
     }
 
-    /// Notes a debt, and returns whether it leaves no room for the permits that are leased.
-    pub fn is_overdrawn_by(&self, debt: &Charge) -> bool {
-        self.of(&debt.budget)
-            .is_some_and(|mut lease| lease.is_overdrawn_by(debt.cost))
+    /// Notes usage, and returns whether it leaves no room for the permits that are leased.
+    pub fn is_overdrawn_by(&self, usage: &Charge) -> bool {
+        self.of(&usage.budget)
+            .is_some_and(|mut lease| lease.is_overdrawn_by(usage.cost))
     }
 
     /// Takes all permits out of a lease, and returns their refunds.

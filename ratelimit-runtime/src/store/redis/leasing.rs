@@ -23,6 +23,14 @@ impl RedisStore {
         self.leases.put_back(charge, receipt)
     }
 
+    /// Notes a debt, or a call that Redis granted, and ends a lease for which it leaves no room.
+    /// A call that ran ahead of the lease's request counts twice, which can only end it early.
+    pub(super) fn charged_beside_lease(&self, usage: &Charge) {
+        if self.leases.is_overdrawn_by(usage) {
+            self.give_back(self.leases.revoke(&usage.budget));
+        }
+    }
+
     /// Gives back the permits that this process holds of a budget, and returns whether it had any.
     pub(super) fn reclaim_lease(&self, charge: &Charge) -> bool {
         let unspent = self.leases.empty(&charge.budget);

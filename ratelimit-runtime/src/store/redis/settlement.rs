@@ -69,10 +69,10 @@ impl RedisStore {
         if !charge.rule.is_slots() {
             self.forget_denials(&charge);
         }
-        if action == Action::Reset
-            || (action == Action::Owe && self.leases.is_overdrawn_by(&charge))
-        {
-            self.give_back(self.leases.revoke(&charge.budget));
+        match action {
+            Action::Reset => self.give_back(self.leases.revoke(&charge.budget)),
+            Action::Owe => self.charged_beside_lease(&charge),
+            _ => {}
         }
     }
 
