@@ -147,6 +147,18 @@ fn calls_made_while_a_lease_is_drawn_still_count() {
 }
 
 #[test]
+fn unleased_calls_of_the_same_process_count_against_its_lease() {
+    on_each_algorithm_with_leases(|_, here, _| {
+        let (permit, calls) = warm_up(&here);
+        let unleased = here.clone().lease(false);
+        let large = unleased.claim("a").cost(LIMIT / 2).acquire_blocking();
+        assert_eq!(large.unwrap().decided_by(), DecidedBy::Redis);
+        permit.settle(1 + LIMIT / 2 - calls);
+        assert_eq!(admitted(&here, "a", 10), 0);
+    });
+}
+
+#[test]
 fn a_lease_too_small_for_a_call_does_not_get_it_refused() {
     on_each_algorithm_with_leases(|_, here, _| {
         for calls in [10, 20, 33] {

@@ -93,8 +93,11 @@ impl Leases {
 
     /// Notes usage, and returns whether it leaves no room for the permits that are leased.
     pub fn is_overdrawn_by(&self, usage: &Charge) -> bool {
-        self.of(&usage.budget)
-            .is_some_and(|mut lease| lease.is_overdrawn_by(usage.cost))
+        // A process without leases pays for no lock.
+        self.len() > 0
+            && self
+                .of(&usage.budget)
+                .is_some_and(|mut lease| lease.is_overdrawn_by(usage.cost))
     }
 
     /// Takes all permits out of a lease, and returns their refunds.

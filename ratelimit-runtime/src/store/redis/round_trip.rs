@@ -171,7 +171,7 @@ impl<'a> Round<'a> {
             let (listener, received) = (&self.store.listener, self.store.clock.now());
             for ((_, limit), answer) in asked.of(limits).zip(&answers) {
                 listener.answered(self.action, &limit.charge, answer, self.sent, received);
-                if limit.lease && self.action == Action::Take && answer.granted > 0 {
+                if self.action == Action::Take && answer.granted > 0 {
                     self.store.charged_beside_lease(&limit.charge);
                 }
             }
