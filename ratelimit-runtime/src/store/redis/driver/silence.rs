@@ -8,9 +8,11 @@ const MEMORY: u64 = 8;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Silence {
     since: Option<Micros>,
-    /// The longest of the recent silences that ended in a reply.
+    /// The longest of the recent silences and round trips that ended in a reply.
     usual: Micros,
     usual_at: Micros,
+    /// When this process last began to listen again.
+    woke_at: Micros,
 }
 
 impl Silence {
@@ -42,17 +44,28 @@ impl Silence {
     /// The server replied at `moment`, and the next silence starts there.
     pub fn hear(&mut self, moment: Micros) {
         if self.since.is_some_and(|since| since < moment) {
-            let length = self.length(moment);
-            if length >= self.usual || (moment - self.usual_at) / MEMORY > self.usual {
-                (self.usual, self.usual_at) = (length, moment);
-            }
+            self.remember(self.length(moment), moment);
             self.since = Some(moment);
+        }
+    }
+
+    /// Flights that overlap are answered more often than once in a round trip. A lone one is not,
+    /// so the round trip counts as a usual silence too.
+    pub fn hear_flight(&mut self, sent: Micros, now: Micros) {
+        self.hear(now);
+        self.remember(now - sent.max(self.woke_at), now);
+    }
+
+    fn remember(&mut self, length: Micros, moment: Micros) {
+        if length >= self.usual || (moment - self.usual_at) / MEMORY > self.usual {
+            (self.usual, self.usual_at) = (length, moment);
         }
     }
 
     /// Leaves out a time in which this process was not listening.
     pub fn excuse(&mut self, pause: Micros, now: Micros) {
         self.since = self.since.map(|since| (since + pause).min(now));
+        self.woke_at = now;
     }
 
     /// Whether it explains why a call that had `lifetime` got no answer. A distant or busy server

@@ -138,7 +138,7 @@ impl Node {
             .flights
             .remove(self.flights.iter().position(|flight| flight.id == id)?)?;
         self.round_trip = self.round_trip - self.round_trip / 8 + (now - flight.departure.at) / 8;
-        self.silence.hear(now);
+        self.silence.hear_flight(flight.departure.at, now);
         if self.flights.is_empty() {
             self.silence.stop();
         }

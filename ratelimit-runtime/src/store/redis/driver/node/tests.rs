@@ -151,6 +151,37 @@ fn a_silence_that_is_usual_for_the_server_is_no_outage() {
 }
 
 #[test]
+fn a_round_trip_is_no_outage_though_overlapping_flights_made_silences_shorter() {
+    let mut node = node();
+    // Each takes 280 ms, and a reply arrives every 70 ms.
+    for turn in 0..4 {
+        send(&mut node, ms(70 * turn));
+    }
+    node.land(1, ms(280));
+    for turn in 4..100 {
+        send(&mut node, ms(70 * turn));
+        node.land(1, ms(70 * turn + 70));
+    }
+    let outcome = enqueue(&mut node, Action::Take, ms(6_980));
+    (101..104).for_each(|turn| drop(node.land(1, ms(70 * turn))));
+    send(&mut node, ms(7_210));
+    node.expire(ms(7_480), TIMEOUT);
+    assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
+}
+
+#[test]
+fn a_flight_that_spanned_our_own_pause_makes_no_silence_usual() {
+    let mut node = node();
+    send(&mut node, ms(0));
+    node.silence.excuse(ms(2_990), ms(3_000));
+    node.land(1, ms(3_001));
+    let outcome = enqueue(&mut node, Action::Take, ms(3_001));
+    send(&mut node, ms(3_200));
+    node.expire(ms(3_501), TIMEOUT);
+    assert!(fault_of(outcome).is_some());
+}
+
+#[test]
 fn our_own_pause_is_no_outage() {
     let mut node = node();
     let outcome = enqueue(&mut node, Action::Take, ms(0));
