@@ -3,5 +3,5 @@
 
 #[test]
 fn each_misuse_gives_one_clear_error() {
-    trybuild::TestCases::new().compile_fail("tests/ui/*/*.rs");
+    trybuild::TestCases::new().compile_fail("*/*.rs");
 }
