@@ -1,12 +1,16 @@
 //! The limits that the workers share, and the most that each may admit.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use ratelimit_runtime::{Algorithm, Limiter, Quota};
+use ratelimit_runtime::{Algorithm, Limiter, OnOutage, Quota};
 
 /// Microseconds since the Unix epoch, on the clock that Redis reads too.
 pub type Micros = u64;
+pub type Span = RangeInclusive<Micros>;
+
+/// How many processes share the budgets.
+pub const WORKERS: usize = 3;
 
 pub struct Budget {
     pub name: &'static str,
@@ -14,11 +18,12 @@ pub struct Budget {
     pub limit: u64,
     per: Micros,
     pub is_leased: bool,
+    on_outage: OnOutage,
 }
 
 pub const SECOND: Micros = 1_000_000;
 
-pub const BUDGETS: [Budget; 10] = [
+pub const BUDGETS: [Budget; 11] = [
     // A subject lasts a second, so the counters have a single window.
     Budget::new("counter", Algorithm::Counter, 40, 3_600 * SECOND),
     Budget::new("fixed", Algorithm::FixedWindow, 10, 250_000),
@@ -30,10 +35,16 @@ pub const BUDGETS: [Budget; 10] = [
     Budget::leased("leased fixed", Algorithm::FixedWindow, 300, 700_000),
     Budget::leased("leased log", Algorithm::SlidingLog, 300, 700_000),
     Budget::leased("leased window", Algorithm::SlidingWindow, 300, 700_000),
+    // The workers do not divide it evenly.
+    Budget::shared("shared", Algorithm::Counter, 301, 3_600 * SECOND),
     Budget::new("flooded", Algorithm::Counter, 1, 2 * SECOND),
 ];
 
-/// The budget that only floods call. The ones before it take the ordinary calls.
+/// The budgets that take the ordinary calls.
+pub const ORDINARY: Range<usize> = 0..SHARED;
+/// The budget whose outage policy is `share`.
+pub const SHARED: usize = FLOODED - 1;
+/// The budget that only floods call.
 pub const FLOODED: usize = BUDGETS.len() - 1;
 
 impl Budget {
@@ -44,12 +55,20 @@ impl Budget {
             limit,
             per,
             is_leased: false,
+            on_outage: OnOutage::Local,
         }
     }
 
     const fn leased(name: &'static str, algorithm: Algorithm, limit: u64, per: Micros) -> Self {
         Self {
             is_leased: true,
+            ..Self::new(name, algorithm, limit, per)
+        }
+    }
+
+    const fn shared(name: &'static str, algorithm: Algorithm, limit: u64, per: Micros) -> Self {
+        Self {
+            on_outage: OnOutage::Share,
             ..Self::new(name, algorithm, limit, per)
         }
     }
@@ -65,11 +84,13 @@ impl Budget {
 
     pub fn limiter(&self) -> Limiter {
         let quota = Quota::new(self.limit, Duration::from_micros(self.per));
-        Limiter::new(self.name, quota.algorithm(self.algorithm)).lease(self.is_leased)
+        Limiter::new(self.name, quota.algorithm(self.algorithm))
+            .lease(self.is_leased)
+            .on_outage(self.on_outage)
     }
 
     /// The most permits that decisions within `span` may grant one subject.
-    pub fn most_within(&self, span: RangeInclusive<Micros>) -> u64 {
+    pub fn most_within(&self, span: Span) -> u64 {
         let length = span.end().saturating_sub(*span.start());
         match self.algorithm {
             Algorithm::FixedWindow => {

@@ -15,31 +15,37 @@ pub enum Outcome {
     AdmittedInOutage,
     Exceeded,
     Overloaded,
+    Unavailable,
 }
 
 /// One limit's part in one call.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
+    pub process: u32,
     pub budget: usize,
     pub subject: u64,
     pub cost: u64,
     pub began: Micros,
     pub ended: Micros,
     pub outcome: Outcome,
+    /// What its permit said was left, if it got one.
+    pub remaining: u64,
 }
 
 impl Call {
     pub fn to_line(self) -> String {
         let Self {
+            process,
             budget,
             subject,
             cost,
             began,
             ended,
             outcome,
+            remaining,
         } = self;
         format!(
-            "call {budget} {subject} {cost} {began} {ended} {}\n",
+            "call {process} {budget} {subject} {cost} {began} {ended} {} {remaining}\n",
             outcome as u8
         )
     }
@@ -51,12 +57,21 @@ impl Call {
         let mut numbers = line.split(' ').map(|number| number.parse::<u64>().unwrap());
         let mut next = || numbers.next().unwrap();
         Some(Self {
+            process: next() as u32,
             budget: next() as usize,
             subject: next(),
             cost: next(),
             began: next(),
             ended: next(),
-            outcome: [Granted, Leased, AdmittedInOutage, Exceeded, Overloaded][next() as usize],
+            outcome: [
+                Granted,
+                Leased,
+                AdmittedInOutage,
+                Exceeded,
+                Overloaded,
+                Unavailable,
+            ][next() as usize],
+            remaining: next(),
         })
     }
 }

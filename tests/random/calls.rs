@@ -9,10 +9,12 @@ use fastrand::Rng;
 use futures::StreamExt;
 use futures::executor::block_on;
 use futures::stream::FuturesUnordered;
-use ratelimit_runtime::{DecidedBy, ErrorKind, Permit, RateLimitError, acquire_all_blocking};
+use ratelimit_runtime::{
+    Config, DecidedBy, ErrorKind, Permit, RateLimitError, acquire_all_blocking,
+};
 use test_servers::wait_until;
 
-use super::budget::{BUDGETS, FLOODED, SECOND};
+use super::budget::{BUDGETS, FLOODED, Micros, ORDINARY, SECOND, SHARED, WORKERS};
 use super::call::{Call, Outcome, now};
 
 const THREADS: usize = 4;
@@ -20,7 +22,7 @@ const THREADS: usize = 4;
 /// Calls until standard input closes. Each line there is the size of a flood.
 pub fn work(url: &str, seed: u64) {
     exit_on_panic();
-    ratelimit_runtime::configure(url).unwrap();
+    ratelimit_runtime::configure(Config::new(url).instances(WORKERS as u32)).unwrap();
 
     let mut random = Rng::with_seed(seed);
     let is_over = AtomicBool::new(false);
@@ -34,6 +36,17 @@ pub fn work(url: &str, seed: u64) {
                 }
             });
         }
+        let (mut own_random, is_over) = (random.fork(), &is_over);
+        scope.spawn(move || {
+            while !is_over.load(Ordering::Relaxed) {
+                let call = call_shared(&mut own_random);
+                report(&[call]);
+                // In an outage it takes all that it can get.
+                if call.outcome != Outcome::AdmittedInOutage {
+                    thread::sleep(Duration::from_micros(own_random.u64(..48_000)));
+                }
+            }
+        });
         for line in io::stdin().lines() {
             report(&flood(line.unwrap().parse().unwrap(), &mut random));
         }
@@ -63,26 +76,32 @@ fn call(random: &mut Rng) -> Vec<Call> {
     // A new subject each second keeps keys being created and expiring.
     let subject = began / SECOND;
     let budgets = match random.usize(..4) {
-        depth @ (1 | 2) => random.choose_multiple(0..FLOODED, depth),
+        depth @ (1 | 2) => random.choose_multiple(ORDINARY, depth),
         // Each second has a hot budget, busy enough to be leased and then used up.
-        _ => vec![Rng::with_seed(subject).usize(..FLOODED)],
+        _ => vec![Rng::with_seed(subject).usize(ORDINARY)],
     };
     let claim = |&budget: &usize| BUDGETS[budget].limiter().claim(subject).cost(cost);
     let result = acquire_all_blocking(budgets.iter().map(claim));
-    let ended = now();
 
     let part = |(index, budget)| {
-        let outcome = outcome(result.as_ref().map(|permits| &permits[index]));
-        Call {
-            budget,
-            subject,
-            cost,
-            began,
-            ended,
-            outcome,
-        }
+        let result = result.as_ref().map(|permits| &permits[index]);
+        record(budget, subject, cost, began, result)
     };
     budgets.into_iter().enumerate().map(part).collect()
+}
+
+/// Only one thread calls the shared budget, so that its last grant tells what its process knows.
+fn call_shared(random: &mut Rng) -> Call {
+    let (began, cost) = (now(), random.u64(1..=3));
+    let subject = began / SECOND;
+    let claim = BUDGETS[SHARED].limiter().claim(subject).cost(cost);
+    record(
+        SHARED,
+        subject,
+        cost,
+        began,
+        claim.acquire_blocking().as_ref(),
+    )
 }
 
 /// Calls on that many new keys at once.
@@ -90,27 +109,37 @@ fn flood(keys: usize, random: &mut Rng) -> Vec<Call> {
     let call = |subject| async move {
         let began = now();
         let result = BUDGETS[FLOODED].limiter().acquire(subject).await;
-        let outcome = outcome(result.as_ref());
-        Call {
-            budget: FLOODED,
-            subject,
-            cost: 1,
-            began,
-            ended: now(),
-            outcome,
-        }
+        record(FLOODED, subject, 1, began, result.as_ref())
     };
     let calls: FuturesUnordered<_> = (0..keys).map(|_| call(random.u64(..))).collect();
     block_on(calls.collect())
 }
 
-fn outcome(result: Result<&Permit, &RateLimitError>) -> Outcome {
-    match result.map(Permit::decided_by).map_err(RateLimitError::kind) {
+/// The record of a call that has just ended.
+fn record(
+    budget: usize,
+    subject: u64,
+    cost: u64,
+    began: Micros,
+    result: Result<&Permit, &RateLimitError>,
+) -> Call {
+    let outcome = match result.map(Permit::decided_by).map_err(RateLimitError::kind) {
         Ok(DecidedBy::Redis) => Outcome::Granted,
         Ok(DecidedBy::Lease) => Outcome::Leased,
         Ok(DecidedBy::Outage) => Outcome::AdmittedInOutage,
         Err(ErrorKind::Exceeded) => Outcome::Exceeded,
         Err(ErrorKind::Overloaded) => Outcome::Overloaded,
+        Err(ErrorKind::Unavailable) if budget == SHARED => Outcome::Unavailable,
         _ => panic!("{result:?}"),
+    };
+    Call {
+        process: process::id(),
+        budget,
+        subject,
+        cost,
+        began,
+        ended: now(),
+        outcome,
+        remaining: result.map_or(0, Permit::remaining),
     }
 }

@@ -7,6 +7,8 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use test_servers::{Proxy, Server};
 
+use super::budget::Span;
+use super::call::now;
 use super::worker::Worker;
 
 /// Longer than the workers' deadline, which is the default.
@@ -55,8 +57,16 @@ impl Fault {
         Self::Flood,
     ];
 
-    /// Lasts for a while, and is repaired.
-    pub fn strike(self, fleet: &mut Fleet, random: &mut Rng) {
+    /// These let no write through until they are repaired. The other outages come and go.
+    const BLACKOUTS: [Self; 4] = [
+        Self::Crash,
+        Self::Freeze,
+        Self::OutOfMemory,
+        Self::Partition,
+    ];
+
+    /// Lasts for a while, and is repaired. Returns when it was in full force, if it is a blackout.
+    pub fn strike(self, fleet: &mut Fleet, random: &mut Rng) -> Option<Span> {
         let usual_round_trip = Duration::from_millis(random.choice([0, 0, 1, 10, 30]).unwrap());
         fleet.proxy.set_round_trip(usual_round_trip);
         // A flood during an outage lands in the local store.
@@ -65,10 +75,13 @@ impl Fault {
         }
 
         let step = Duration::from_millis(random.u64(15..300));
+        let mut began = None;
         for _ in 0..4 {
             self.inflict(fleet, random);
+            began.get_or_insert_with(now);
             sleep(step);
         }
+        let in_force = began.map(|began| began..=now());
 
         fleet.proxy.heal();
         fleet.proxy.set_round_trip(usual_round_trip);
@@ -80,6 +93,7 @@ impl Fault {
             Self::SlowReplies | Self::Flood => sleep(PAST_THE_DEADLINE),
             _ => {}
         }
+        in_force.filter(|_| Self::BLACKOUTS.contains(&self))
     }
 
     fn inflict(self, fleet: &mut Fleet, random: &mut Rng) {

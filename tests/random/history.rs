@@ -4,18 +4,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::RangeInclusive;
 
-use super::budget::{BUDGETS, FLOODED, Micros, SECOND};
+use super::budget::{BUDGETS, FLOODED, Micros, ORDINARY, SECOND, SHARED, Span};
 use super::call::{Call, Outcome};
+use super::shares::Shares;
 
 /// Far beyond the workers' deadline, since a busy machine may not run them for a while.
 pub const HANG: Micros = 5 * SECOND;
 
 /// The manual: "limits are shared again within two seconds of Redis".
 pub const RECOVERY: Micros = 2 * SECOND;
-
-pub type Span = RangeInclusive<Micros>;
 
 #[derive(Default)]
 pub struct History {
@@ -25,6 +23,7 @@ pub struct History {
     pub losses: Vec<Span>,
     /// When Redis was not answering the workers.
     pub outages: Vec<Span>,
+    pub shares: Shares,
     /// How many calls have been judged, by outcome and budget.
     tally: BTreeMap<(Outcome, usize), usize>,
 }
@@ -39,7 +38,7 @@ impl History {
             .extract_if(.., |call| call.began < horizon)
             .collect();
 
-        let mut violations = Vec::new();
+        let mut violations = self.shares.violations(&calls, &self.losses);
         let mut grants = BTreeMap::<_, Vec<_>>::new();
         for call in calls {
             *self.tally.entry((call.outcome, call.budget)).or_default() += 1;
@@ -47,11 +46,11 @@ impl History {
                 violations.push(format!("hung: {call:?}"));
             }
             match (call.outcome, self.era(&call)) {
-                (Outcome::AdmittedInOutage, _)
+                (Outcome::AdmittedInOutage | Outcome::Unavailable, _)
                     if self.was_answering(&(call.began..=call.ended)) =>
                 {
                     violations.push(format!(
-                        "the outage policy granted while Redis answered: {call:?}"
+                        "the outage policy decided while Redis answered: {call:?}"
                     ));
                 }
                 (Outcome::Granted | Outcome::Leased, Some(era)) => {
@@ -65,7 +64,11 @@ impl History {
         }
         violations.extend(grants.into_values().filter_map(excess));
 
-        for spans in [&mut self.losses, &mut self.outages] {
+        for spans in [
+            &mut self.losses,
+            &mut self.outages,
+            &mut self.shares.blackouts,
+        ] {
             spans.retain(|span| span.end() + RECOVERY >= horizon);
         }
         violations
@@ -80,8 +83,8 @@ impl History {
 
     /// What the run has yet to see before its silence means anything.
     pub fn unseen(&self) -> Vec<String> {
-        let mut wanted = vec![(Outcome::Granted, FLOODED)];
-        for (index, budget) in BUDGETS[..FLOODED].iter().enumerate() {
+        let mut wanted = vec![(Outcome::Granted, FLOODED), (Outcome::Unavailable, SHARED)];
+        for (index, budget) in BUDGETS[ORDINARY].iter().enumerate() {
             let outcomes = [
                 Outcome::Granted,
                 Outcome::Exceeded,
@@ -93,7 +96,11 @@ impl History {
         wanted.retain(|pair| !self.tally.contains_key(pair));
         let describe =
             |(outcome, index): (Outcome, usize)| format!("{outcome:?} on {}", BUDGETS[index].name);
-        wanted.into_iter().map(describe).collect()
+        wanted
+            .into_iter()
+            .map(describe)
+            .chain(self.shares.unseen())
+            .collect()
     }
 
     /// How often Redis had lost its data before `call`, unless the call was too near a loss to say.
@@ -114,7 +121,7 @@ impl fmt::Display for History {
         for ((outcome, _), count) in &self.tally {
             *totals.entry(outcome).or_default() += count;
         }
-        write!(f, "{totals:?}")
+        write!(f, "{totals:?}  {}", self.shares)
     }
 }
 
@@ -141,12 +148,14 @@ mod tests {
 
     fn call(budget: usize, cost: u64, began: Micros, outcome: Outcome) -> Call {
         Call {
+            process: 0,
             budget,
             subject: 0,
             cost,
             began,
             ended: began + 10,
             outcome,
+            remaining: 0,
         }
     }
 
@@ -188,6 +197,9 @@ mod tests {
         let at = |began| [call(0, 1, began, Outcome::AdmittedInOutage)];
         let outage = [SECOND..=2 * SECOND];
         assert_eq!(violations(&at(SECOND), &[], &[]), 1);
+        let refused = [call(SHARED, 1, SECOND, Outcome::Unavailable)];
+        assert_eq!(violations(&refused, &[], &[]), 1);
+        assert_eq!(violations(&refused, &[], &outage), 0);
         assert_eq!(violations(&at(SECOND - 11), &[], &outage), 1);
         assert_eq!(violations(&at(SECOND - 10), &[], &outage), 0);
         assert_eq!(violations(&at(4 * SECOND), &[], &outage), 0);

@@ -4,22 +4,22 @@
 //! `subject` tells it from the other holds of its process.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, sleep};
 use std::time::Duration;
+use std::{io, process};
 
 use fastrand::Rng;
 use ratelimit_runtime::{ConcurrencyLimiter, Config, ErrorKind, OnOutage, Runtime};
 use test_servers::{Proxy, Server, wait_until};
 
-use super::budget::Micros;
+use super::budget::{Micros, WORKERS};
 use super::call::{Call, Outcome, now};
 use super::calls::{exit_on_panic, report};
 use super::fault::{Fault, Fleet};
 use super::worker::{self, Worker};
-use super::{WORKERS, setting, wait_for_traffic};
+use super::{setting, wait_for_traffic};
 
 const NAME: &str = "live_holders_never_exceed_the_slots";
 const LIMIT: u64 = 24;
@@ -140,12 +140,14 @@ fn hold(random: &mut Rng, meanwhile: impl FnOnce()) {
     match SLOTS.claim(()).cost(cost).wait(wait).acquire_blocking() {
         Ok(_slot) => {
             let hold = Call {
+                process: process::id(),
                 budget: 0,
                 subject: random.u64(..),
                 cost,
                 began: now(),
                 ended: Micros::MAX,
                 outcome: Outcome::Granted,
+                remaining: 0,
             };
             report(&[hold]);
             meanwhile();

@@ -10,6 +10,7 @@ mod calls;
 mod fault;
 mod history;
 mod holders;
+mod shares;
 mod witness;
 mod worker;
 
@@ -21,14 +22,13 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use test_servers::{Proxy, Server, wait_until};
 
-use self::budget::Micros;
+use self::budget::{Micros, Span, WORKERS};
 use self::call::{Call, now};
 use self::fault::{Fault, Fleet};
-use self::history::{HANG, History, Span};
+use self::history::{HANG, History};
 use self::witness::Witness;
 use self::worker::Worker;
 
-const WORKERS: usize = 3;
 /// How long a run may go on past its end to see everything that it must.
 const OVERTIME: Duration = Duration::from_secs(300);
 
@@ -132,9 +132,10 @@ impl Run {
             });
         }
         let began = now();
-        fault.strike(&mut self.fleet, &mut self.random);
+        let blackout = fault.strike(&mut self.fleet, &mut self.random);
         let span = began..=now();
 
+        self.history.shares.blackouts.extend(blackout);
         if fault == Fault::Crash {
             self.history.losses.push(span.clone());
         }

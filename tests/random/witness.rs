@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use test_servers::Server;
 
-use super::budget::Micros;
+use super::budget::{Micros, Span};
 use super::call::now;
-use super::history::Span;
 
 /// A shorter silence, added to the longest round trip of the run, fits in the workers' deadline.
 const SILENCE: Micros = 200_000;
