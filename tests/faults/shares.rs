@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use ratelimit_runtime::{Config, DecidedBy, ErrorKind, Limiter, OnOutage, Quota, Runtime};
+use futures::executor::block_on;
+use futures::future::join_all;
+use ratelimit_runtime::{
+    Algorithm, Config, DecidedBy, ErrorKind, Limiter, OnOutage, Quota, Runtime,
+};
 use test_servers::{Proxy, Server, wait_until};
 
 use crate::caller::patient;
@@ -167,4 +171,44 @@ fn the_first_process_that_is_back_does_not_take_itself_for_the_whole_fleet() {
     server.kill();
     notice_outage(limiter);
     assert_eq!(admitted(limiter, 1_000), 500);
+}
+
+#[test]
+fn calls_that_overtake_the_late_charge_cannot_spend_the_same_permits_again() {
+    let bucket =
+        Quota::new(1_000, Duration::from_secs(30 * 86_400)).algorithm(Algorithm::TokenBucket);
+    let bucket = Limiter::new("tokens", bucket).on_outage(OnOutage::Share);
+    // A bucket keeps back what has refilled since a refunded grant, and rounds its usage up.
+    for (limiter, usage) in [
+        (TOKENS, 1_000..=1_000),
+        (TOKENS.lease(true), 1_000..=1_000),
+        (bucket, 1_000..=1_001),
+    ] {
+        let mut server = Server::start();
+        server.kill();
+        let runtime = Runtime::new(patient(server.url()).instances(2)).unwrap();
+        let limiter = limiter.with_runtime(&runtime);
+        notice_outage(&limiter);
+        // These are charged first, which takes a while.
+        (0..10_000).for_each(|subject| drop(limiter.acquire_blocking(subject).unwrap()));
+        assert_eq!(admitted(&limiter, 600), 500);
+
+        server.restart();
+        wait_until("Redis is back", || runtime.ping_blocking().is_ok());
+        let first = limiter.claim("acme").cost(400).acquire_blocking().unwrap();
+        assert_eq!(first.remaining(), 100);
+        let too_many = limiter.claim("acme").cost(101).acquire_blocking();
+        assert_eq!(too_many.unwrap_err().kind(), ErrorKind::Exceeded);
+        let burst = (0..600).map(|_| limiter.acquire("acme"));
+        let mut passed = block_on(join_all(burst)).iter().flatten().count() as u64;
+        passed += admitted(&limiter, 200);
+        assert!(passed <= 100, "{passed} passed");
+
+        // What was refused has cost nothing.
+        runtime.flush_blocking().unwrap();
+        passed += admitted(&limiter, 200);
+        assert_eq!(passed, 100);
+        let used = limiter.peek_blocking("acme").unwrap().used();
+        assert!(usage.contains(&used), "{used} used");
+    }
 }

@@ -28,6 +28,8 @@ pub(super) struct Account {
     /// What has been charged late in this window, and how much of that was refunded since.
     charged: Option<(u64, Receipt)>,
     credit: u64,
+    /// When the last late charge was answered, and the usage that it left.
+    landed: Option<(Micros, u64)>,
     /// The cost and the refund of grants by Redis, until the window that they were in must be over.
     refunds: Vec<(u64, Action)>,
     refunds_end: Micros,
@@ -57,6 +59,7 @@ impl Account {
             sending: 0,
             charged: None,
             credit: 0,
+            landed: None,
             refunds: Vec::new(),
             refunds_end: Micros::ZERO,
             is_queued: false,
@@ -76,7 +79,7 @@ impl Account {
     pub fn forget_usage(&mut self) {
         (self.used, self.spent, self.owed, self.credit) = (0, 0, 0, 0);
         (self.sending, self.charged, self.ends) = (0, None, Micros::ZERO);
-        self.window = self.window.wrapping_add(1);
+        (self.landed, self.window) = (None, self.window.wrapping_add(1));
     }
 
     pub fn hear(&mut self, answer: &Answer, sent: Micros, received: Micros) {
@@ -95,6 +98,14 @@ impl Account {
             self.ends = if outlasts { self.ends.max(ends) } else { ends };
             self.margin = (received - sent) + (received - sent);
         }
+    }
+
+    /// The usage that an answer to a request made at `sent` leaves out, because the request ran
+    /// ahead of the late charge. That charge may have landed before the answer was read.
+    pub fn missing_from(&self, answer: &Answer, sent: Micros) -> u64 {
+        let landed_since = self.landed.filter(|&(at, _)| sent <= at);
+        let overtaken = landed_since.map_or(0, |(_, used)| used.saturating_sub(answer.used));
+        overtaken.saturating_add(self.owed + self.sending)
     }
 
     /// Admits a call if it fits one of `processes` equal parts of what was left. With `in_doubt`,
@@ -242,10 +253,10 @@ impl Account {
     }
 
     /// Redis has answered the late charge, or its answer was lost.
-    pub fn settled(&mut self, answer: Option<&Answer>) {
+    pub fn settled(&mut self, answer: Option<&Answer>, now: Micros) {
         let sent = std::mem::take(&mut self.sending);
-        if let Some(Answer { receipt, .. }) = answer {
-            self.spent = self.owed;
+        if let Some(Answer { receipt, used, .. }) = answer {
+            (self.spent, self.landed) = (self.owed, Some((now, *used)));
             let earlier = self
                 .charged
                 .filter(|(_, one)| one.generation == receipt.generation);
@@ -293,5 +304,24 @@ mod tests {
         account.advance(Micros(100));
         let arrears = account.take_arrears(Micros(100));
         assert!(matches!(&arrears[..], [(Action::Owe, debt)] if debt.cost == 3));
+    }
+
+    #[test]
+    fn an_answer_that_overtook_the_late_charge_misses_it_whenever_it_is_read() {
+        let mut account = Account::new(&ping_charge(0, Algorithm::Counter), 0);
+        let using = |used| Answer {
+            used,
+            ..Answer::default()
+        };
+        account.owe(7, Micros(1));
+        assert_eq!(account.missing_from(&using(2), Micros(2)), 7);
+        account.take_arrears(Micros(3));
+        assert_eq!(account.missing_from(&using(2), Micros(2)), 7);
+        account.settled(Some(&using(9)), Micros(5));
+        assert_eq!(account.missing_from(&using(2), Micros(2)), 7);
+
+        // One ran behind the charge, and one was sent after it and a refund.
+        assert_eq!(account.missing_from(&using(10), Micros(4)), 0);
+        assert_eq!(account.missing_from(&using(2), Micros(6)), 0);
     }
 }

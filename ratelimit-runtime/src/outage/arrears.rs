@@ -211,7 +211,7 @@ impl Turn {
             }
             (Action::Owe, _) => {
                 (arrears.accounts).visit(&self.budget, now, |account| {
-                    account.settled(outcome.as_ref().ok())
+                    account.settled(outcome.as_ref().ok(), now)
                 });
                 if let Err(failure) = &outcome {
                     arrears.lose(charge, failure.clone(), now);

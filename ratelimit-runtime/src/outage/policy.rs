@@ -275,6 +275,14 @@ impl Listener for Outage {
         }
     }
 
+    fn uncharged(&self, charge: &Charge, answer: &Answer, sent: Micros, now: Micros) -> u64 {
+        if self.policy_of(charge) != OnOutage::Share {
+            return 0;
+        }
+        let missing = |account: &mut Account| account.missing_from(answer, sent);
+        (self.arrears.accounts.visit(&charge.budget, now, missing)).unwrap_or(0)
+    }
+
     fn unsettled(&self, action: Action, charge: &Charge, failure: Failure, now: Micros) {
         // A holder of slots repeats its totals until they arrive.
         if !charge.rule.is_slots() {

@@ -16,6 +16,10 @@ pub(crate) trait Listener: Send + Sync {
         received: Micros,
     );
 
+    /// How many permits this process admitted in an outage that the answer to a request made at
+    /// `sent` does not count. The store may have granted them again.
+    fn uncharged(&self, charge: &Charge, answer: &Answer, sent: Micros, now: Micros) -> u64;
+
     /// The store has not confirmed this refund, debt or reset.
     fn unsettled(&self, action: Action, charge: &Charge, failure: Failure, now: Micros);
 }

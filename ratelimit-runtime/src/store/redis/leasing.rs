@@ -54,10 +54,14 @@ impl RedisStore {
             let Some(store) = store.upgrade() else { return };
             let answers = outcome.unwrap_or_default();
             let answer = answers.first().copied().unwrap_or_default();
+            let now = store.clock.now();
             if !answers.is_empty() {
-                (store.listener).answered(action, &charge, &answer, sent, store.clock.now());
+                (store.listener).answered(action, &charge, &answer, sent, now);
             }
-            if !store.leases.receive(&charge.budget, &answer, sent) {
+            let has_room =
+                store.listener.uncharged(&charge, &answer, sent, now) <= answer.remaining;
+            let granted = if has_room { answer.granted } else { 0 };
+            if !(store.leases).receive(&charge.budget, &Answer { granted, ..answer }, sent) {
                 store.give_back(Operation::single(action, charge).undo(&answers));
             }
         };
