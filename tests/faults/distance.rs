@@ -114,6 +114,14 @@ fn connecting_to_a_distant_server_is_no_outage() {
 }
 
 #[test]
+fn the_first_ping_waits_for_the_connection_to_a_distant_server() {
+    let server = Server::start();
+    let proxy = at_a_distance(&server, FAR);
+    let runtime = runtime(patient(proxy.url()).timeout(TIMEOUT));
+    runtime.ping_blocking().unwrap();
+}
+
+#[test]
 fn a_busy_server_that_answers_is_no_outage() {
     let server = Server::start();
     let proxy = Proxy::start(&server);

@@ -56,6 +56,9 @@ use crate::store::redis::transport::{
     Command, OnReplies, Recipient, Reclaim, Submission, Transport,
 };
 
+/// Connecting to a distant server can outlast a timeout or two, and a `ping` waits for it.
+const PING_ATTEMPTS: usize = 4;
+
 pub(crate) struct Options {
     pub prefix: String,
     pub timeout: Micros,
@@ -184,7 +187,12 @@ impl Transport for Driver {
         Box::pin(async move {
             // The first round may be what discovers the primaries.
             let known = self.ping_subjects();
-            let first = self.write_to_all(&known).await;
+            let mut first = self.write_to_all(&known).await;
+            for _ in 1..PING_ATTEMPTS {
+                if matches!(first, Err(Failure::Overloaded)) {
+                    first = self.write_to_all(&known).await;
+                }
+            }
             match self.ping_subjects() {
                 found if found != known => self.write_to_all(&found).await,
                 _ => first,

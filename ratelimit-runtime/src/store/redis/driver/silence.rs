@@ -52,8 +52,13 @@ impl Silence {
     /// Flights that overlap are answered more often than once in a round trip. A lone one is not,
     /// so the round trip counts as a usual silence too.
     pub fn hear_flight(&mut self, sent: Micros, now: Micros) {
+        let before = *self;
         self.hear(now);
         self.remember(now - sent.max(self.woke_at), now);
+        // A flight that spanned our own pause took at least that long, and perhaps much longer.
+        if sent < self.woke_at && self.usual < before.usual {
+            (self.usual, self.usual_at) = (before.usual, before.usual_at);
+        }
     }
 
     fn remember(&mut self, length: Micros, moment: Micros) {
@@ -71,7 +76,10 @@ impl Silence {
     /// Whether it explains why a call that had `lifetime` got no answer. A distant or busy server
     /// is often silent for long, so the silence must also be unusual for it.
     pub fn is_to_blame(&self, lifetime: Micros, timeout: Micros, now: Micros) -> bool {
-        let unusual = (self.usual + self.usual).min(timeout - timeout / 8);
+        let usual = self.usual;
+        let unusual = (usual + usual)
+            .min(timeout - timeout / 8)
+            .max(usual + usual / 8);
         self.length(now) > (lifetime / 2).max(timeout / 4).max(unusual)
     }
 }

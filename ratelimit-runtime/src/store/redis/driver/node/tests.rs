@@ -214,3 +214,26 @@ fn a_debt_outlasts_its_deadline_until_the_server_fails() {
     node.expire(ms(5_200), TIMEOUT);
     assert!(!fault_of(debt).unwrap().may_have_run);
 }
+
+#[test]
+fn a_round_trip_of_nearly_the_whole_timeout_is_no_outage() {
+    let mut node = node();
+    fly(&mut node, ms(450));
+    let outcome = enqueue(&mut node, Action::Take, ms(395));
+    send(&mut node, ms(450));
+    node.expire(ms(895), TIMEOUT);
+    assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
+}
+
+#[test]
+fn a_flight_that_spanned_our_own_pause_does_not_replace_the_known_round_trip() {
+    let mut node = node();
+    fly(&mut node, ms(280));
+    send(&mut node, ms(3_000));
+    node.silence.excuse(ms(200), ms(3_270));
+    node.land(1, ms(3_280));
+    let outcome = enqueue(&mut node, Action::Take, ms(3_050));
+    send(&mut node, ms(3_280));
+    node.expire(ms(3_550), TIMEOUT);
+    assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
+}
