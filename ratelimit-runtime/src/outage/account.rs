@@ -25,6 +25,9 @@ pub(super) struct Account {
     /// What Redis is yet to be charged, and what is on its way there.
     owed: u64,
     sending: u64,
+    /// What was too near the end of its window to be charged, and that end.
+    too_late: u64,
+    too_late_ends: Micros,
     /// What has been charged late in this window, and how much of that was refunded since.
     charged: Option<(u64, Receipt)>,
     credit: u64,
@@ -57,6 +60,8 @@ impl Account {
             spent: 0,
             owed: 0,
             sending: 0,
+            too_late: 0,
+            too_late_ends: Micros::ZERO,
             charged: None,
             credit: 0,
             landed: None,
@@ -71,6 +76,9 @@ impl Account {
         if self.ends <= now {
             self.forget_usage();
         }
+        if self.too_late_ends <= now {
+            self.too_late = 0;
+        }
         if self.refunds_end <= now {
             self.refunds.clear();
         }
@@ -79,7 +87,8 @@ impl Account {
     pub fn forget_usage(&mut self) {
         (self.used, self.spent, self.owed, self.credit) = (0, 0, 0, 0);
         (self.sending, self.charged, self.ends) = (0, None, Micros::ZERO);
-        (self.landed, self.window) = (None, self.window.wrapping_add(1));
+        (self.landed, self.too_late) = (None, 0);
+        self.window = self.window.wrapping_add(1);
     }
 
     pub fn hear(&mut self, answer: &Answer, sent: Micros, received: Micros) {
@@ -90,7 +99,7 @@ impl Account {
             answer.used
         };
         self.heard = self.heard.max(sent);
-        self.spent = self.owed + self.sending;
+        self.spent = self.uncharged();
         if answer.used > 0 {
             // Where usage falls bit by bit, what Redis has yet to hear of outlasts what it knows.
             let outlasts = self.spent > 0 && !has_windows(&self.charge.rule);
@@ -105,7 +114,11 @@ impl Account {
     pub fn missing_from(&self, answer: &Answer, sent: Micros) -> u64 {
         let landed_since = self.landed.filter(|&(at, _)| sent <= at);
         let overtaken = landed_since.map_or(0, |(_, used)| used.saturating_sub(answer.used));
-        overtaken.saturating_add(self.owed + self.sending)
+        overtaken.saturating_add(self.uncharged())
+    }
+
+    fn uncharged(&self) -> u64 {
+        self.owed + self.sending + self.too_late
     }
 
     /// Admits a call if it fits one of `processes` equal parts of what was left. With `in_doubt`,
@@ -172,10 +185,7 @@ impl Account {
         }
         if receipt.stamp.is_zero() {
             // A call in doubt is counted here alone, and only until Redis is next heard.
-            self.spent = self
-                .spent
-                .saturating_sub(amount)
-                .max(self.owed + self.sending);
+            self.spent = self.spent.saturating_sub(amount).max(self.uncharged());
             return;
         }
         let unsent = amount.min(self.owed);
@@ -248,6 +258,9 @@ impl Account {
                     ..charge.costing(owed)
                 },
             ));
+        } else if owed > 0 {
+            self.too_late = (self.too_late + owed).min(MAX_USED);
+            self.too_late_ends = self.ends;
         }
         arrears
     }
@@ -256,7 +269,7 @@ impl Account {
     pub fn settled(&mut self, answer: Option<&Answer>, now: Micros) {
         let sent = std::mem::take(&mut self.sending);
         if let Some(Answer { receipt, used, .. }) = answer {
-            (self.spent, self.landed) = (self.owed, Some((now, *used)));
+            (self.spent, self.landed) = (self.uncharged(), Some((now, *used)));
             let earlier = self
                 .charged
                 .filter(|(_, one)| one.generation == receipt.generation);
@@ -304,6 +317,25 @@ mod tests {
         account.advance(Micros(100));
         let arrears = account.take_arrears(Micros(100));
         assert!(matches!(&arrears[..], [(Action::Owe, debt)] if debt.cost == 3));
+    }
+
+    #[test]
+    fn what_is_too_late_to_charge_counts_until_its_own_window_ends() {
+        let mut account = Account::new(&ping_charge(0, Algorithm::Counter), 0);
+        let live = |reset_after| Answer {
+            used: 1,
+            reset_after: Micros(reset_after),
+            ..Answer::default()
+        };
+        account.owe(7, Micros(1));
+        account.hear(&live(15), Micros(10), Micros(20));
+        assert!(account.take_arrears(Micros(20)).is_empty() && !account.has_arrears());
+        assert_eq!(account.missing_from(&live(10), Micros(21)), 7);
+
+        // This answer is from the next window.
+        account.hear(&live(1_000), Micros(24), Micros(34));
+        account.advance(Micros(35));
+        assert_eq!(account.missing_from(&live(1_000), Micros(25)), 0);
     }
 
     #[test]

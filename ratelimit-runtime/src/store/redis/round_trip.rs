@@ -208,7 +208,9 @@ impl<'a> Round<'a> {
                     remaining: charge.cost.saturating_sub(lacking),
                     used: answer.used.saturating_sub(charge.cost),
                     reset_after: answer.reset_after,
-                    retry_after: answer.reset_after,
+                    // Other such grants may be about to be refunded, so only Redis can tell how
+                    // long the wait is, once the charge has landed.
+                    retry_after: answer.reset_after.min(Micros::SECOND),
                     ..Answer::default()
                 };
                 overdraft = Some(Denial { limit, answer });
