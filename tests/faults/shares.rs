@@ -199,10 +199,11 @@ fn calls_that_overtake_the_late_charge_cannot_spend_the_same_permits_again() {
         assert_eq!(first.remaining(), 100);
         let too_many = limiter.claim("acme").cost(101).acquire_blocking();
         let too_many = too_many.unwrap_err();
-        assert_eq!(too_many.kind(), ErrorKind::Exceeded);
-        // Only once the charge has landed is a long wait known to be true.
-        let is_short = too_many.retry_after().unwrap() <= Duration::from_secs(1);
-        assert!(is_short || limiter.peek_blocking("acme").unwrap().used() >= 900);
+        // The wait is known only once the charge has landed, and none of these frees a permit soon.
+        match too_many.retry_after() {
+            None => assert_eq!(too_many.kind(), ErrorKind::Overloaded),
+            Some(wait) => assert!(wait > Duration::from_secs(60), "{wait:?}"),
+        }
         let burst = (0..600).map(|_| limiter.acquire("acme"));
         let mut passed = block_on(join_all(burst)).iter().flatten().count() as u64;
         passed += admitted(&limiter, 200);

@@ -23,7 +23,7 @@ pub(crate) enum AtHand {
 /// The limits of a call that the store could not decide.
 #[derive(Default)]
 pub(crate) struct Undecided {
-    /// The store works, but could not take them in time.
+    /// The store works, but could not take them in time, or took them ahead of a late charge.
     pub overloaded: Subset,
     /// The store is down for them, because of `fault`.
     pub unanswered: Subset,

@@ -10,7 +10,7 @@ use super::transport::Outcome;
 use super::{RedisStore, Ticket, driver};
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::Failure;
-use crate::model::operation::{Action, Answer, Operation};
+use crate::model::operation::{Action, Operation};
 use crate::model::refusal::{Denial, Origin};
 use crate::model::status::DecidedBy;
 use crate::model::subset::Subset;
@@ -36,8 +36,6 @@ struct Awaited {
 #[derive(Default)]
 struct Replies {
     denial: Option<Denial>,
-    /// Redis granted permits that this process had spent in an outage. The grants hold them.
-    overdraft: Option<Denial>,
     undecided: Undecided,
     /// The limits cannot share a script after all.
     is_scattered: bool,
@@ -79,9 +77,6 @@ impl RedisStore {
                 self.note_costly_denial(charge, self.clock.now());
             }
             return Decision::Denied(denial, Origin::Store(DecidedBy::Redis));
-        }
-        if let Some(overdraft) = replies.overdraft {
-            return Decision::Denied(overdraft, Origin::Remembered);
         }
         if !replies.undecided.failed().is_empty() {
             return Decision::Undecided(replies.undecided);
@@ -185,38 +180,29 @@ impl<'a> Round<'a> {
                 _ => Denial::among(limits, asked, &answers),
             };
             if self.action == Action::Take && denial.is_none() {
-                let overdraft = self.count_uncharged(asked, grants, received);
-                replies.overdraft = replies.overdraft.or(overdraft);
+                // Other such grants may be about to be refunded, so no denial would have a true wait.
+                let overdrawn = self.count_uncharged(asked, grants, received);
+                replies.undecided.add(overdrawn, Failure::Overloaded);
             }
             replies.denial = (replies.denial.into_iter().chain(denial)).reduce(Denial::longer);
         }
         replies
     }
 
-    /// Adds to each grant the usage that Redis had yet to be charged, and denies one that then does
-    /// not fit. A call can reach a Redis that has just returned before the late charge does.
-    fn count_uncharged(&self, asked: Subset, grants: &mut [Grant], now: Micros) -> Option<Denial> {
-        let mut overdraft = None;
-        for (limit, Resolved { charge, .. }) in asked.of(self.limits) {
-            let answer = &mut grants[limit].answer;
+    /// Adds to each grant the usage that Redis had yet to be charged, and returns the limits that
+    /// then have no room. A call can reach a Redis that has just returned before the late charge does.
+    fn count_uncharged(&self, asked: Subset, grants: &mut [Grant], now: Micros) -> Subset {
+        let mut overdrawn = Subset::NONE;
+        for (index, Resolved { charge, .. }) in asked.of(self.limits) {
+            let answer = &mut grants[index].answer;
             let uncharged = (self.store.listener).uncharged(charge, answer, self.sent, now);
-            let lacking = uncharged.saturating_sub(answer.remaining);
+            if uncharged > answer.remaining && charge.enforced && charge.cost > 0 {
+                overdrawn = overdrawn | Subset::only(index);
+            }
             answer.remaining = answer.remaining.saturating_sub(uncharged);
             answer.used = answer.used.saturating_add(uncharged);
-            if lacking > 0 && charge.enforced && charge.cost > 0 {
-                let answer = Answer {
-                    remaining: charge.cost.saturating_sub(lacking),
-                    used: answer.used.saturating_sub(charge.cost),
-                    reset_after: answer.reset_after,
-                    // Other such grants may be about to be refunded, so only Redis can tell how
-                    // long the wait is, once the charge has landed.
-                    retry_after: answer.reset_after.min(Micros::SECOND),
-                    ..Answer::default()
-                };
-                overdraft = Some(Denial { limit, answer });
-            }
         }
-        overdraft
+        overdrawn
     }
 }
 
