@@ -1,5 +1,5 @@
-//! Writes the results into the manual. Each scenario's latest section is kept in the target
-//! directory, so that one can be measured again without the others.
+//! Writes the results into `benches/RESULTS.md` and the README. Each scenario's latest section is
+//! kept in the target directory, so that one can be measured again without the others.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -28,19 +28,19 @@ fn kept(name: &str) -> Option<Section> {
     serde_json::from_slice(&fs::read(kept_at(name).ok()?).ok()?).ok()
 }
 
-/// Fails if a run that leaves out these scenarios would take their results out of the manual.
+/// Fails if a run that leaves out these scenarios would take their results off the page.
 pub fn check_kept(left_out: &[&str]) -> Result<()> {
     let mut missing = left_out.to_vec();
     missing.retain(|name| kept(name).is_none());
     ensure!(
         missing.is_empty(),
-        "the manual needs every scenario, and these have not been measured here: {}",
+        "RESULTS.md needs every scenario, and these have not been measured here: {}",
         missing.join(" ")
     );
     Ok(())
 }
 
-/// Draws the chart, and replaces the results in the manual with the kept sections of `names`.
+/// Draws the chart, and replaces the written results with the kept sections of `names`.
 pub fn write_docs(setting: &str, names: &[&str]) -> Result<()> {
     let section = |name: &&str| kept(name).unwrap_or_else(|| Section::unmeasured(name));
     let all: Vec<_> = names.iter().map(section).collect();
@@ -58,16 +58,10 @@ pub fn write_docs(setting: &str, names: &[&str]) -> Result<()> {
     };
     let opening = format!("{}\n{setting}", summary(&all));
     replace_results(
-        "docs/performance.md",
-        &[opening, misses(&all), tables(false)],
+        "benches/RESULTS.md",
+        &[opening, misses(&all), tables(false), tables(true)],
     )?;
-    if all.iter().any(|each| each.for_operators) {
-        replace_results("docs/operations.md", &[tables(true)])?;
-    }
-    if fs::read_to_string(Path::new(ROOT).join("README.md"))?.contains(BEGIN) {
-        replace_results("README.md", &[summary(&all)])?;
-    }
-    Ok(())
+    replace_results("README.md", &[summary(&all)])
 }
 
 /// Puts each block between a pair of the page's markers, in order.

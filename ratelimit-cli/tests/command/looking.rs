@@ -6,7 +6,7 @@ use ratelimit_runtime::{Limiter, Quota};
 use serde_json::{Value, json};
 use test_servers::{Server, wait_until};
 
-use crate::scene::{App, HOUR, MANUAL, admitted, row, run};
+use crate::scene::{App, HOUR, admitted, row, run};
 
 #[test]
 fn limits_adds_up_the_fleet_in_an_aligned_table() {
@@ -126,7 +126,7 @@ fn json_has_the_fields_that_the_manual_lists() {
         ("Applied", &applied),
         ("Finding", &app.run("doctor --json").json()[0]),
     ] {
-        let row = row(MANUAL, &format!("| {shape} |"));
+        let row = row(include_str!("../../README.md"), &format!("| {shape} |"));
         let fields = row.split('|').nth(2).unwrap().split('`').skip(1).step_by(2);
         let keys = value.as_object().unwrap().keys().map(String::as_str);
         assert_eq!(BTreeSet::from_iter(keys), BTreeSet::from_iter(fields));

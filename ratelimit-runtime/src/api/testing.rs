@@ -32,6 +32,32 @@ const START: Micros = Micros::from_millis(1_893_456_000_000);
 /// sandbox.advance(Duration::from_secs(3_600));
 /// assert!(acquire_blocking(Quota::per_hour(1), "report").is_ok());
 /// ```
+///
+/// A call that waits follows the sandbox's clock too:
+///
+/// ```
+/// use std::{thread, time::Duration};
+/// use ratelimit_runtime::{Limiter, Quota, testing::Sandbox};
+///
+/// static DIGESTS: Limiter = Limiter::new("digests", Quota::per_hour(1));
+/// let (sandbox, hour) = (Sandbox::new(), Duration::from_secs(3_600));
+///
+/// thread::scope(|threads| {
+///     threads.spawn(|| {
+///         let _entered = sandbox.enter();
+///         for _ in 0..2 {
+///             DIGESTS.claim(7).wait(2 * hour).acquire_blocking().unwrap();
+///         }
+///     });
+///     while sandbox.waiting() == 0 {
+///         thread::yield_now();
+///     }
+///     sandbox.advance(hour);
+/// });
+/// ```
+///
+/// To test a calendar period, start the clock near its end with [`starting_at`](Self::starting_at).
+/// Leases do nothing in a sandbox.
 #[derive(Clone, Debug)]
 pub struct Sandbox(Runtime);
 

@@ -29,7 +29,25 @@ impl<T: IntoResponse> IntoResponse for Limited<T> {
 }
 
 /// The refusal that the `http` flag sends. The error stays in the response's extensions, for
-/// middleware that wants to answer differently.
+/// middleware that wants to answer differently:
+///
+/// ```
+/// use axum::response::{IntoResponse, Response};
+/// use axum::{Router, middleware::map_response};
+/// use ratelimit_runtime::RateLimitError;
+///
+/// async fn restyle(response: Response) -> Response {
+///     if response.extensions().get::<RateLimitError>().is_none() {
+///         return response;
+///     }
+///     let (mut head, _) = response.into_parts();
+///     head.headers.remove("content-type");
+///     head.headers.remove("content-length");
+///     (head, "slow down").into_response()
+/// }
+///
+/// let app: Router = Router::new().layer(map_response(restyle));
+/// ```
 impl IntoResponse for RateLimitError {
     fn into_response(self) -> Response {
         Limited::<Response>::refused(self, &[]).into_response()

@@ -24,6 +24,14 @@ use crate::runtime::config::WebSettings;
 ///
 /// Outside an extractor, use `ClientIp::try_from` on a reference to an [`http::request::Parts`], a
 /// `tonic::Request` or an `actix_web::HttpRequest`; in a test, `ClientIp::from` on an [`IpAddr`].
+/// A test that goes through a router can use axum's `MockConnectInfo` or actix's
+/// `TestRequest::peer_addr`.
+///
+/// The header's entries may have ports, brackets, quotes and zones, and may be spread over several
+/// lines. `Forwarded` and `CloudFront-Viewer-Address` are read by their own grammars. An IPv4
+/// address inside IPv6 (`::ffff:203.0.113.7`, or NAT64's `64:ff9b::/96`) counts as IPv4.
+///
+/// The extractor follows the settings of the global runtime, or of a sandbox.
 #[derive(Clone, Copy, Debug)]
 pub struct ClientIp {
     address: IpAddr,

@@ -55,7 +55,11 @@ impl RateLimitLayer {
         }
     }
 
-    /// Gives each [`ClientIp`] its own budget of `limiter`.
+    /// Gives each [`ClientIp`] its own budget of `limiter`. The trusted proxies and the header
+    /// style are those of the limiter's own runtime, if it has one.
+    ///
+    /// The peer is found through the `axum` or the `tonic` feature. On another server, put its
+    /// `SocketAddr` in the request's extensions.
     pub fn per_client_ip(limiter: Limiter) -> Self {
         Self::new(move |request| {
             let runtime = limiter.runtime.as_ref();

@@ -15,6 +15,12 @@
 //! assert_eq!(TOKENS.acquire_blocking("acme")?.remaining(), 8);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! It also works on `memory://` and in a test's sandbox. Names, reasons and authors come back as
+//! they were typed, so escape them for HTML.
+//!
+//! [`Control::overrides`] reads them all in one reply. With thousands, give `Control` a
+//! [`Runtime`] of its own, so that no call waits behind that.
 
 mod change;
 mod doctor;
