@@ -17,12 +17,8 @@ pub struct Job {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Contestant {
     Ours(Function),
-    /// With the driver on the callers' own Tokio runtime.
-    OursSpawnedOn(Function),
     /// In the build that has the `metrics` feature and a Prometheus recorder.
     OursMetered(Function),
-    /// In the build against the released library.
-    Released(Function),
     Bare(Command),
     BareBlocking(Command),
     BareCluster(Command),
@@ -34,10 +30,10 @@ pub enum Contestant {
     /// An axum server under `wrk`.
     Web(Guard),
     BareSemaphore,
-    Unreleased(Workload),
+    OursOn(Workload),
 }
 
-/// Ours, on what the released library lacks.
+/// Our control, slots and calendar periods.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Workload {
     /// Every key is blocked in turn.

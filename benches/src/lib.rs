@@ -8,7 +8,6 @@ mod callgrind;
 mod figure;
 mod holds;
 mod job;
-#[cfg(feature = "unreleased")]
 mod overrides;
 mod program;
 pub mod report;

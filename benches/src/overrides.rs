@@ -37,7 +37,7 @@ type Dump = Vec<(String, Vec<u8>)>;
 pub fn provide(store: &Store, contestant: Contestant) -> Result<()> {
     static DUMP: OnceLock<Dump> = OnceLock::new();
 
-    let Contestant::Unreleased(Workload::Leased(_) | Workload::Denied(_)) = contestant else {
+    let Contestant::OursOn(Workload::Leased(_) | Workload::Denied(_)) = contestant else {
         return Ok(());
     };
     if DUMP.get().is_none() {

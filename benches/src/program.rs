@@ -13,15 +13,12 @@ pub enum Program {
     This,
     /// With the `metrics` feature.
     Metered,
-    /// Against the released library.
-    Released,
 }
 
 impl Program {
     pub fn of(contestant: Contestant) -> Self {
         match contestant {
             Contestant::OursMetered(_) => Self::Metered,
-            Contestant::Released(_) => Self::Released,
             _ => Self::This,
         }
     }
@@ -31,28 +28,20 @@ impl Program {
         Ok(match self {
             Self::This => this,
             Self::Metered => this.with_file_name("metered"),
-            Self::Released => this.with_file_name("released"),
         })
     }
 
     pub fn build(self) -> Result<()> {
-        let (mut command, what) = match self {
-            Self::This => return Ok(()),
-            Self::Metered => {
-                let mut cargo = Command::new(env!("CARGO"));
-                cargo.args(["build", "--release", "--features", "metrics"]);
-                cargo.args(["--bin", "metered", "--target-dir"]);
-                (cargo, "with the `metrics` feature")
-            }
-            Self::Released => {
-                let script = concat!(env!("CARGO_MANIFEST_DIR"), "/build-released");
-                let what = "against the release, which must be in this clone's history";
-                (Command::new(script), what)
-            }
-        };
-        command.arg(target_directory()?);
-        let status = command.current_dir(env!("CARGO_MANIFEST_DIR")).status()?;
-        ensure!(status.success(), "cannot build {what}");
+        if self == Self::This {
+            return Ok(());
+        }
+        let status = Command::new(env!("CARGO"))
+            .args(["build", "--release", "--features", "metrics"])
+            .args(["--bin", "metered", "--target-dir"])
+            .arg(target_directory()?)
+            .current_dir(env!("CARGO_MANIFEST_DIR"))
+            .status()?;
+        ensure!(status.success(), "cannot build with the `metrics` feature");
         Ok(())
     }
 }

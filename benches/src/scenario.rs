@@ -151,28 +151,6 @@ impl Scenario {
         self
     }
 
-    /// Gives each of our entries a twin on the released library, and the target of being no slower.
-    pub(crate) fn against_release(mut self) -> Self {
-        self.time_for_rounds *= 2;
-        let figure = self.figures[0];
-        let bound = match figure {
-            Figure::Rate => Bound::AtLeast(1.0),
-            _ => Bound::AtMost(1.0),
-        };
-        for entry in std::mem::take(&mut self.entries) {
-            let Contestant::Ours(function) = entry.contestant else {
-                self.entries.push(entry);
-                continue;
-            };
-            let twin = entry.label.replacen("ours", "ours at the release", 1);
-            self = self
-                .entry_under(entry.load, &twin, Contestant::Released(function))
-                .entry_under(entry.load, &entry.label, entry.contestant)
-                .versus(&twin, figure, bound);
-        }
-        self
-    }
-
     /// Drops the contestants whose label lacks `text`, and says whether any is left.
     pub fn keep_only(&mut self, text: &str) -> bool {
         let text = text.trim().to_lowercase();

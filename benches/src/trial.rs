@@ -63,7 +63,6 @@ impl Trial {
         load: Load,
     ) -> Result<Self> {
         store.clear();
-        #[cfg(feature = "unreleased")]
         crate::overrides::provide(store, contestant)?;
         let link = (!load.round_trip.is_zero()).then(|| store.link(load.round_trip));
         let workers = (0..load.processes).map(|process| {

@@ -30,10 +30,6 @@ struct Options {
     /// How long to measure each turn, in the scenarios that run for a time
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: Option<u64>,
-    /// Add the released library to the scenarios that guard against a slowdown; with no scenario
-    /// named, run those alone
-    #[arg(long, conflicts_with = "docs")]
-    against_release: bool,
     /// Write the results into the pages in docs/, and draw docs/performance.svg; scenarios that are
     /// not named keep the results of their last run with this option
     #[arg(long, conflicts_with = "only")]
@@ -112,9 +108,6 @@ fn choose(options: &Options) -> Result<Vec<Scenario>> {
         );
     }
     chosen.retain(|scenario| named.is_empty() || named.iter().any(|name| name == scenario.name));
-    if options.against_release {
-        chosen = scenarios::against_release(chosen, !named.is_empty());
-    }
     if let Some(text) = &options.only {
         chosen.retain_mut(|scenario| scenario.keep_only(text));
         ensure!(!chosen.is_empty(), "no contestant's label has {text:?}");

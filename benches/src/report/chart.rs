@@ -86,7 +86,7 @@ fn caption(figure: Figure) -> &'static str {
 fn side(contestant: Contestant) -> &'static str {
     match contestant {
         Contestant::Ours(_)
-        | Contestant::Unreleased(_)
+        | Contestant::OursOn(_)
         | Contestant::Web(Guard::Ours | Guard::OursLeased) => "ours",
         _ => "peer",
     }

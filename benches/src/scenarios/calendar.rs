@@ -34,7 +34,7 @@ pub fn calendar() -> Scenario {
         let rival = format!("counter, {place}");
         scenario = scenario
             .entry_under(load, &rival, Ours(counter))
-            .entry_under(load, &format!("month, {place}"), Unreleased(month))
+            .entry_under(load, &format!("month, {place}"), OursOn(month))
             .versus(&rival, Rate, AtLeast(0.9));
     }
     scenario

@@ -20,7 +20,7 @@ pub fn obey() -> Scenario {
         .method("The processes make leased calls as fast as they can, while an operator blocks three subjects, each as soon as the last is obeyed. The figure is the slowest change: from the call to `Control::set` until every process refuses that subject for good.")
         .rounds(1)
         .figures(&[TimeToObey, Rate])
-        .entry("ours", Unreleased(Obeying))
+        .entry("ours", OursOn(Obeying))
         .wants(TimeToObey, AtMost(1.5))
         .headline("From a block until 8 busy processes obey it", None)
 }
@@ -39,7 +39,7 @@ pub fn overrides() -> Scenario {
         ("denial", Denied),
     ] {
         let off = format!("{path}, control off");
-        scenario = scenario.entry(&off, Unreleased(workload(Steering::Off)));
+        scenario = scenario.entry(&off, OursOn(workload(Steering::Off)));
         for (whose, steering) in [
             ("others", Steering::OthersOverridden),
             ("caller", Steering::Overridden),
@@ -47,7 +47,7 @@ pub fn overrides() -> Scenario {
             scenario = scenario
                 .entry(
                     &format!("{path}, {whose} overridden"),
-                    Unreleased(workload(steering)),
+                    OursOn(workload(steering)),
                 )
                 .versus(&off, Rate, AtLeast(0.9));
         }
@@ -66,7 +66,7 @@ pub fn sync() -> Scenario {
         .method("A process is simulated by a `Runtime` with its own connection, which calls each limit once a second on a new subject. The quotas are unlimited, so Redis runs only the syncs. Each second 40 processes flush, which sends statistics as often as a fleet of this size does once it has settled. The keys hold seconds of counts here, and at most 15 minutes' worth.")
         .rounds(1)
         .figures(&[RedisLoad, ScriptsPerSecond, ControlBytes, Confirmed])
-        .entry("ours", Unreleased(Syncing))
+        .entry("ours", OursOn(Syncing))
         .wants(RedisLoad, AtMost(0.1))
         .wants(ScriptsPerSecond, AtLeast(950.0))
         .wants(ControlBytes, AtMost(8e6))
@@ -89,7 +89,7 @@ pub fn subjects() -> Scenario {
     for keys in [1_000_000, 10_000_000] {
         let label = format!("{} subjects", grouped(keys));
         scenario = scenario
-            .entry_under(load(keys), &label, Unreleased(NewSubjects))
+            .entry_under(load(keys), &label, OursOn(NewSubjects))
             .wants(Growth, AtMost(2.0 * MIB))
             .wants(Confirmed, AtLeast(1.0));
     }

@@ -137,9 +137,9 @@ pub fn instructions() -> Scenario {
         .entry("ours, in-process token bucket", Ours(InProcessBucket))
         .entry("ours, leased call", Ours(LeasedCounter))
         .entry("ours, remembered denial", Ours(FiveASecond))
-        .entry("ours, leased call, 10,000 overrides", Unreleased(Workload::Leased(Steering::Overridden)))
+        .entry("ours, leased call, 10,000 overrides", OursOn(Workload::Leased(Steering::Overridden)))
         .wants(Allocations, AtMost(BACKGROUND_ALLOCATIONS))
-        .entry("ours, remembered denial, 10,000 overrides", Unreleased(Workload::Denied(Steering::Overridden)))
+        .entry("ours, remembered denial, 10,000 overrides", OursOn(Workload::Denied(Steering::Overridden)))
         .wants(Allocations, AtMost(BACKGROUND_ALLOCATIONS))
 }
 

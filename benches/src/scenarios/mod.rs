@@ -84,17 +84,6 @@ pub fn all(quick: bool) -> Vec<Scenario> {
     ]
 }
 
-/// Adds the released library to the scenarios that guard against a slowdown. The others are
-/// dropped, unless `keep_others`.
-pub fn against_release(scenarios: Vec<Scenario>, keep_others: bool) -> Vec<Scenario> {
-    let compare = |scenario: Scenario| match scenario.name {
-        "hot-key" | "flood" | "lease" | "lease-hot" | "in-process" | "in-process-hot"
-        | "instructions" => Some(scenario.against_release()),
-        _ => keep_others.then_some(scenario),
-    };
-    scenarios.into_iter().filter_map(compare).collect()
-}
-
 const fn timed(warm_up_ms: u64, measure_ms: u64) -> Length {
     Length::Timed {
         warm_up: Duration::from_millis(warm_up_ms),

@@ -86,8 +86,6 @@ pub fn lone() -> Scenario {
         .entry("ours", Ours(Counter))
         .versus(BARE_COUNTER, P50, AtMost(1.8))
         .headline("One call at a time, on loopback", Some(BARE_COUNTER))
-        .entry("ours, spawn_on", OursSpawnedOn(Counter))
-        .versus(BARE_COUNTER, P50, AtMost(1.15))
 }
 
 pub fn cluster() -> Scenario {

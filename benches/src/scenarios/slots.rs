@@ -17,7 +17,7 @@ pub fn take_and_free(name: &'static str, keys: u64, ratio: f64) -> Scenario {
     Scenario::new(name, title, load)
         .method("A call frees its slot at once. The bare semaphore waits for that; ours tells Redis in the background.")
         .entry(BARE, BareSemaphore)
-        .entry("ours", Unreleased(TakingSlots))
+        .entry("ours", OursOn(TakingSlots))
         .versus(BARE, Rate, AtLeast(ratio))
 }
 
@@ -36,7 +36,7 @@ pub fn renewal() -> Scenario {
     for keys in [1_000, HELD_SLOTS] {
         let label = format!("ours, on {}", in_words(keys));
         scenario = scenario
-            .entry_under(Load { keys, ..load }, &label, Unreleased(HoldingSlots))
+            .entry_under(Load { keys, ..load }, &label, OursOn(HoldingSlots))
             .wants(RedisLoad, AtMost(0.1))
             .wants(Confirmed, AtLeast(1.0));
     }
@@ -55,7 +55,7 @@ pub fn contest() -> Scenario {
         .method("Each process has 8 callers, which hold a slot for 200 ms and then wait for another. The figures come from the callers' own times. A share is the time that a process held slots, over an eighth of the total.")
         .rounds(1)
         .figures(&[SlotsInUse, MostHeld, LeastShare, ScriptsPerSecond])
-        .entry("ours", Unreleased(WaitingForSlots))
+        .entry("ours", OursOn(WaitingForSlots))
         .wants(MostHeld, AtMost(CONTESTED_SLOTS as f64))
         .wants(SlotsInUse, AtLeast(0.9))
         .wants(LeastShare, AtLeast(0.5))

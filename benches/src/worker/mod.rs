@@ -8,9 +8,8 @@ mod ours;
 mod peers;
 mod pressure;
 mod stage;
-#[cfg(feature = "unreleased")]
-mod unreleased;
 mod web;
+mod workloads;
 
 use std::time::Duration;
 use std::{process, thread};
@@ -30,13 +29,10 @@ pub fn work(job: &str) -> Result<()> {
     let stage = Stage::new(job.url, job.load, job.process)?;
     let config = ours::config(&stage);
     let tally = match job.contestant {
-        Contestant::Ours(function)
-        | Contestant::OursMetered(function)
-        | Contestant::Released(function) => ours::run(&stage, config, function),
-        Contestant::OursSpawnedOn(function) => {
-            let handle = stage.tokio.handle().clone();
-            ours::run(&stage, config.spawn_on(handle), function)
+        Contestant::Ours(function) | Contestant::OursMetered(function) => {
+            ours::run(&stage, config, function)
         }
+        Contestant::OursOn(workload) => workloads::run(&stage, config, workload),
         Contestant::Bare(command) => bare::multiplexed(&stage, command),
         Contestant::BareBlocking(command) => bare::blocking(&stage, command),
         Contestant::BareCluster(command) => bare::cluster(&stage, command),
@@ -47,10 +43,6 @@ pub fn work(job: &str) -> Result<()> {
         Contestant::GovernorFoldhash => peers::governor_foldhash(&stage),
         Contestant::Web(guard) => web::run(&stage, config, guard),
         Contestant::BareSemaphore => bare::semaphore(&stage),
-        #[cfg(feature = "unreleased")]
-        Contestant::Unreleased(workload) => unreleased::run(&stage, config, workload),
-        #[cfg(not(feature = "unreleased"))]
-        Contestant::Unreleased(workload) => anyhow::bail!("this build cannot run {workload:?}"),
     }?;
     stage::announce(&Progress::Finished(tally))
 }

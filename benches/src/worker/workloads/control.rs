@@ -94,7 +94,7 @@ fn block_in_turn(operator: &Control, keys: u64) -> Result<Vec<f64>> {
 
 /// A runtime for each simulated process. The quotas are unlimited, so Redis sees only the syncs.
 pub fn sync(stage: &Stage) -> Result<Tally> {
-    let start = |_| Runtime::new(ours::config(stage).spawn_on(stage.tokio.handle().clone()));
+    let start = |_| Runtime::new(ours::config(stage));
     let runtimes = (0..stage.load.keys)
         .map(start)
         .collect::<Result<Vec<_>, _>>()?;

@@ -1,4 +1,4 @@
-//! Our side, on what the released library lacks.
+//! Our control, slots and calendar periods.
 
 mod control;
 mod slots;
