@@ -15,7 +15,6 @@ pub(crate) mod tls;
 mod verifier;
 
 use std::fmt;
-use std::path::PathBuf;
 use std::str::FromStr;
 
 use redis::{ProtocolVersion, RedisConnectionInfo};
@@ -81,7 +80,7 @@ pub(crate) enum Address {
         port: u16,
     },
     #[cfg(unix)]
-    Unix(PathBuf),
+    Unix(std::path::PathBuf),
 }
 
 impl fmt::Display for Address {
