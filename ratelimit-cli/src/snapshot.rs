@@ -10,8 +10,7 @@ use crate::text::{counted, number, span, word};
 
 pub const NO_PROCESS: &str = "\
 No process is running, or none has made a limited call in the last minute. Check that the \
-application has this Redis URL, database and --prefix, that RATELIMIT_CONTROL is not off, and that \
-its ratelimit-runtime is later than the first release.";
+application has this Redis URL, database and --prefix, and that RATELIMIT_CONTROL is not off.";
 
 pub struct Snapshot {
     pub fleet: Fleet,

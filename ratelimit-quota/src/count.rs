@@ -65,8 +65,6 @@ pub fn parse_count(text: &str) -> Result<u64, CountError> {
 }
 
 fn count(text: &str) -> Result<u64, Cause> {
-    let text = text.replace('_', "");
-    let text = text.strip_prefix('+').unwrap_or(&text);
     if !text.starts_with(|c: char| c.is_ascii_digit()) {
         return Err(Cause::NotWhole);
     }
@@ -121,8 +119,8 @@ mod tests {
     fn ordinary_spellings_give_their_number() {
         for (count, texts) in [
             (0, &["0", "0k", "000"][..]),
-            (5, &["5", " 5 ", "+5", "005", "_5_", "5.0", "5.00"]),
-            (1_000, &["1_000", "10_00", "1,000", "1 000", "1'000"]),
+            (5, &["5", " 5 ", "005", "5.0", "5.00"]),
+            (1_000, &["1_000", "1,000", "1 000", "1'000"]),
             (1_000, &["1\u{202f}000", "1k", "1 K", "1 Thousand", "1e3"]),
             (1_500, &["1.5k", "1.50k", "1.5E3", "1,500.00"]),
             (1_000_000, &["1M", "1 million", "1,000k", "1.000.000"]),
@@ -141,7 +139,10 @@ mod tests {
         for (cause, texts) in [
             (Cause::NotWhole, &["", "k", "-1", "1.5", "1.2345k"][..]),
             (Cause::NotWhole, &["1 5", "1,", ",100", "1.", "1,000 000"]),
-            (Cause::NotWhole, &["1.000,5", "1.00.000", "٣"]),
+            (
+                Cause::NotWhole,
+                &["1.000,5", "1.00.000", "٣", "+5", "10_00"],
+            ),
             (Cause::Separator, &["1,5", "1,50", "1,5k", "0,500", "1.000"]),
             (Cause::Separator, &["1,0000", "1000,000", "1,000,00"]),
             (Cause::SmallM, &["1m", "1.5 m"]),

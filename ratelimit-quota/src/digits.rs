@@ -1,14 +1,13 @@
 //! The separators that people put between the digits of a long number.
 
-/// Commas, apostrophes, points, and plain, no-break and thin spaces.
-const SEPARATORS: [char; 8] = [',', '\'', '’', '.', ' ', '\u{a0}', '\u{2009}', '\u{202f}'];
+/// Commas, underscores, apostrophes, points, and plain, no-break and thin spaces.
+const SEPARATORS: &str = ",_'’. \u{a0}\u{2009}\u{202f}";
 
 /// The bare digits of a whole number, or `None` if it is not one or its separators could mean
-/// something else, as in `1,5` and `1.000`. Underscores may stand anywhere, as in Rust.
+/// something else, as in `1,5` and `1.000`.
 pub(crate) fn ungrouped(number: &str) -> Option<String> {
-    let number = number.replace('_', "");
-    let Some(separator) = number.chars().find(|c| SEPARATORS.contains(c)) else {
-        return are_digits(&number).then_some(number);
+    let Some(separator) = number.chars().find(|&c| SEPARATORS.contains(c)) else {
+        return are_digits(number).then(|| number.to_owned());
     };
     let groups: Vec<_> = number.split(separator).collect();
     let [first, middle @ .., last] = &groups[..] else {

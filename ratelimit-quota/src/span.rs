@@ -70,13 +70,14 @@ pub fn parse_span(text: &str) -> Result<Duration, SpanError> {
 
 /// Adds the terms up itself, because `humantime` can panic when their sum overflows.
 fn span(text: &str) -> Result<Duration, Cause> {
+    if !text.is_empty() && text.chars().all(char::is_alphabetic) {
+        return term("1", text);
+    }
     let (mut sum, mut rest) = (Duration::ZERO, text);
     loop {
         let (number, tail) = split_before(rest, char::is_alphabetic);
         let (unit, tail) = split_before(tail, |c| !c.is_alphabetic());
-        // Only the first unit may stand without a number.
-        let is_bare_unit = number.is_empty() && !unit.is_empty() && rest.len() == text.len();
-        let term = term(if is_bare_unit { "1" } else { number.trim() }, unit)?;
+        let term = term(number.trim(), unit)?;
         sum = sum.checked_add(term).ok_or(Cause::Unreadable)?;
         if tail.is_empty() {
             return Ok(sum);
@@ -97,7 +98,6 @@ fn term(number: &str, unit: &str) -> Result<Duration, Cause> {
         unit if Period::of_unit(unit) == Some(Period::Year) => return Err(Cause::Year),
         "" if ungrouped(number).is_some() => return Err(Cause::NoUnit),
         "" => return Err(Cause::Unreadable),
-        "msecs" => "ms",
         other => other,
     };
     // "1 30s" and "1 500ms" may each lack a unit, and `humantime` would join their digits.
@@ -119,14 +119,14 @@ mod tests {
     fn ordinary_spellings_give_their_span() {
         for (millis, texts) in [
             (1, &["millisecond", "1000us", "1000µs"][..]),
-            (250, &["250ms", "250 Milliseconds", "250MS", "250 msecs"]),
+            (250, &["250ms", "250 Milliseconds", "250MS"]),
             (1_000, &["second", " Seconds ", "s", "1,000ms", "1_000 ms"]),
             (1_500, &["1.5s", "1.500s", "1s 500ms"]),
             (10_000, &["10S"]),
             (60_000, &["MINUTE", "1m"]),
             (900_000, &["15 min"]),
             (3_600_000, &["hour", "3,600 seconds"]),
-            (5_400_000, &["1h30m", "1 Hour 30 Minutes", "hour 30m"]),
+            (5_400_000, &["1h30m", "1 Hour 30 Minutes"]),
             (5_400_000, &["1 hour and 30 minutes", "1.5h"]),
             (86_400_000, &["days"]),
             (604_800_000, &["week"]),
@@ -147,7 +147,10 @@ mod tests {
             (Cause::CapitalM, &["1M", "1H30M"]),
             (Cause::NoUnit, &["10", "1 30s", "1 500ms", "1h30"]),
             (Cause::Unreadable, &["", "-1s", "fortnight", "1,5s", "é"]),
-            (Cause::Unreadable, &["1h m", "1h and m", "1h and", "1s;"]),
+            (
+                Cause::Unreadable,
+                &["hour 30m", "1h m", "1h and m", "1h and", "1s;"],
+            ),
             (Cause::Unreadable, &["99999999999999999999s"]),
             (Cause::Unreadable, &["18446744073709551615s 500ms 500ms"]),
         ] {

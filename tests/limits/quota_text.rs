@@ -106,20 +106,14 @@ fn a_rate_is_read_as_people_write_it() {
 }
 
 #[test]
-fn odd_spellings_of_the_first_release_keep_their_meaning() {
+fn spacing_and_letter_case_do_not_matter() {
     let bucket = Quota::per_second(5)
         .algorithm(Algorithm::TokenBucket)
         .burst(10);
     for (text, quota) in [
-        ("5persecond", Quota::per_second(5)),
-        ("5 permin", Quota::per_minute(5)),
-        ("5_per10s", Quota::new(5, 10 * SECOND)),
-        ("+0_05/S", Quota::per_second(5)),
-        ("5/hour 30m", Quota::new(5, 5_400 * SECOND)),
-        ("5/1500us", Quota::new(5, Duration::from_micros(1_500))),
-        ("5/1000 msecs", Quota::per_second(5)),
-        ("5/s,token-bucket,BURST1_0", bucket),
-        ("5\t/\ns, token bucket, burst = +10", bucket),
+        ("5per second", Quota::per_second(5)),
+        ("5 per10S", Quota::new(5, 10 * SECOND)),
+        ("5\t/\ns, token bucket, BURST = 10", bucket),
     ] {
         assert_eq!(text.parse(), Ok(quota), "{text}");
     }

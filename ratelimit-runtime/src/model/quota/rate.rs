@@ -10,8 +10,8 @@ const NOUNS: &str = "api attempt byte call connection credit download email even
     login message msg op operation permit point q queries query r read record req request send sms \
     task time token transaction tries try tx unit upload write";
 
-/// What may stand between the limit and the window, beside `/` and `per`.
-const LINKS: [&str; 6] = ["a", "an", "each", "every", "in", "within"];
+/// What may stand between the limit and the window, beside `/`.
+const LINKS: [&str; 7] = ["a", "an", "each", "every", "in", "per", "within"];
 
 pub(super) fn parse(text: &str) -> Result<Quota, String> {
     let (limit, window) = split(text)?;
@@ -42,13 +42,8 @@ fn split(text: &str) -> Result<(&str, &str), String> {
     let head = text.split('/').next().unwrap_or_default();
     for (start, word) in words(head) {
         let (before, after) = (&text[..start], &text[start + word.len()..]);
-        let lower = word.to_ascii_lowercase();
-        if LINKS.contains(&&*lower) {
+        if LINKS.contains(&&*word.to_ascii_lowercase()) {
             return Ok((before, after));
-        }
-        // `per` needs no space after it.
-        if lower.starts_with("per") && !is_noun(word) {
-            return Ok((before, &text[start + "per".len()..]));
         }
         if let Some(unit) = unit_of(word) {
             return match after.trim().trim_end_matches('.') {
