@@ -1,4 +1,4 @@
-//! The benchmark. `docs/performance.md` describes the method and holds the results.
+//! The benchmark. `README.md` describes the method, and `RESULTS.md` holds the results.
 //!
 //! A [`Scenario`] pits several contestants against one load. Each turn of a contestant is a trial:
 //! fresh [`worker`] processes make the calls while this one watches Redis. The [`report`] turns

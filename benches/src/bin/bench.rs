@@ -30,7 +30,7 @@ struct Options {
     /// How long to measure each turn, in the scenarios that run for a time
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: Option<u64>,
-    /// Write the results into the pages in docs/, and draw docs/performance.svg; scenarios that are
+    /// Write the results into benches/RESULTS.md, and draw docs/performance.svg; scenarios that are
     /// not named keep the results of their last run with this option
     #[arg(long, conflicts_with = "only")]
     docs: bool,
