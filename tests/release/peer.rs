@@ -1,22 +1,26 @@
-//! One process of a fleet. It answers each line `VERB ALGORITHM NUMBER SUBJECT` with one line.
+//! One process of a fleet. It answers each line `VERB;QUOTA;NUMBER;SUBJECT` with one line.
 //!
-//! `.ci/release` also builds this file against the release, so it uses only the released API.
+//! `.ci/release` also builds this file against the release, so it uses only what both have.
 
+use std::error::Error;
 use std::time::Duration;
-use std::{env, io, thread};
+use std::{env, io, mem};
 
+use ratelimit_runtime::control::{Control, Counts, Mode, Override, Subject};
 use ratelimit_runtime::{
-    Algorithm, Config, DecidedBy, ErrorKind, Hashed, Limiter, OnOutage, Permit, Quota,
-    RateLimitError, configure, flush_blocking, rate_limit,
+    ConcurrencyLimiter, Config, Hashed, Limiter, OnOutage, Permit, Quota, RateLimitError,
+    configure, flush_blocking, rate_limit,
 };
 
-type Outcome<T = ()> = Result<T, RateLimitError>;
+type Outcome = Result<(), RateLimitError>;
 
-const LIMIT: u64 = 1_000;
-/// So long that the time which a test takes counts for nothing.
-const WINDOW: Duration = Duration::from_secs(300 * 86_400);
+const HOUR: Duration = Duration::from_secs(3_600);
+const LOCKOUT: [Duration; 2] = [
+    Duration::from_secs(320 * 86_400),
+    Duration::from_secs(360 * 86_400),
+];
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn main() -> Result<(), Box<dyn Error>> {
     let url = env::args().nth(1).ok_or("usage: peer URL")?;
     configure(
         Config::new(url)
@@ -25,119 +29,93 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     )?;
     for line in io::stdin().lines() {
         let line = line?;
-        let [verb, algorithm, number, subject] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else {
+        let [verb, quota, number, subject] = line.splitn(4, ';').collect::<Vec<_>>()[..] else {
             return Err(format!("not an order: {line}").into());
         };
-        let quota = Quota::new(LIMIT, WINDOW).algorithm(algorithm_named(algorithm));
-        match obey(verb, quota, number.parse()?, subject) {
+        match obey(verb, quota.parse()?, number.parse()?, subject) {
             Ok(reply) => println!("{reply}"),
-            Err(error) if error.kind() == ErrorKind::Exceeded => {
-                println!(
-                    "refused {}",
-                    error.retry_after().ok_or("no retry_after")?.as_secs()
-                );
-            }
-            Err(error) => return Err(error.into()),
+            Err(error) => match error.downcast_ref().and_then(RateLimitError::retry_after) {
+                Some(wait) => println!("refused {}", wait.as_secs()),
+                None => println!("failed: {error}"),
+            },
         }
     }
     Ok(())
 }
 
-fn algorithm_named(name: &str) -> Algorithm {
-    match name {
-        "counter" => Algorithm::Counter,
-        "fixed_window" => Algorithm::FixedWindow,
-        "sliding_log" => Algorithm::SlidingLog,
-        "sliding_window" => Algorithm::SlidingWindow,
-        "token_bucket" => Algorithm::TokenBucket,
-        _ => panic!("no algorithm is called {name}"),
-    }
-}
-
-fn obey(verb: &str, quota: Quota, number: u64, subject: &str) -> Outcome<String> {
+fn obey(verb: &str, quota: Quota, number: u64, subject: &str) -> Result<String, Box<dyn Error>> {
     let limiter = Limiter::new("shared", quota);
-    let take = |limiter: &Limiter, cost| limiter.claim(subject).cost(cost).acquire_blocking();
-    let left = |permit: Permit| format!("left {}", permit.remaining());
-    let done = |()| "done".to_owned();
+    let slots = ConcurrencyLimiter::new("slots", 1_000);
+    let take = |limiter: Limiter| limiter.claim(subject).cost(number).acquire_blocking();
+    let left = |permit: Permit| Ok(format!("left {}", permit.remaining()));
+    let control = Control::new().author("ann");
+    let set = |change: Override| control.set_blocking(change.reason("a test"), HOUR);
     match verb {
-        "take" => take(&limiter, number).map(left),
-        "shadow" => take(&limiter.shadow(true), number).map(left),
-        "peek" => Ok(format!(
-            "left {}",
-            limiter.peek_blocking(subject)?.remaining()
-        )),
-        "settle-100-at" => {
-            take(&limiter, 100)?.settle(number);
-            flush_blocking().map(done)
+        "take" => return left(take(limiter)?),
+        "shadow" => return left(take(limiter.shadow(true))?),
+        "guess" => return left(take(limiter.lockout(&LOCKOUT))?),
+        "owe" => {
+            limiter.acquire_blocking(subject)?.settle(number);
+            flush_blocking()?;
         }
-        "pause" => limiter
-            .pause_blocking(subject, Duration::from_secs(number))
-            .map(done),
-        "resume" => limiter.resume_blocking(subject).map(done),
-        "reset" => limiter.reset_blocking(subject).map(done),
-        "race" => Ok(race(&limiter, subject, number).to_string()),
-        "lease" => spend_from_a_lease(&limiter.lease(true), subject).map(|calls| calls.to_string()),
-        "function" => function(quota, number, subject).map(done),
-        "method" => Service(0_u8).method(quota, number, subject).map(done),
-        "trait" => Service(0_u8).in_trait(quota, number, subject).map(done),
-        "stack" => stack(quota, number, subject).map(done),
-        _ => panic!("no order is called {verb}"),
+        "pause" => limiter.pause_blocking(subject, Duration::from_secs(number))?,
+        "resume" => limiter.resume_blocking(subject)?,
+        "hold" => mem::forget(slots.claim(subject).cost(number).acquire_blocking()?),
+        "free-slots" => return Ok(slots.peek_blocking(subject)?.remaining().to_string()),
+        "raise" => drop(set(
+            Override::limit("shared", number).subject(Subject::of(subject))
+        )?),
+        "switch-off" => drop(set(Override::mode("shared", Mode::Off))?),
+        "block" => drop(set(Override::block(Subject::of(subject)))?),
+        "log" => {
+            let changes = control.log_blocking()?.into_iter();
+            let lines =
+                changes.map(|one| format!("{:?} {} {}", one.effect, one.author, one.reason));
+            return Ok(Vec::from_iter(lines).join(", "));
+        }
+        "admitted" => {
+            let limits = control.fleet_blocking(HOUR)?.limits;
+            let counts: Counts = limits.into_iter().flat_map(|limit| limit.history).sum();
+            return Ok(counts.admitted().to_string());
+        }
+        "function" => function(number, subject)?,
+        "method" => Service(0_u8).method(number, subject)?,
+        "trait" => Service(0_u8).in_trait(number, subject)?,
+        "stack" => stack(number, subject)?,
+        _ => return Err(format!("no order is called {verb}").into()),
     }
-}
-
-/// How many calls pass when four threads make `calls` each.
-fn race(limiter: &Limiter, subject: &str, calls: u64) -> usize {
-    let passes = |_: &u64| {
-        let result = limiter.acquire_blocking(subject);
-        result
-            .map_err(|error| assert_eq!(error.kind(), ErrorKind::Exceeded))
-            .is_ok()
-    };
-    thread::scope(|scope| {
-        let threads = [(); 4].map(|()| scope.spawn(|| (0..calls).filter(passes).count()));
-        threads.map(|thread| thread.join().unwrap()).iter().sum()
-    })
-}
-
-/// Calls until a lease has decided, returns the rest of it, and says how many calls that took.
-fn spend_from_a_lease(limiter: &Limiter, subject: &str) -> Outcome<u64> {
-    let mut calls = 1;
-    while limiter.acquire_blocking(subject)?.decided_by() != DecidedBy::Lease {
-        calls += 1;
-    }
-    flush_blocking()?;
-    Ok(calls)
+    Ok("done".to_owned())
 }
 
 // These have default names, and between them each kind of key.
 
-#[rate_limit(quota = quota, cost = cost, key = (subject, 7))]
-fn function(quota: Quota, cost: u64, subject: &str) -> Outcome {
+#[rate_limit(per = "day", limit = 1_000, cost = cost, key = (subject, 7))]
+fn function(cost: u64, subject: &str) -> Outcome {
     Ok(())
 }
 
-#[rate_limit(quota = quota, cost = cost, key = "user:{subject}")]
-#[rate_limit(per = "300d", limit = 1_000_000, cost = cost)]
-fn stack(quota: Quota, cost: u64, subject: &str) -> Outcome {
+#[rate_limit(per = "day", limit = 1_000_000, cost = cost)]
+#[rate_limit(per = "day", limit = 1_000, cost = cost, key = "user:{subject}")]
+fn stack(cost: u64, subject: &str) -> Outcome {
     Ok(())
 }
 
 struct Service<T>(T);
 
 impl<T> Service<T> {
-    #[rate_limit(quota = quota, cost = cost, key = Hashed(subject))]
-    fn method(&self, quota: Quota, cost: u64, subject: &str) -> Outcome {
+    #[rate_limit(per = "day", limit = 1_000, cost = cost, key = Hashed(subject))]
+    fn method(&self, cost: u64, subject: &str) -> Outcome {
         Ok(())
     }
 }
 
 trait Limited {
-    fn in_trait(&self, quota: Quota, cost: u64, subject: &str) -> Outcome;
+    fn in_trait(&self, cost: u64, subject: &str) -> Outcome;
 }
 
 impl<T> Limited for Service<T> {
-    #[rate_limit(quota = quota, cost = cost, key = subject)]
-    fn in_trait(&self, quota: Quota, cost: u64, subject: &str) -> Outcome {
+    #[rate_limit(per = "day", limit = 1_000, cost = cost, key = subject)]
+    fn in_trait(&self, cost: u64, subject: &str) -> Outcome {
         Ok(())
     }
 }
