@@ -1,6 +1,5 @@
 //! Noticing that Redis has gone, and that it is back.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -9,6 +8,9 @@ use test_servers::{Proxy, Server, wait_until};
 
 use crate::caller::*;
 use crate::journal::Journal;
+
+/// After so many connections, a pause that doubled without end would be far above two seconds.
+const MANY_PROBES: usize = 11;
 
 #[test]
 fn after_a_few_failures_calls_stop_waiting_for_a_frozen_server() {
@@ -33,36 +35,48 @@ fn after_a_few_failures_calls_stop_waiting_for_a_frozen_server() {
 #[test]
 fn shared_limiting_is_back_within_two_seconds_with_no_call_to_prompt_it() {
     let mut server = Server::start();
-    let limiter = limiter(patient(server.url()), 100);
+    let proxy = Proxy::start(&server);
+    let limiter = limiter(patient(proxy.url()), 100);
     take_shared(&limiter, "ann");
 
+    let journal = Journal::open();
     server.kill();
     for _ in 0..10 {
         take_in_outage(&limiter, "ann");
     }
-    // Lets the pause between probes grow as long as it will.
-    thread::sleep(Duration::from_secs(4));
+    wait_until("the pause between probes is at its longest", || {
+        proxy.connections_accepted() >= MANY_PROBES
+    });
 
     server.restart();
-    thread::sleep(Duration::from_secs(2));
+    let restarted = Instant::now();
+    wait_until("the log says that Redis is back", || {
+        let lines = journal.about(&proxy.url());
+        lines.iter().any(|line| line.contains("is back"))
+    });
+    assert!(restarted.elapsed() < Duration::from_secs(2));
     assert_eq!(take_shared(&limiter, "ann"), 99);
 }
 
 #[test]
-fn a_flood_of_calls_is_no_flood_of_connections() {
+fn a_flood_of_calls_is_no_flood_of_connections_or_log_lines() {
     let server = Server::start();
     let proxy = Proxy::start(&server);
     proxy.partition();
     let limiter = limiter(patient(proxy.url()), 1_000_000);
 
-    let began = Instant::now();
+    let (journal, began) = (Journal::open(), Instant::now());
     for _ in 0..2_000 {
         take_in_outage(&limiter, "ann");
     }
-    thread::sleep(Duration::from_secs(1));
+    wait_until("many probes have failed", || {
+        take_in_outage(&limiter, "ann");
+        proxy.connections_accepted() >= MANY_PROBES
+    });
     let connections = proxy.connections_accepted() as u128;
     let allowed = 10 + began.elapsed().as_millis() / 100;
     assert!(connections <= allowed, "{connections} connections");
+    journal.assert_one_outage(&proxy.url(), "redis is failing");
 }
 
 #[test]
@@ -74,10 +88,12 @@ fn each_change_of_state_is_logged_once_with_its_cause() {
     for _ in 0..2 {
         let journal = Journal::open();
         server.kill();
-        thread::sleep(A_WHILE);
+        // A call made now could still find the old connection, and fail with another cause.
+        wait_until("the sync has found the server gone", || {
+            !journal.about(&server.url()).is_empty()
+        });
         for _ in 0..50 {
             take_in_outage(&limiter, "ann");
-            thread::sleep(Duration::from_millis(10));
         }
         journal.assert_one_outage(&server.url(), "cannot connect");
 

@@ -1,10 +1,12 @@
 //! The application's side of a test.
 
 use std::fmt::Debug;
+use std::sync::Mutex;
+use std::thread;
 use std::time::Duration;
 
 use ratelimit_runtime::{Config, DecidedBy, ErrorKind, Limiter, Quota, RateLimitError, Runtime};
-use test_servers::wait_until;
+use test_servers::{repeat_until, wait_until};
 
 /// The deadline of a test that waits for it to pass.
 pub const DEADLINE: Duration = Duration::from_secs(1);
@@ -55,6 +57,26 @@ pub fn left_once_reachable(limiter: &Limiter, key: &str) -> u64 {
         left.is_some()
     });
     left.map_or(0, |status| status.remaining())
+}
+
+/// Starts a call every 50 ms, whatever becomes of the others, until the outcomes so far are
+/// `enough`. Returns them all, in the order in which they came.
+pub fn at_a_steady_rate<T: Send>(
+    call: impl Fn(usize) -> T + Sync,
+    enough: impl Fn(&[T]) -> bool,
+) -> Vec<T> {
+    let (outcomes, mut numbers) = (Mutex::new(Vec::new()), 0..);
+    thread::scope(|scope| {
+        repeat_until("enough calls have ended", Duration::from_millis(50), || {
+            let (number, call, outcomes) = (numbers.next().unwrap(), &call, &outcomes);
+            scope.spawn(move || {
+                let outcome = call(number);
+                outcomes.lock().unwrap().push(outcome);
+            });
+            enough(&outcomes.lock().unwrap())
+        });
+    });
+    outcomes.into_inner().unwrap()
 }
 
 #[track_caller]

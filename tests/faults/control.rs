@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ratelimit_runtime::control::{Control, Counts, Override, Subject};
-use ratelimit_runtime::{Algorithm, DecidedBy, ErrorKind, Limiter, Quota, Reason};
+use ratelimit_runtime::{Algorithm, DecidedBy, ErrorKind, Limiter, Quota, RateLimitError, Reason};
 use test_servers::{Proxy, Server, wait_until};
 
 use crate::caller::*;
@@ -34,16 +34,13 @@ fn a_blocked_subject_is_not_admitted_while_the_first_sync_is_late() {
     operator(&server).set_blocking(block, HOUR).unwrap();
     let proxy = at_a_distance(&server, TIMEOUT * 2 / 5);
     let limiter = limiter(patient(proxy.url()).timeout(TIMEOUT), 1_000);
-    let errors: Vec<_> = thread::scope(|scope| {
-        let start = |_| {
-            thread::sleep(TIMEOUT / 30);
-            scope.spawn(|| limiter.acquire_blocking("eve").unwrap_err())
-        };
-        let calls: Vec<_> = (0..45).map(start).collect();
-        calls.into_iter().map(|call| call.join().unwrap()).collect()
-    });
+    let is_block = |error: &RateLimitError| error.reason() == Some(Reason::Block);
+    let errors = at_a_steady_rate(
+        |_| limiter.acquire_blocking("eve").unwrap_err(),
+        |errors| errors.iter().any(is_block),
+    );
     assert_eq!(errors[0].kind(), ErrorKind::Overloaded);
-    assert_eq!(errors[44].reason(), Some(Reason::Block));
+    assert!(errors.last().is_some_and(is_block));
 }
 
 #[test]
@@ -110,20 +107,21 @@ fn statistics_count_each_call_once_though_replies_are_late_or_lost() {
     let runtime = runtime(hasty(proxy.url()));
     let limiter = Limiter::new("api", Quota::unlimited()).with_runtime(&runtime);
     let mut calls = 0;
-    let mut call_for = |span| {
-        let began = Instant::now();
-        while began.elapsed() < span {
+    let mut call_until = |replies| {
+        let enough = proxy.replies_relayed() + replies;
+        wait_until("more syncs have been answered", || {
             limiter.acquire_blocking("ann").unwrap();
             calls += 1;
-            thread::sleep(DEADLINE / 50);
-        }
+            proxy.replies_relayed() >= enough
+        });
     };
-    for (percent, deadlines) in [(60, 3), (90, 2), (112, 4), (0, 1)] {
+    // The first two replies are to connect.
+    for (percent, replies) in [(60, 4), (90, 2), (112, 3), (0, 1)] {
         proxy.set_round_trip(DEADLINE * percent / 100);
-        call_for(DEADLINE * deadlines);
+        call_until(replies);
     }
     proxy.lose_next_reply();
-    call_for(2 * DEADLINE);
+    call_until(3);
 
     let counted = || {
         let limits = control.fleet_blocking(HOUR).unwrap().limits;

@@ -14,6 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use test_servers::{Proxy, Server, wait_until};
 
 use crate::caller::*;
+use crate::journal::Journal;
 
 /// A round trip of three fifths of the timeout, as 300 ms is of the default.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -37,17 +38,14 @@ fn is_admitted(result: Result<Permit, RateLimitError>) -> bool {
     result.is_ok()
 }
 
-/// Starts a call every 50 ms, whatever becomes of the others, and counts those admitted.
-fn admitted_at_a_steady_rate(limiter: &Limiter, calls: usize) -> usize {
-    thread::scope(|scope| {
-        let start = |key| {
-            thread::sleep(Duration::from_millis(50));
-            scope.spawn(move || is_admitted(limiter.acquire_blocking(key)))
-        };
-        let calls: Vec<_> = (0..calls).map(start).collect();
-        let outcomes = calls.into_iter().map(|call| call.join().unwrap());
-        outcomes.filter(|&admitted| admitted).count()
-    })
+/// Calls at a steady rate until `count` calls are admitted, and says how many were not.
+fn refused_while_admitting(limiter: &Limiter, count: usize) -> usize {
+    let admitted = |outcomes: &[bool]| outcomes.iter().filter(|&&admitted| admitted).count();
+    let outcomes = at_a_steady_rate(
+        |key| is_admitted(limiter.acquire_blocking(key)),
+        |outcomes| admitted(outcomes) >= count,
+    );
+    outcomes.len() - admitted(&outcomes)
 }
 
 /// The current test, run again in a process of its own.
@@ -101,7 +99,7 @@ fn a_round_trip_of_most_of_the_timeout_leaves_every_call_to_redis() {
     let proxy = at_a_distance(&server, FAR);
     let limiter = limiter(patient(proxy.url()).timeout(TIMEOUT), 5);
     left_once_reachable(&limiter, "ann");
-    assert_eq!(admitted_at_a_steady_rate(&limiter, 60), 60);
+    assert_eq!(refused_while_admitting(&limiter, 40), 0);
 }
 
 #[test]
@@ -109,7 +107,7 @@ fn connecting_to_a_distant_server_is_no_outage() {
     let server = Server::start();
     let proxy = at_a_distance(&server, FAR);
     let limiter = limiter(patient(proxy.url()).timeout(TIMEOUT), 5);
-    assert!(admitted_at_a_steady_rate(&limiter, 70) > 0);
+    refused_while_admitting(&limiter, 1);
     assert_eq!(proxy.connections_accepted(), 1);
 }
 
@@ -129,7 +127,12 @@ fn a_busy_server_that_answers_is_no_outage() {
     left_once_reachable(&limiter, "ann");
 
     proxy.delay_replies(FAR);
-    assert!(admitted_at_a_steady_rate(&limiter, 80) > 0);
+    let before = proxy.replies_relayed();
+    let outcomes = at_a_steady_rate(
+        |key| is_admitted(limiter.acquire_blocking(key)),
+        |_| proxy.replies_relayed() >= before + 4,
+    );
+    assert!(outcomes.contains(&true));
     assert_eq!(proxy.connections_accepted(), 1);
 }
 
@@ -141,19 +144,18 @@ fn a_flood_that_fills_the_queue_refuses_no_call_of_another_limit() {
         .map(|name| Limiter::new(name, Quota::per_hour(5)).with_runtime(&runtime));
     runtime.ping_blocking().unwrap();
 
+    let journal = Journal::open();
     server.freeze();
     let flood = join_all((0..10_000).map(|key| flooded.acquire(key)));
     let others = join_all((0..90).map(|key| quiet.acquire(key)));
-    let thaw = async {
-        thread::sleep(A_WHILE);
-        server.thaw();
-    };
     let mut calls = Box::pin(join(flood, others));
     // Polling starts the calls, and takes several turns when there are many.
     for _ in 0..100 {
         assert!((&mut calls).now_or_never().is_none());
     }
-    let ((flood, others), ()) = block_on(join(calls, thaw));
+    journal.up_to(&server.url(), "overloaded");
+    server.thaw();
+    let (flood, others) = block_on(calls);
     assert!(others.into_iter().all(is_admitted));
     assert!(!flood.into_iter().all(is_admitted));
 }
@@ -191,7 +193,10 @@ fn debts_outlast_the_timeout_while_redis_answers() {
 
     proxy.delay_replies(Duration::from_millis(200));
     permits.into_iter().for_each(|permit| permit.settle(10));
-    thread::sleep(2 * DEADLINE);
+    let before = proxy.replies_relayed();
+    wait_until("replies have trickled for twice the timeout", || {
+        proxy.replies_relayed() >= before + 10
+    });
     proxy.heal();
     runtime.flush_blocking().unwrap();
     for key in (0..3_000).step_by(29) {
@@ -222,14 +227,16 @@ fn a_process_that_was_stopped_blames_nobody() {
         return;
     }
     let server = Server::start();
-    let child = Again::with(&server.url());
+    let proxy = Proxy::start(&server);
+    let child = Again::with(&proxy.url());
     wait_until("the child makes calls", || {
         server.budgets().iter().any(|key| key.contains("ann"))
     });
 
     // No reply awaits the child when it wakes, as if it had been stopped just before writing.
     server.freeze();
-    thread::sleep(TIMEOUT / 20);
+    wait_until("the child has a call in flight", || proxy.is_reply_due());
+    // These two spans are the fault: a stop that outlasts the timeout, then a silence that does not.
     child.signal(Signal::STOP);
     thread::sleep(TIMEOUT * 3 / 2);
     child.signal(Signal::CONT);

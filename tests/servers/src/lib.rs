@@ -21,7 +21,7 @@ mod server;
 pub use certificates::Certificates;
 pub use cluster::Cluster;
 pub use nutcracker::Nutcracker;
-pub use patience::wait_until;
+pub use patience::{repeat_until, wait_until};
 pub use proxy::Proxy;
 pub use sentinel::Sentinel;
 pub use server::Server;

@@ -12,10 +12,16 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(45);
 ///
 /// If it never does, with `what` in the message.
 #[track_caller]
-pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    repeat_until(what, Duration::from_millis(10), condition);
+}
+
+/// [`wait_until`], for a condition that is also a steady load: it runs once in each `interval`.
+#[track_caller]
+pub fn repeat_until(what: &str, interval: Duration, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
         assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(10));
+        thread::sleep(interval);
     }
 }

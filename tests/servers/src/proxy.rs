@@ -24,6 +24,8 @@ struct Network(Mutex<Conditions>);
 struct Conditions {
     links: Vec<Weak<Link>>,
     accepted: usize,
+    replies: usize,
+    is_reply_due: bool,
     round_trip: Duration,
     delay: Duration,
     loses_next_reply: bool,
@@ -60,6 +62,16 @@ impl Proxy {
     /// How many connections clients have opened so far, refused ones included.
     pub fn connections_accepted(&self) -> usize {
         self.network.conditions().accepted
+    }
+
+    /// How many replies have set out so far. Those that the server writes together count as one.
+    pub fn replies_relayed(&self) -> usize {
+        self.network.conditions().replies
+    }
+
+    /// Whether a client has sent something since the last reply set out.
+    pub fn is_reply_due(&self) -> bool {
+        self.network.conditions().is_reply_due
     }
 
     /// Closes a connection in place of relaying the next reply, so its command has run unseen.
@@ -146,21 +158,29 @@ impl Network {
             thread::spawn(move || back.relay(&back.server, &back.client, || network.carry_reply()));
             let network = Arc::clone(&self);
             thread::spawn(move || {
-                link.relay(&link.client, &link.server, || Some(network.one_way()))
+                link.relay(&link.client, &link.server, || Some(network.carry_request()))
             });
         }
     }
 
-    fn one_way(&self) -> Duration {
-        self.conditions().round_trip / 2
+    /// Says how long a request travels.
+    fn carry_request(&self) -> Duration {
+        let mut conditions = self.conditions();
+        conditions.is_reply_due = true;
+        conditions.round_trip / 2
     }
 
     /// Holds a reply back, and then says how long it travels, unless it is lost.
     fn carry_reply(&self) -> Option<Duration> {
         let delay = self.conditions().delay;
         thread::sleep(delay);
-        let is_lost = mem::take(&mut self.conditions().loses_next_reply);
-        (!is_lost).then(|| self.one_way())
+        let mut conditions = self.conditions();
+        if mem::take(&mut conditions.loses_next_reply) {
+            return None;
+        }
+        conditions.replies += 1;
+        conditions.is_reply_due = false;
+        Some(conditions.round_trip / 2)
     }
 }
 
