@@ -143,21 +143,3 @@ fn ping_follows_the_server_and_leaves_no_key() {
     server.restart();
     wait_until("the ping succeeds", || runtime.ping_blocking().is_ok());
 }
-
-#[test]
-fn an_outage_seen_on_a_runtime_that_now_stands_idle_ends_for_other_callers() {
-    let mut server = Server::start();
-    let host = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap();
-    let limiter = limiter(patient(server.url()).spawn_on(host.handle().clone()), 100);
-
-    server.kill();
-    for _ in 0..10 {
-        let permit = host.block_on(limiter.acquire("ann")).unwrap();
-        assert_eq!(permit.decided_by(), DecidedBy::Outage);
-    }
-    server.restart();
-    assert_eq!(take_shared(&limiter, "ann"), 99);
-}

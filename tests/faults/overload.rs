@@ -12,8 +12,8 @@ use crate::journal::Journal;
 
 /// Sends 20,000 calls at once, on `keys` keys, to a Redis that answers slowly.
 ///
-/// Returns how many were admitted and how many were refused as overload.
-fn flood(config: impl Fn(String) -> Config, keys: usize, limit: u64) -> (u64, u64) {
+/// Returns how many were admitted and how many were refused as overload, naming `cause`.
+fn flood(config: impl Fn(String) -> Config, keys: usize, limit: u64, cause: &str) -> (u64, u64) {
     let server = Server::start();
     let proxy = Proxy::start(&server);
     // The policy under which mistaking overload for an outage would do most harm.
@@ -29,7 +29,10 @@ fn flood(config: impl Fn(String) -> Config, keys: usize, limit: u64) -> (u64, u6
                 assert_eq!(permit.decided_by(), DecidedBy::Redis);
                 admitted += 1;
             }
-            Err(error) if error.kind() == ErrorKind::Overloaded => overloaded += 1,
+            Err(error) if error.kind() == ErrorKind::Overloaded => {
+                assert!(error.to_string().contains(cause), "{error}");
+                overloaded += 1;
+            }
             Err(error) => assert_eq!(error.kind(), ErrorKind::Exceeded),
         }
     }
@@ -47,7 +50,12 @@ fn flood(config: impl Fn(String) -> Config, keys: usize, limit: u64) -> (u64, u6
 
 #[test]
 fn a_full_queue_refuses_and_is_no_way_round_the_limit() {
-    let (admitted, overloaded) = flood(|url| patient(url).queue_capacity(100), 1, 50);
+    let (admitted, overloaded) = flood(
+        |url| patient(url).queue_capacity(100),
+        1,
+        50,
+        "`queue_capacity`",
+    );
     assert_eq!(admitted, 50);
     assert!(overloaded > 0);
 }
@@ -55,7 +63,7 @@ fn a_full_queue_refuses_and_is_no_way_round_the_limit() {
 #[test]
 fn a_deadline_spent_queueing_while_redis_answers_refuses() {
     // The proxy relays 64 KiB every 100 ms, which is under 14,000 answers before the deadline.
-    let (admitted, overloaded) = flood(hasty, usize::MAX, 5);
+    let (admitted, overloaded) = flood(hasty, usize::MAX, 5, "`timeout`");
     assert!(admitted > 0 && overloaded > 0);
     assert_eq!(admitted + overloaded, 20_000);
 }

@@ -1,33 +1,62 @@
-//! The driver shares the test's one thread here, so which calls leave together is certain.
+//! Calls that are made while the driver is busy leave together.
+
+use std::pin::pin;
+use std::sync::{Arc, Barrier};
+use std::task::{Context, Wake, Waker};
 
 use futures::FutureExt;
 use futures::future::join_all;
 use ratelimit_runtime::{ErrorKind, Limiter, Runtime};
-use test_servers::Server;
-use tokio::runtime::Handle;
+use test_servers::{Server, wait_until};
 use tokio::task::unconstrained;
 
-use crate::stores::{ALGORITHMS, Backend, lasting, patient, process_on, scripts_run};
+use crate::stores::{
+    ALGORITHMS, Backend, lasting, process_on, scripts_run, uncontrolled_process_on,
+};
 
-async fn hosted(server: &Server) -> Runtime {
-    let runtime = Runtime::new(
-        patient(&server.url())
-            .control(false)
-            .spawn_on(Handle::current()),
-    )
-    .unwrap();
-    runtime.ping().await.unwrap();
+/// The driver wakes a caller on its own thread, so this waker holds it up.
+struct Obstacle(Barrier);
+
+impl Wake for Obstacle {
+    fn wake(self: Arc<Self>) {
+        self.0.wait();
+        self.0.wait();
+    }
+}
+
+/// Runs `work` while the driver stands still, and counts scripts from there.
+fn with_driver_held<T>(server: &Server, runtime: &Runtime, work: impl FnOnce() -> T) -> T {
+    let obstacle = Arc::new(Obstacle(Barrier::new(2)));
+    let waker = Waker::from(Arc::clone(&obstacle));
+    let limiter = Limiter::new("obstacle", lasting(1)).with_runtime(runtime);
+    let mut peek = pin!(limiter.peek("a"));
+    server.freeze();
+    assert!((peek.as_mut().poll(&mut Context::from_waker(&waker))).is_pending());
+    server.thaw();
+    obstacle.0.wait();
     server.run(&["CONFIG", "RESETSTAT"]);
-    runtime
+    let result = work();
+    obstacle.0.wait();
+    result
+}
+
+async fn together<F: Future>(
+    server: &Server,
+    runtime: &Runtime,
+    calls: impl Iterator<Item = F>,
+) -> Vec<F::Output> {
+    let mut all = pin!(unconstrained(join_all(calls)));
+    assert!(with_driver_held(server, runtime, || all.as_mut().now_or_never()).is_none());
+    all.await
 }
 
 #[tokio::test]
 async fn calls_on_one_key_merge_and_each_gets_its_own_answer() {
     let server = Server::start();
     for algorithm in ALGORITHMS {
-        let limiter = Limiter::new("hot", lasting(600).algorithm(algorithm))
-            .with_runtime(&hosted(&server).await);
-        let results = unconstrained(join_all((0..1_000).map(|_| limiter.acquire("a")))).await;
+        let runtime = uncontrolled_process_on(&server);
+        let limiter = Limiter::new("hot", lasting(600).algorithm(algorithm)).with_runtime(&runtime);
+        let results = together(&server, &runtime, (0..1_000).map(|_| limiter.acquire("a"))).await;
         let left: Vec<_> = results
             .iter()
             .flatten()
@@ -41,14 +70,15 @@ async fn calls_on_one_key_merge_and_each_gets_its_own_answer() {
 #[tokio::test]
 async fn calls_on_many_keys_share_scripts_and_a_bad_one_fails_alone() {
     let server = Server::start();
-    let limiter = Limiter::new("wide", lasting(5)).with_runtime(&hosted(&server).await);
+    let runtime = uncontrolled_process_on(&server);
+    let limiter = Limiter::new("wide", lasting(5)).with_runtime(&runtime);
     let calls = (0..500).map(|key| {
         limiter
             .claim(key)
             .cost(if key == 7 { u64::MAX } else { 1 })
             .acquire()
     });
-    let mut results = unconstrained(join_all(calls)).await;
+    let mut results = together(&server, &runtime, calls).await;
     assert_eq!(results.remove(7).unwrap_err().kind(), ErrorKind::Never);
     assert!(
         results
@@ -83,22 +113,31 @@ async fn a_key_has_one_budget_whichever_keys_it_travels_with() {
 #[tokio::test]
 async fn a_call_dropped_at_any_point_costs_nothing() {
     let server = Server::start();
-    let limiter = Limiter::new("dropped", lasting(5)).with_runtime(&hosted(&server).await);
-    // Before it is sent, while Redis has it, and once its answer has come.
-    for turns in 0..3 {
+    let runtime = uncontrolled_process_on(&server);
+    let limiter = Limiter::new("dropped", lasting(5)).with_runtime(&runtime);
+    let start = || {
         let mut call = Box::pin(limiter.acquire("a"));
         assert!((&mut call).now_or_never().is_none());
-        match turns {
-            0 => {}
-            1 => tokio::task::yield_now().await,
-            _ => assert_eq!(limiter.peek("a").await.unwrap().remaining(), 4),
+        call
+    };
+    for moment in ["before it is sent", "while Redis has it", "once answered"] {
+        match moment {
+            "before it is sent" => with_driver_held(&server, &runtime, || drop(start())),
+            "while Redis has it" => {
+                server.run(&["CLIENT", "PAUSE", "30000", "WRITE"]);
+                let call = start();
+                wait_until("the server has the call", || {
+                    server.info("blocked_clients").as_deref() == Some("1")
+                });
+                drop(call);
+                server.run(&["CLIENT", "UNPAUSE"]);
+            }
+            _ => {
+                let _call = with_driver_held(&server, &runtime, start);
+                assert_eq!(limiter.peek("a").await.unwrap().remaining(), 4);
+            }
         }
-        drop(call);
-        limiter.peek("a").await.unwrap();
-        assert_eq!(
-            limiter.peek("a").await.unwrap().remaining(),
-            5,
-            "after {turns}"
-        );
+        runtime.flush().await.unwrap();
+        assert_eq!(limiter.peek("a").await.unwrap().remaining(), 5, "{moment}");
     }
 }

@@ -2,9 +2,9 @@
 
 use ratelimit_runtime::{DecidedBy, Limiter, Runtime};
 use test_servers::{Server, wait_until};
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Builder;
 
-use crate::stores::{lasting, patient, process_on};
+use crate::stores::{lasting, process_on};
 
 fn limiter_on(runtime: &Runtime) -> Limiter {
     Limiter::new("executors", lasting(1_000)).with_runtime(runtime)
@@ -43,49 +43,10 @@ fn one_connection_serves_threads_other_executors_and_short_lived_runtimes() {
 #[tokio::test]
 async fn blocking_calls_work_inside_an_async_task() {
     let server = Server::start();
-    for config in [
-        patient(&server.url()),
-        patient(&server.url()).spawn_on(Handle::current()),
-    ] {
-        let limiter = limiter_on(&Runtime::new(config).unwrap());
-        limiter.reset("a").await.unwrap();
-        // More than a task's budget of cooperative steps.
-        for _ in 0..300 {
-            limiter.acquire_blocking("a").unwrap();
-        }
-        assert_eq!(limiter.acquire("a").await.unwrap().remaining(), 699);
+    let limiter = limiter_on(&process_on(&server));
+    // More than a task's budget of cooperative steps.
+    for _ in 0..300 {
+        limiter.acquire_blocking("a").unwrap();
     }
-}
-
-#[test]
-fn spawn_on_survives_a_runtime_that_is_idle_and_then_gone() {
-    let server = Server::start();
-    let host = Builder::new_current_thread().enable_all().build().unwrap();
-    let limiter = limiter_on(
-        &Runtime::new(
-            patient(&server.url())
-                .control(false)
-                .spawn_on(host.handle().clone()),
-        )
-        .unwrap(),
-    );
-
-    host.block_on(limiter.acquire("a")).unwrap();
-    assert_eq!((host.metrics().num_alive_tasks(), clients(&server)), (1, 1));
-    let permit = host.block_on(limiter.acquire("a")).unwrap();
-    assert_eq!(
-        futures::executor::block_on(limiter.acquire("a"))
-            .unwrap()
-            .remaining(),
-        997
-    );
-
-    drop(host);
-    permit.refund();
-    assert_eq!(
-        futures::executor::block_on(limiter.acquire("a"))
-            .unwrap()
-            .remaining(),
-        997
-    );
+    assert_eq!(limiter.acquire("a").await.unwrap().remaining(), 699);
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures::FutureExt;
 use ratelimit_runtime::{ErrorKind, Limiter, Quota, Runtime, configure, flush_blocking};
 use test_servers::{Proxy, Server, wait_until};
-use tokio::runtime::Handle;
 
 use crate::children::{role, spawn};
 use crate::stores::{Backend, patient, process_on, remaining};
@@ -35,7 +34,7 @@ fn a_process_that_flushes_and_exits_loses_no_debt() {
 async fn it_waits_for_the_calls_of_tasks_and_of_threads() {
     let server = Server::start();
     let proxy = Proxy::start(&server);
-    let runtime = Runtime::new(patient(&proxy.url()).spawn_on(Handle::current())).unwrap();
+    let runtime = Runtime::new(patient(&proxy.url())).unwrap();
     let limiter = TOKENS.with_runtime(&runtime);
     let mut permits = Vec::new();
     for _ in 0..CALLS {
@@ -78,21 +77,6 @@ fn it_reports_a_loss_once_though_redis_is_back() {
     runtime.flush_blocking().unwrap_err();
     runtime.flush_blocking().unwrap();
     assert_eq!(remaining(&limiter, "a"), 9_998);
-}
-
-#[test]
-fn it_does_not_pass_over_the_debts_of_a_runtime_that_stands_idle() {
-    let server = Server::start();
-    let host = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap();
-    let config = patient(&server.url()).timeout(Duration::from_secs(1));
-    let runtime = Runtime::new(config.spawn_on(host.handle().clone())).unwrap();
-    let permit = host.block_on(TOKENS.with_runtime(&runtime).acquire("a"));
-    permit.unwrap().settle(2);
-    let error = runtime.flush_blocking().unwrap_err().to_string();
-    assert!(error.contains("spawn_on"), "{error}");
 }
 
 #[test]

@@ -38,10 +38,9 @@ fn a_store_full_of_exhausted_keys_refuses_new_ones_until_they_expire() {
     for key in ["a", "b", "c"] {
         admitted(&LIMITER, key, 10);
     }
-    assert_eq!(
-        LIMITER.acquire_blocking("d").unwrap_err().kind(),
-        ErrorKind::Overloaded
-    );
+    let error = LIMITER.acquire_blocking("d").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Overloaded);
+    assert!(error.to_string().contains("`max_local_keys`"), "{error}");
     assert!(LIMITER.shadow(true).acquire_blocking("d").is_ok());
     sandbox.advance(HOUR);
     assert_eq!(admitted(&LIMITER, "d", 11), 10);

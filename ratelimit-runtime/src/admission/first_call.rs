@@ -4,7 +4,7 @@ use super::Admission;
 use super::unfinished::Call;
 use crate::model::call::{Request, Resolved};
 use crate::model::error::RateLimitError;
-use crate::model::failure::Failure;
+use crate::model::failure::Overload;
 use crate::model::quota::Algorithm;
 use crate::model::refusal::{Origin, Refusal};
 use crate::model::status::DecidedBy;
@@ -77,7 +77,10 @@ impl Call<'_> {
                 self.give_back();
                 Err(Refusal {
                     limit,
-                    error: RateLimitError::failed(requests[limit].name(), Failure::Overloaded),
+                    error: RateLimitError::failed(
+                        requests[limit].name(),
+                        Overload::Deadline.into(),
+                    ),
                     origin: Origin::Process,
                 })
             }

@@ -51,7 +51,7 @@ impl Admission {
     fn send(&self, action: Action, charge: &Charge, grant: &Grant) {
         match grant.decided_by {
             DecidedBy::Outage => self.outage.settle(action, charge, self.clock.now()),
-            _ => (self.store).settle(action, charge, Some(grant.answer.receipt.connection)),
+            _ => self.store.settle(action, charge),
         }
         if grant.decided_by == DecidedBy::Outage && !self.store.is_shared() {
             // A sandbox has no scheduler to do it.
@@ -61,15 +61,8 @@ impl Admission {
     }
 
     /// Tells the store of slots that have been released, or are still held.
-    pub(super) fn report(
-        &self,
-        Report {
-            action,
-            charge,
-            follows,
-        }: Report,
-    ) {
-        self.store.settle(action, &charge, follows);
+    pub(super) fn report(&self, Report { action, charge }: Report) {
+        self.store.settle(action, &charge);
     }
 
     /// Undoes the grants of a call that was refused or cancelled.

@@ -158,7 +158,7 @@ impl<'a> Call<'a> {
     fn note_slots(&mut self, answered: Subset, in_doubt: Subset) {
         for (index, grant) in answered.of(&self.grants) {
             let fate = match grant.counted {
-                true => Fate::Granted(grant.answer.receipt.connection),
+                true => Fate::Granted,
                 false if in_doubt.contains(index) => Fate::Unknown,
                 false => Fate::Refused,
             };

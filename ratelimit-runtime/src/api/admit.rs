@@ -5,7 +5,6 @@ use crate::admission::{Admitted, Begun, Stack};
 use crate::model::call::{Grant, Resolved, Terms};
 use crate::model::error::{Flaw, RateLimitError};
 use crate::runtime::{Runtime, current};
-use crate::store;
 use crate::telemetry::metrics;
 
 /// What a caller keeps of each limit: a [`Permit`](super::permit::Permit), or nothing.
@@ -79,11 +78,11 @@ where
     K: Keep,
 {
     let sandbox = current::sandbox();
-    store::blocking(|| match begin(claims, sandbox.as_ref()) {
+    match begin(claims, sandbox.as_ref()) {
         Begun::Admitted(kept) => Ok(kept),
         Begun::Refused(error) => Err(error),
         Begun::Unfinished(rest) => Ok(keep(claims, &pollster::block_on(rest)?, sandbox.as_ref())),
-    })
+    }
 }
 
 #[inline(never)]

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use pollster::block_on;
 use smallvec::{SmallVec, smallvec};
 
 use super::admit::{admit, admit_blocking};
@@ -15,7 +16,7 @@ use crate::model::on_outage::OnOutage;
 use crate::model::operation::Action;
 use crate::model::quota::Quota;
 use crate::model::status::Status;
-use crate::runtime::{Runtime, block_on};
+use crate::runtime::Runtime;
 
 type Outcome<T> = Result<T, RateLimitError>;
 

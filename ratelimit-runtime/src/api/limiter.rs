@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use pollster::block_on;
 use ratelimit_quota::{MAX_LOCKOUT_STEPS, MIN_SPAN};
 
 use super::claim::Claim;
@@ -15,7 +16,7 @@ use crate::model::operation::{Action, Charge};
 use crate::model::quota::{Algorithm, MAX_SPAN, Quota, QuotaFlaw, Rule};
 use crate::model::status::Status;
 use crate::model::time::Micros;
-use crate::runtime::{Runtime, block_on, current};
+use crate::runtime::{Runtime, current};
 
 /// A named quota, with a budget for each key. It holds no counts itself: limiters with the same
 /// name, algorithm and window share budgets, in every process.

@@ -1,6 +1,7 @@
 //! Reads several budgets at once.
 
 use futures_util::future::try_join_all;
+use pollster::block_on;
 
 use super::claim::Claim;
 use super::limiter::administer;
@@ -8,7 +9,6 @@ use crate::model::error::{Flaw, RateLimitError};
 use crate::model::operation::Action;
 use crate::model::status::Status;
 use crate::model::subset::MAX_STACK;
-use crate::runtime::block_on;
 
 /// Reads up to 64 budgets in one round trip, as for a customer's usage page, and charges nothing.
 ///

@@ -76,10 +76,9 @@ impl Permit {
     /// What was not used goes back to the window that was charged, unless that has passed. An
     /// excess is recorded as debt, even beyond the limit, and later calls wait it out.
     ///
-    /// It never waits: the change is queued ahead of this process's next call, with one exception
-    /// under [`Config::spawn_on`](crate::Config::spawn_on). In an outage the change waits
-    /// for Redis, unless it was already on its way. It is lost if the process exits first, which
-    /// [`flush`](crate::flush) prevents.
+    /// It never waits: the change is queued ahead of this process's next call. In an outage the
+    /// change waits for Redis, unless it was already on its way. It is lost if the process exits
+    /// first, which [`flush`](crate::flush) prevents.
     pub fn settle(self, actual: u64) {
         self.correct(actual);
     }

@@ -14,7 +14,7 @@ use super::overrides::Overrides;
 use super::record::escape;
 use super::replica::Replica;
 use super::report::Reporter;
-use crate::model::failure::{Cause, Failure};
+use crate::model::failure::{Cause, Failure, Overload};
 use crate::model::time::{Clock, Micros};
 use crate::store::Store;
 use crate::store::board::{BoardRequest, Statistics};
@@ -314,7 +314,7 @@ impl Awaited {
 impl Drop for Awaited {
     fn drop(&mut self) {
         if let Some(controller) = self.controller.upgrade() {
-            let reply = self.reply.take().unwrap_or(Err(Failure::Overloaded));
+            let reply = self.reply.take().unwrap_or(Err(Overload::Deadline.into()));
             controller.state.lock().reply = Some((reply, controller.clock.now()));
             if self.wakes {
                 controller.scheduler.wake_by_ref();

@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use crate::model::config_error::ConfigError;
-use crate::model::failure::{Failure, Fault};
+use crate::model::failure::{Failure, Fault, Overload};
 use crate::model::quota::QuotaFlaw;
 use crate::model::status::{Obstacle, Reason, Status};
 
@@ -22,7 +22,8 @@ pub enum ErrorKind {
     Never,
     /// Redis did not answer, and nothing may decide in its place.
     Unavailable,
-    /// This process has more calls waiting for Redis, or more keys in memory, than it can carry.
+    /// Redis answers, but this process ran out of time or of room for the call. The message says
+    /// which, and names the setting.
     Overloaded,
     /// The quota, the cost, the key or the configuration is wrong. The message says how.
     Invalid,
@@ -34,7 +35,7 @@ pub enum ErrorKind {
 enum Inner {
     ByBudget(Status),
     Unavailable(&'static str, Fault),
-    Overloaded(&'static str),
+    Overloaded(&'static str, Overload),
     Invalid(&'static str, Flaw),
     Misconfigured(ConfigError),
 }
@@ -79,7 +80,8 @@ impl RateLimitError {
     pub(crate) fn failed(name: &'static str, failure: Failure) -> Self {
         Self(match failure {
             Failure::Outage(fault) => Inner::Unavailable(name, fault),
-            Failure::Overloaded | Failure::Scattered => Inner::Overloaded(name),
+            Failure::Overloaded(cause) => Inner::Overloaded(name, cause),
+            Failure::Scattered => Inner::Overloaded(name, Overload::Deadline),
         })
     }
 
@@ -94,7 +96,7 @@ impl RateLimitError {
                 _ => ErrorKind::Exceeded,
             },
             Inner::Unavailable(..) => ErrorKind::Unavailable,
-            Inner::Overloaded(_) => ErrorKind::Overloaded,
+            Inner::Overloaded(..) => ErrorKind::Overloaded,
             Inner::Invalid(..) | Inner::Misconfigured(_) => ErrorKind::Invalid,
         }
     }
@@ -110,7 +112,9 @@ impl RateLimitError {
     pub(crate) fn static_name(&self) -> &'static str {
         match &self.0 {
             Inner::ByBudget(status) => status.name,
-            Inner::Unavailable(name, _) | Inner::Overloaded(name) | Inner::Invalid(name, _) => name,
+            Inner::Unavailable(name, _) | Inner::Overloaded(name, _) | Inner::Invalid(name, _) => {
+                name
+            }
             Inner::Misconfigured(_) => "",
         }
     }
@@ -179,9 +183,7 @@ impl fmt::Display for RateLimitError {
                 )
             }
             Inner::Unavailable(_, fault) => write!(f, " is unavailable: {fault}"),
-            Inner::Overloaded(_) => {
-                f.write_str(" is overloaded: this process has too many calls or keys in hand")
-            }
+            Inner::Overloaded(_, cause) => write!(f, " is overloaded: {cause}"),
             Inner::Invalid(_, flaw) => write!(f, " is invalid: {flaw}"),
             Inner::Misconfigured(error) => write!(f, " cannot start: {error}"),
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 pub(crate) enum Failure {
     Outage(Fault),
     /// The store works, but this process asks more of it than it can carry.
-    Overloaded,
+    Overloaded(Overload),
     /// The budgets are not on one Cluster node, so each must be asked alone. Nothing was charged.
     Scattered,
 }
@@ -15,6 +15,33 @@ pub(crate) enum Failure {
 impl Failure {
     pub fn may_have_run(&self) -> bool {
         matches!(self, Self::Outage(fault) if fault.may_have_run)
+    }
+}
+
+/// What a process ran out of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Overload {
+    #[default]
+    Deadline,
+    Queue,
+    Keys,
+    LateCharge,
+}
+
+impl From<Overload> for Failure {
+    fn from(cause: Overload) -> Self {
+        Self::Overloaded(cause)
+    }
+}
+
+impl fmt::Display for Overload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Deadline => "Redis answers, but did not decide this call within `timeout`",
+            Self::Queue => "more calls are waiting for Redis than `queue_capacity` allows",
+            Self::Keys => "this process counts more keys than `max_local_keys` allows",
+            Self::LateCharge => "what is left is owed for calls that were admitted in an outage",
+        })
     }
 }
 

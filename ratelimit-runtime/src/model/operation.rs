@@ -126,13 +126,7 @@ pub(crate) struct Receipt {
     /// New whenever a budget's usage starts from nothing.
     pub generation: u64,
     pub stamp: Micros,
-    /// The grant's settlement takes the same connection, and so stays ahead of later calls on it.
-    pub connection: ConnectionId,
 }
-
-/// Tells a store's connections apart. Only the store gives it a meaning.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct ConnectionId(pub u8);
 
 /// How one budget stands after an operation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -158,7 +158,6 @@ impl Account {
             receipt: Receipt {
                 generation: self.window,
                 stamp: Micros(u64::from(!in_doubt)),
-                ..Receipt::default()
             },
             ..Answer::default()
         })

@@ -214,7 +214,6 @@ mod tests {
         receipt: crate::model::operation::Receipt {
             generation: 0,
             stamp: Micros::ZERO,
-            connection: crate::model::operation::ConnectionId(0),
         },
     };
 

@@ -12,7 +12,7 @@ use super::arrears::Arrears;
 use super::known::KnownRefusals;
 use crate::model::call::{Grant, Resolved};
 use crate::model::error::RateLimitError;
-use crate::model::failure::{Failure, Fault};
+use crate::model::failure::{Failure, Fault, Overload};
 use crate::model::on_outage::OnOutage;
 use crate::model::operation::{Action, Answer, Charge};
 use crate::model::refusal::{Denial, Origin, Refusal};
@@ -71,7 +71,7 @@ impl Outage {
         if let Some(denial) = longest_refusal(&self.known, limits, undecided.failed(), now) {
             return Err(denial.refusal(limits, Origin::Remembered));
         }
-        refuse_as_overloaded(limits, undecided.overloaded, grants)?;
+        refuse_as_overloaded(limits, undecided.overloaded, undecided.overload, grants)?;
         undecided.fault.as_ref().map_or(Ok(()), |fault| {
             let processes = live_processes.max(self.instances);
             self.follow_policy(limits, undecided.unanswered, fault, grants, processes, now)
@@ -131,7 +131,7 @@ impl Outage {
         match self.local.run_all(Action::Take, &shares, now) {
             Ok(answers) => Denial::or_grant(limits, local, &answers, DecidedBy::Outage, grants)
                 .map_or(Ok(()), |denial| Err(denial.refusal(limits, BY_POLICY))),
-            Err(Full) => refuse_as_overloaded(limits, local, grants),
+            Err(Full) => refuse_as_overloaded(limits, local, Overload::Keys, grants),
         }
     }
 
@@ -155,7 +155,7 @@ impl Outage {
                         .lose(charge, Failure::Outage(fault.clone()), now);
                 }
             }
-            None => refuse_as_overloaded(limits, Subset::only(index), grants)?,
+            None => refuse_as_overloaded(limits, Subset::only(index), Overload::Keys, grants)?,
             Some(Err(_)) if !charge.enforced => grants[index].answer.granted = 0,
             Some(Err(Shortfall::BeyondShare)) => return Err(unavailable(index, charge, fault)),
             Some(Err(Shortfall::Exceeded(answer))) => {
@@ -181,7 +181,7 @@ impl Outage {
             _ => account.forget_usage(),
         };
         if self.arrears.change(charge, now, settle).is_none() {
-            self.arrears.lose(charge, Failure::Overloaded, now);
+            self.arrears.lose(charge, Overload::Keys.into(), now);
         }
     }
 
@@ -200,7 +200,7 @@ impl Outage {
     pub async fn flush(&self, store: &Store, clock: &Clock) -> Result<(), Failure> {
         loop {
             self.send_arrears_now(store, clock);
-            store.flush().await?;
+            store.flush().await;
             if self.arrears.is_clear()? {
                 return self.arrears.take_loss().map_or(Ok(()), Err);
             }
@@ -318,13 +318,14 @@ fn unavailable(limit: usize, charge: &Charge, fault: &Fault) -> Refusal {
 fn refuse_as_overloaded(
     limits: &[Resolved],
     overloaded: Subset,
+    cause: Overload,
     grants: &mut [Grant],
 ) -> Result<(), Refusal> {
     for (index, Resolved { charge, .. }) in overloaded.of(limits) {
         if charge.enforced && charge.cost > 0 {
             return Err(Refusal {
                 limit: index,
-                error: RateLimitError::failed(charge.budget.name, Failure::Overloaded),
+                error: RateLimitError::failed(charge.budget.name, cause.into()),
                 origin: Origin::Process,
             });
         }

@@ -222,7 +222,6 @@ fn process_with_clock(server: &Server, clock: SteadyClock) -> Runtime {
         prefix: config.prefix.clone(),
         timeout: config.timeout.into(),
         queue_capacity: config.queue_capacity,
-        host: None,
     };
     let connect = Box::new(|reclaim| {
         Box::new(Driver::start(*servers, options, clock, reclaim)) as Box<dyn Transport>

@@ -116,11 +116,7 @@ fn values_of_version_1_open_whole() {
         );
         let refund = Action::Refund {
             amount: 3,
-            receipt: Receipt {
-                generation,
-                stamp,
-                ..Receipt::default()
-            },
+            receipt: Receipt { generation, stamp },
         };
         assert_eq!(
             redis.one(at(5_000), refund, &charge).remaining,

@@ -41,7 +41,7 @@ impl Transport for Outbox {
         panic!("the simulation does not ping");
     }
 
-    fn drain(&self) -> BoxFuture<'_, Result<(), Failure>> {
+    fn drain(&self) -> BoxFuture<'_, ()> {
         panic!("the simulation does not flush");
     }
 }

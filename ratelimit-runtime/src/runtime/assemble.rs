@@ -30,7 +30,6 @@ pub(super) fn live(config: &Config, endpoint: Endpoint) -> Arc<Admission> {
                 prefix: config.prefix.clone(),
                 timeout: config.timeout.into(),
                 queue_capacity: config.queue_capacity,
-                host: config.spawn_on.as_ref().map(|host| host.0.clone()),
             };
             Box::new(Driver::start(*servers, options, clock, reclaim))
         })),

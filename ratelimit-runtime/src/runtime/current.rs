@@ -67,8 +67,7 @@ pub fn ping_blocking() -> Result<(), RateLimitError> {
 /// # Errors
 ///
 /// If one is still waiting for Redis to return, or has been lost since the last flush; so too for
-/// what [`OnOutage::Share`](crate::OnOutage::Share) admitted. Or if the runtime of
-/// [`Config::spawn_on`] holds some and is not running.
+/// what [`OnOutage::Share`](crate::OnOutage::Share) admitted.
 pub async fn flush() -> Result<(), RateLimitError> {
     match started() {
         Some(runtime) => runtime.flush().await,

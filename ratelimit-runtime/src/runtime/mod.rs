@@ -8,14 +8,16 @@ mod scheduler;
 use std::sync::Arc;
 use std::{fmt, mem};
 
+use pollster::block_on;
+
 use self::config::Config;
 use crate::admission::Admission;
 use crate::model::config_error::ConfigError;
 use crate::model::error::RateLimitError;
 use crate::model::per_process::PerProcess;
 use crate::store::redis::endpoint::Endpoint;
+use crate::telemetry;
 use crate::telemetry::warning;
-use crate::{store, telemetry};
 
 /// A store of limits with its own settings and connections, for a program that needs more than the
 /// global one that [`configure`](crate::configure) sets up.
@@ -71,12 +73,8 @@ impl Runtime {
 
     #[inline(always)]
     pub(crate) fn admission(&self) -> Result<&Admission, RateLimitError> {
-        let after_fork = || {
-            // The threads of the parent's Tokio runtime are gone too.
-            let mut config = self.0.config.clone();
-            config.spawn_on = None;
-            Ok(assemble::live(&config, config.check()?))
-        };
+        let config = &self.0.config;
+        let after_fork = || Ok(assemble::live(config, config.check()?));
         match self.0.admission.get(after_fork) {
             Ok(admission) => Ok(admission),
             Err(error) => Err(RateLimitError::misconfigured(error.clone())),
@@ -135,11 +133,6 @@ impl Runtime {
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
-}
-
-/// Runs one of our futures for a caller that is not async.
-pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
-    store::blocking(|| pollster::block_on(future))
 }
 
 impl fmt::Debug for Runtime {

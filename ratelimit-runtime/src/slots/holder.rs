@@ -4,7 +4,7 @@
 //! holder stops taking at its first renewal, or when the fate of a call is in doubt. Once its last
 //! call has been answered it is closed, and states both totals. `lua/slots.lua` is the other side.
 
-use crate::model::operation::{Action, Charge, ConnectionId};
+use crate::model::operation::{Action, Charge};
 use crate::model::time::Micros;
 
 /// A holder's slots last for the rule's `per` after each report, which is a little over twice this.
@@ -25,14 +25,12 @@ pub(super) struct Holder {
     pub is_alone: bool,
     /// The store may have an entry for it.
     pub is_stored: bool,
-    pub connection: Option<ConnectionId>,
 }
 
 /// A holder's totals, on their way to the store.
 pub(crate) struct Report {
     pub action: Action,
     pub charge: Charge,
-    pub follows: Option<ConnectionId>,
 }
 
 impl Holder {
@@ -46,7 +44,6 @@ impl Holder {
             is_retired: false,
             is_alone: false,
             is_stored: false,
-            connection: None,
         }
     }
 
@@ -70,7 +67,6 @@ impl Holder {
                 cost: 0,
                 ..*charge
             },
-            follows: self.connection,
         }
     }
 }

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::holder::Report;
 use self::holder::{Holder, RENEWAL, RETRY};
-use crate::model::operation::{Answer, Charge, ConnectionId, Receipt};
+use crate::model::operation::{Answer, Charge, Receipt};
 use crate::model::time::Micros;
 
 /// A holder's id is its process's times this, and a serial number from 1.
@@ -37,7 +37,7 @@ struct Holding {
 /// What became of a call that asked the store for slots.
 #[derive(Clone, Copy)]
 pub(crate) enum Fate {
-    Granted(ConnectionId),
+    Granted,
     Refused,
     /// It failed or was cancelled, and the store may have granted it.
     Unknown,
@@ -74,9 +74,9 @@ impl Holdings {
         self.with_holder(charge, charge.holder, |holder| {
             holder.pending = holder.pending.saturating_sub(charge.cost);
             match fate {
-                Fate::Granted(connection) => {
+                Fate::Granted => {
                     holder.taken += charge.cost;
-                    (holder.is_stored, holder.connection) = (true, Some(connection));
+                    holder.is_stored = true;
                 }
                 Fate::Refused => {}
                 Fate::Unknown => (holder.is_stored, holder.is_retired) = (true, true),

@@ -1,7 +1,7 @@
 //! What a store makes of a call.
 
 use crate::model::call::Grant;
-use crate::model::failure::{Failure, Fault};
+use crate::model::failure::{Failure, Fault, Overload};
 use crate::model::operation::Answer;
 use crate::model::refusal::{Denial, Origin};
 use crate::model::subset::Subset;
@@ -25,6 +25,7 @@ pub(crate) enum AtHand {
 pub(crate) struct Undecided {
     /// The store works, but could not take them in time, or took them ahead of a late charge.
     pub overloaded: Subset,
+    pub overload: Overload,
     /// The store is down for them, because of `fault`.
     pub unanswered: Subset,
     pub fault: Option<Fault>,
@@ -44,7 +45,10 @@ impl Undecided {
             Failure::Outage(fault) => {
                 (self.unanswered, self.fault) = (self.unanswered | limits, Some(fault));
             }
-            Failure::Overloaded | Failure::Scattered => self.overloaded = self.overloaded | limits,
+            Failure::Overloaded(cause) => {
+                (self.overloaded, self.overload) = (self.overloaded | limits, cause);
+            }
+            Failure::Scattered => self.overloaded = self.overloaded | limits,
         }
     }
 

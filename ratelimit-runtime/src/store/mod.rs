@@ -13,13 +13,12 @@ use self::board::{BoardRequest, OnReply};
 pub(crate) use self::decision::{AtHand, Decision, Undecided};
 pub(crate) use self::listener::Listener;
 use self::memory::MemoryStore;
-pub(crate) use self::redis::driver::blocking;
 use self::redis::endpoint::Topology;
 use self::redis::transport::NodeReply;
 use self::redis::{RedisStore, Ticket};
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::Failure;
-use crate::model::operation::{Action, Answer, Charge, ConnectionId, Receipt};
+use crate::model::operation::{Action, Answer, Charge, Receipt};
 use crate::model::subset::Subset;
 use crate::model::time::Micros;
 
@@ -90,10 +89,10 @@ impl Store {
     }
 
     /// Applies a refund or a debt, ahead of this process's next call. It never waits.
-    pub fn settle(&self, action: Action, charge: &Charge, follows: Option<ConnectionId>) {
+    pub fn settle(&self, action: Action, charge: &Charge) {
         match self {
             Self::Memory(store) => store.settle(action, charge),
-            Self::Redis(store) => store.settle(action, charge, follows),
+            Self::Redis(store) => store.settle(action, charge),
         }
     }
 
@@ -106,7 +105,7 @@ impl Store {
     ) {
         match self {
             Self::Memory(store) => done(store.run(action, charge)),
-            Self::Redis(store) => store.settle_then(action, charge, None, done),
+            Self::Redis(store) => store.settle_then(action, charge, done),
         }
     }
 
@@ -172,9 +171,9 @@ impl Store {
     }
 
     /// Gives back every lease, and waits for the fate of every settlement.
-    pub async fn flush(&self) -> Result<(), Failure> {
+    pub async fn flush(&self) {
         match self {
-            Self::Memory(_) => Ok(()),
+            Self::Memory(_) => {}
             Self::Redis(store) => store.flush().await,
         }
     }

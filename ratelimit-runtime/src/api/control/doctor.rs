@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
+use pollster::block_on;
 use redis::{FromRedisValue, InfoDict};
 
 use super::change::system_time;
@@ -14,7 +15,7 @@ use crate::model::error::RateLimitError;
 use crate::model::failure::{Cause, Failure};
 use crate::model::quota::Quota;
 use crate::model::time::Micros;
-use crate::runtime::{Runtime, block_on};
+use crate::runtime::Runtime;
 use crate::store::redis::endpoint::{Endpoint, Topology};
 
 const CHECKS: [&str; 8] = [

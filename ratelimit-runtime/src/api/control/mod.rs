@@ -38,8 +38,10 @@ pub use self::doctor::{Finding, Level};
 pub use self::error::{ControlError, ControlErrorKind};
 pub use self::fleet::{Allowance, Counts, Fleet, HeavySubject, Limit, Process};
 pub use self::usage::Usage;
+use pollster::block_on;
+
 use self::view::View;
-use crate::runtime::{Runtime, block_on};
+use crate::runtime::Runtime;
 pub use crate::steering::record::{Effect, Mode};
 
 /// Reads and changes what a whole fleet obeys, through the store that it shares.

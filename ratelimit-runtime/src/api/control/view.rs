@@ -5,7 +5,7 @@ use futures_channel::oneshot;
 use super::error::{ControlError, ControlErrorKind};
 use super::fleet::{Allowance, Process};
 use crate::admission::Admission;
-use crate::model::failure::Failure;
+use crate::model::failure::Overload;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 use crate::steering::record::{Record, unescape};
@@ -41,7 +41,7 @@ pub(super) async fn ask(
 ) -> Result<String, ControlError> {
     let (sender, reply) = oneshot::channel();
     (admission.store).board(request, Box::new(|reply| drop(sender.send(reply))));
-    (reply.await.unwrap_or(Err(Failure::Overloaded))).map_err(ControlError::failed)
+    (reply.await.unwrap_or(Err(Overload::Deadline.into()))).map_err(ControlError::failed)
 }
 
 impl View {

@@ -6,8 +6,6 @@ mod web;
 use std::time::Duration;
 use std::{env, fmt};
 
-use tokio::runtime::Handle;
-
 use crate::model::config_error::ConfigError;
 use crate::model::on_outage::OnOutage;
 use crate::store::redis::endpoint::Endpoint;
@@ -48,7 +46,6 @@ pub struct Config {
     pub(crate) remember_denials: bool,
     /// An error if the environment gave a value that is neither on nor off.
     control: Result<bool, ConfigError>,
-    pub(crate) spawn_on: Option<Host>,
     #[cfg(feature = "_web")]
     pub(crate) web: WebSettings,
 }
@@ -61,18 +58,6 @@ impl fmt::Debug for SecretUrl {
         f.write_str("<hidden>")
     }
 }
-
-/// The application's Tokio runtime.
-#[derive(Clone, Debug)]
-pub(crate) struct Host(pub Handle);
-
-impl PartialEq for Host {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.id() == other.0.id()
-    }
-}
-
-impl Eq for Host {}
 
 impl Config {
     /// The defaults, with a Redis URL or `memory://`.
@@ -103,7 +88,6 @@ impl Config {
             queue_capacity: 65_536,
             remember_denials: true,
             control: control_from_env(),
-            spawn_on: None,
             #[cfg(feature = "_web")]
             web: WebSettings::from_env(),
         }
@@ -189,17 +173,6 @@ impl Config {
     /// `RATELIMIT_CONTROL` is `off`.
     pub fn control(mut self, control: bool) -> Self {
         self.control = Ok(control);
-        self
-    }
-
-    /// Talks to Redis from a task on this Tokio runtime, which saves its async callers a hop to
-    /// another thread. The runtime needs I/O and time enabled.
-    ///
-    /// Blocking callers, and callers outside this runtime, still use a thread and a connection of
-    /// the library's own. The two connections keep no order between them, so a call on one can
-    /// overtake a refund or a debt on the other, unless [`flush`](crate::flush) comes between.
-    pub fn spawn_on(mut self, runtime: Handle) -> Self {
-        self.spawn_on = Some(Host(runtime));
         self
     }
 

@@ -16,7 +16,7 @@ use super::board::{BoardRequest, MemoryBoard};
 use super::decision::{Decision, Undecided};
 use super::listener::Listener;
 use crate::model::call::{Grant, Resolved};
-use crate::model::failure::{Cause, Failure};
+use crate::model::failure::{Cause, Failure, Overload};
 use crate::model::operation::{Action, Answer, Charge};
 use crate::model::refusal::{Denial, Origin};
 use crate::model::status::DecidedBy;
@@ -85,7 +85,7 @@ impl MemoryStore {
             }
         };
         decision.unwrap_or_else(|Full| {
-            Decision::Undecided(Undecided::because(open, Failure::Overloaded))
+            Decision::Undecided(Undecided::because(open, Overload::Keys.into()))
         })
     }
 
@@ -111,7 +111,7 @@ impl MemoryStore {
     pub fn run(&self, action: Action, charge: &Charge) -> Result<Answer, Failure> {
         self.ping()?;
         let now = self.clock.now();
-        let answer = (self.table.run(action, charge, now)).map_err(|Full| Failure::Overloaded)?;
+        let answer = (self.table.run(action, charge, now)).map_err(|Full| Overload::Keys)?;
         if let Some(listener) = &self.listener {
             listener.answered(action, charge, &answer, now, now);
         }

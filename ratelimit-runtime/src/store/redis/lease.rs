@@ -150,9 +150,7 @@ impl Lease {
             until,
             remaining: self.remaining + left - u64::from(permits),
             reset_at: self.reset_at,
-            generation: block.receipt.generation,
-            stamp: block.receipt.stamp,
-            connection: block.receipt.connection,
+            receipt: block.receipt,
         };
         self.lent = (portions.insert(&self.budget, &self.rule, portion)).map(|place| Lent {
             place,

@@ -70,7 +70,6 @@ impl RedisStore {
             queued: sent,
             deadline: sent + self.timeout,
             recipient: Recipient::Callback(Box::new(receive)),
-            follows: None,
         });
     }
 

@@ -274,7 +274,6 @@ impl RedisStore {
             queued,
             deadline,
             recipient: Recipient::Caller(caller),
-            follows: None,
         });
         outcome
     }

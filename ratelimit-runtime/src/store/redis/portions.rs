@@ -10,7 +10,7 @@ use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 
 use crate::model::key::Budget;
-use crate::model::operation::{Answer, Charge, ConnectionId, Receipt};
+use crate::model::operation::{Answer, Charge, Receipt};
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 use crate::store::hot_lock;
@@ -42,10 +42,7 @@ pub(super) struct Portion {
     /// What the budget has left besides.
     pub remaining: u64,
     pub reset_at: Micros,
-    /// The block's receipt, whose padding would not fit the line.
-    pub generation: u64,
-    pub stamp: Micros,
-    pub connection: ConnectionId,
+    pub receipt: Receipt,
 }
 
 impl Portions {
@@ -68,14 +65,14 @@ impl Portions {
             return None;
         }
         portion.left = portion.left.checked_sub(cost)?;
-        let receipt = Receipt {
-            generation: portion.generation,
-            stamp: portion.stamp,
-            connection: portion.connection,
-        };
         let remaining = portion.remaining + u64::from(portion.left);
         let reset_after = portion.reset_at - now;
-        Some(leased(&charge.rule, remaining, reset_after, receipt))
+        Some(leased(
+            &charge.rule,
+            remaining,
+            reset_after,
+            portion.receipt,
+        ))
     }
 
     /// Returns the portion's place, unless other leases have both that it could take.

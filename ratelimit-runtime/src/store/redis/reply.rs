@@ -64,7 +64,6 @@ fn unpack(bytes: &[u8]) -> Option<Answer> {
             receipt: Receipt {
                 generation,
                 stamp: Micros(ends),
-                ..Receipt::default()
             },
             ..Answer::default()
         });
@@ -83,7 +82,6 @@ fn unpack(bytes: &[u8]) -> Option<Answer> {
         receipt: Receipt {
             generation: generation as u64,
             stamp: Micros(stamp.max(0) as u64),
-            ..Receipt::default()
         },
     })
 }

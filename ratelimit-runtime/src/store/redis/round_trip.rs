@@ -9,7 +9,7 @@ use super::log_copies::is_costly;
 use super::transport::Outcome;
 use super::{RedisStore, Ticket, driver};
 use crate::model::call::{Grant, Resolved};
-use crate::model::failure::Failure;
+use crate::model::failure::{Failure, Overload};
 use crate::model::operation::{Action, Operation};
 use crate::model::refusal::{Denial, Origin};
 use crate::model::status::DecidedBy;
@@ -182,7 +182,9 @@ impl<'a> Round<'a> {
             if self.action == Action::Take && denial.is_none() {
                 // Other such grants may be about to be refunded, so no denial would have a true wait.
                 let overdrawn = self.count_uncharged(asked, grants, received);
-                replies.undecided.add(overdrawn, Failure::Overloaded);
+                replies
+                    .undecided
+                    .add(overdrawn, Overload::LateCharge.into());
             }
             replies.denial = (replies.denial.into_iter().chain(denial)).reduce(Denial::longer);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::transport::{Outcome, Recipient, Submission};
 use super::{RedisStore, driver};
 use crate::model::failure::Failure;
-use crate::model::operation::{Action, Answer, Charge, ConnectionId, Operation};
+use crate::model::operation::{Action, Answer, Charge, Operation};
 use crate::model::time::Micros;
 
 /// A settlement under way. If it is dropped unanswered, nobody knows whether Redis ran it.
@@ -33,9 +33,9 @@ impl<F: FnOnce(Result<Answer, Failure>)> Drop for Unconfirmed<F> {
 
 impl RedisStore {
     /// Queues a refund or a debt, ahead of this process's next call. The listener hears its fate.
-    pub fn settle(&self, action: Action, &charge: &Charge, follows: Option<ConnectionId>) {
+    pub fn settle(&self, action: Action, &charge: &Charge) {
         let (listener, clock) = (Arc::clone(&self.listener), self.clock.clone());
-        self.settle_then(action, &charge, follows, move |outcome| {
+        self.settle_then(action, &charge, move |outcome| {
             if let Err(failure) = outcome {
                 listener.unsettled(action, &charge, failure, clock.now());
             }
@@ -47,7 +47,6 @@ impl RedisStore {
         &self,
         action: Action,
         &charge: &Charge,
-        follows: Option<ConnectionId>,
         done: impl FnOnce(Result<Answer, Failure>) + Send + 'static,
     ) {
         let (sent, clock) = (self.clock.now(), self.clock.clone());
@@ -63,7 +62,6 @@ impl RedisStore {
             queued: sent,
             deadline: sent + self.timeout,
             recipient: Recipient::Callback(Box::new(move |outcome| unconfirmed.conclude(outcome))),
-            follows,
         });
         // In this order, a denial that counts as remembered afterwards was decided after the refund.
         if !charge.rule.is_slots() {
@@ -76,17 +74,17 @@ impl RedisStore {
         }
     }
 
-    /// Settles refunds that the store has made itself, on the connection of the current thread.
+    /// Settles refunds that the store has made itself.
     pub(super) fn give_back(&self, refunds: impl IntoIterator<Item = Operation>) {
         for Operation { action, charges } in refunds {
-            (charges.iter()).for_each(|charge| self.settle(action, charge, None));
+            (charges.iter()).for_each(|charge| self.settle(action, charge));
         }
     }
 
-    pub async fn flush(&self) -> Result<(), Failure> {
+    pub async fn flush(&self) {
         self.give_back(self.leases.sweep(Micros::MAX));
-        self.transport.drain().await?;
+        self.transport.drain().await;
         // Only now have the leases and cancelled calls that were on their way been sent back.
-        self.transport.drain().await
+        self.transport.drain().await;
     }
 }

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 
 use crate::model::failure::{Failure, Fault};
 use crate::model::key::Budget;
-use crate::model::operation::{Answers, ConnectionId, Operation};
+use crate::model::operation::{Answers, Operation};
 use crate::model::time::Micros;
 use crate::store::redis::endpoint::Topology;
 
@@ -42,8 +42,8 @@ pub(crate) trait Transport: Send + Sync {
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>>;
 
     /// Ends when the fate of everything queued so far is known and its recipient has run, even if
-    /// its caller has gone. It fails if the runtime of `Config::spawn_on` has work and stands idle.
-    fn drain(&self) -> BoxFuture<'_, Result<(), Failure>>;
+    /// its caller has gone.
+    fn drain(&self) -> BoxFuture<'_, ()>;
 }
 
 pub(crate) struct Submission {
@@ -52,8 +52,6 @@ pub(crate) struct Submission {
     pub queued: Micros,
     pub deadline: Micros,
     pub recipient: Recipient,
-    /// The connection that carried the grant which this settles. `None` is the caller's own.
-    pub follows: Option<ConnectionId>,
 }
 
 pub(crate) enum Recipient {

@@ -205,7 +205,6 @@ impl Ledger {
             receipt: Receipt {
                 generation: self.generation,
                 stamp,
-                ..Receipt::default()
             },
             ..Answer::default()
         })
@@ -378,7 +377,6 @@ impl Ledger {
             receipt: Receipt {
                 generation: self.generation,
                 stamp,
-                ..Receipt::default()
             },
         }
     }

@@ -1,6 +1,5 @@
-//! Hands jobs from callers to one lane's task.
+//! Hands jobs from callers to the driver's task.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
 use foldhash::HashMap;
@@ -10,14 +9,12 @@ use parking_lot::Mutex;
 use super::job::{Job, LineId};
 use super::period::OpenPeriod;
 use super::queue::settlement_capacity;
-use crate::model::failure::Failure;
+use crate::model::failure::Overload;
 
 pub(super) struct Inbox {
     state: Mutex<State>,
     capacity: usize,
     settlement_capacity: usize,
-    /// How often the task has looked. It stands still while the task's runtime does.
-    turns: AtomicU64,
 }
 
 struct State {
@@ -44,27 +41,20 @@ impl Inbox {
             // The inbox only hands over to the nodes' queues, which hold the real bound.
             capacity: 2 * queue_capacity.max(1_024),
             settlement_capacity: settlement_capacity(queue_capacity),
-            turns: AtomicU64::new(0),
         }
     }
 
-    /// Hands the job back if the task has gone.
-    pub fn push(&self, mut job: Job) -> Option<Job> {
+    pub fn push(&self, mut job: Job) {
         let mut state = self.state.lock();
-        if state.is_closed {
-            return Some(job);
-        }
         if !self.make_room(&mut state, &job) {
             drop(state);
-            job.fail(Failure::Overloaded);
-            return None;
+            return job.fail(Overload::Queue.into());
         }
         job.period = Some(state.period.hold());
         state.jobs.push(job);
         let waker = state.waker.take();
         drop(state);
         waker.into_iter().for_each(Waker::wake);
-        None
     }
 
     /// A full inbox still takes the calls of a limit that has less than its share.
@@ -92,7 +82,6 @@ impl Inbox {
 
     /// Swaps the waiting jobs for an empty list. Returns whether no more will come.
     pub fn take(&self, empty: &mut Vec<Job>, waker: &Waker) -> bool {
-        self.turns.fetch_add(1, Ordering::Relaxed);
         let mut state = self.state.lock();
         std::mem::swap(&mut state.jobs, empty);
         state.settlements = 0;
@@ -116,10 +105,6 @@ impl Inbox {
     pub fn barrier(&self) -> oneshot::Receiver<()> {
         self.state.lock().period.close()
     }
-
-    pub fn turns(&self) -> u64 {
-        self.turns.load(Ordering::Relaxed)
-    }
 }
 
 #[cfg(test)]
@@ -132,7 +117,7 @@ mod tests {
     fn a_flood_that_fills_it_keeps_out_no_debt_and_no_other_limit() {
         let inbox = Inbox::new(1);
         let push = |count, action, name| {
-            (0..count).for_each(|_| drop(inbox.push(numbered(0, action, &[name]))));
+            (0..count).for_each(|_| inbox.push(numbered(0, action, &[name])));
         };
         push(5_000, Action::Take, "flood");
         push(5_000, Action::Owe, "flood");

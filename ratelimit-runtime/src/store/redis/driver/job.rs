@@ -8,7 +8,7 @@ use foldhash::fast::FixedState;
 
 use super::command::Part;
 use super::period::Period;
-use crate::model::failure::{Cause, Failure, Fault};
+use crate::model::failure::{Cause, Failure, Fault, Overload};
 use crate::model::operation::{Action, Answers, Charge, Operation};
 use crate::model::time::Micros;
 use crate::store::redis::transport::{Outcome, Recipient};
@@ -167,7 +167,7 @@ impl Job {
             fault.may_have_run = self.is_sent;
             // No outage policy acts on a settlement, whose sender has to know if it may have run.
             if self.was_put_off && !self.is_settlement() {
-                failure = Failure::Overloaded;
+                failure = Overload::Deadline.into();
             }
         }
         match &mut self.work {
@@ -193,7 +193,7 @@ impl Drop for Job {
         }
         // A fault of our own says nothing of Redis, and must earn nobody a local quota.
         self.fail(if std::thread::panicking() {
-            Failure::Overloaded
+            Overload::Deadline.into()
         } else {
             stopped()
         });
@@ -213,9 +213,11 @@ pub(super) fn shielded<T>(recipient: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(recipient)).ok()
 }
 
-/// The task went away with an operation in hand, as it does when its runtime shuts down.
+/// An operation was dropped before it had an answer.
 pub(crate) fn stopped() -> Failure {
-    Failure::Outage(Cause::ConnectionLost.because("the runtime that served it has shut down"))
+    Failure::Outage(
+        Cause::ConnectionLost.because("the connection was closed with the call in hand"),
+    )
 }
 
 /// A job on the limits of these names, whose outcome nobody reads.

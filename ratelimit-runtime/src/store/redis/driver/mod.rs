@@ -12,7 +12,6 @@ mod eviction;
 mod fault;
 mod inbox;
 mod job;
-mod lane;
 mod node;
 mod period;
 mod probe;
@@ -27,21 +26,17 @@ mod task;
 mod topology;
 mod window;
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_channel::oneshot;
-use futures_util::future::{BoxFuture, Either, select, try_join_all};
+use futures_util::future::{BoxFuture, FutureExt, try_join_all};
 use once_cell::sync::OnceCell;
-use tokio::runtime::Handle;
 
 use command::Part;
 use inbox::Inbox;
 use job::Job;
 pub(crate) use job::stopped;
-use lane::Lane;
-pub(crate) use lane::blocking;
 use settings::Settings;
 pub(crate) use settings::ping_charge;
 
@@ -50,7 +45,6 @@ use crate::model::key::Budget;
 use crate::model::operation::{Action, Operation};
 use crate::model::quota::Algorithm;
 use crate::model::time::{Micros, SteadyClock};
-use crate::model::timer;
 use crate::store::redis::endpoint::{Servers, Topology};
 use crate::store::redis::transport::{
     Command, OnReplies, Recipient, Reclaim, Submission, Transport,
@@ -63,52 +57,27 @@ pub(crate) struct Options {
     pub prefix: String,
     pub timeout: Micros,
     pub queue_capacity: usize,
-    /// The runtime of `Config::spawn_on`.
-    pub host: Option<Handle>,
 }
 
-/// Each task starts on first use, and ends once this is dropped and its work is done.
+/// The task starts on first use, and ends once this is dropped and its work is done.
 pub(crate) struct Driver {
     settings: Arc<Settings>,
-    host: Option<Handle>,
-    hosted: OnceCell<Arc<Inbox>>,
-    own: OnceCell<Arc<Inbox>>,
+    inbox: OnceCell<Arc<Inbox>>,
     has_run_a_command: AtomicBool,
 }
 
 impl Driver {
-    pub fn start(
-        servers: Servers,
-        mut options: Options,
-        clock: SteadyClock,
-        reclaim: Reclaim,
-    ) -> Self {
+    pub fn start(servers: Servers, options: Options, clock: SteadyClock, reclaim: Reclaim) -> Self {
         Self {
-            host: options.host.take(),
             settings: Arc::new(Settings::new(servers, options, clock, reclaim)),
-            hosted: OnceCell::new(),
-            own: OnceCell::new(),
+            inbox: OnceCell::new(),
             has_run_a_command: AtomicBool::new(false),
         }
     }
 
-    fn lane(&self) -> Lane {
-        Lane::of_caller(self.host.as_ref())
-    }
-
-    fn push(&self, lane: Lane, mut job: Job) {
-        if let (Lane::Hosted, Some(host)) = (lane, &self.host) {
-            let start = || start::on_host(&self.settings, host);
-            match self.hosted.get_or_init(start).push(job) {
-                None => return,
-                Some(unsent) => job = unsent,
-            }
-        }
-        match self
-            .own
-            .get_or_try_init(|| start::on_own_thread(&self.settings))
-        {
-            Ok(inbox) => drop(inbox.push(job)),
+    fn push(&self, mut job: Job) {
+        match self.inbox.get_or_try_init(|| start::thread(&self.settings)) {
+            Ok(inbox) => inbox.push(job),
             Err(error) => job.fail(Failure::Outage(Cause::Unreachable.because(error))),
         }
     }
@@ -139,7 +108,7 @@ impl Driver {
             let operation = Arc::new(Operation::single(action, charge));
             let deadline = now + self.settings.timeout;
             let job = Job::new(operation, now, deadline, Recipient::Caller(caller));
-            self.push(self.lane(), job);
+            self.push(job);
             outcome
         });
         let outcomes = try_join_all(outcomes).await.map_err(|_| stopped())?;
@@ -154,10 +123,8 @@ impl Transport for Driver {
             queued,
             deadline,
             recipient,
-            follows,
         } = submission;
-        let lane = follows.map_or_else(|| self.lane(), Lane::of_connection);
-        self.push(lane, Job::new(operation, queued, deadline, recipient));
+        self.push(Job::new(operation, queued, deadline, recipient));
     }
 
     fn run(&self, command: Command, deadline: Micros, reply: OnReplies) {
@@ -165,7 +132,7 @@ impl Transport for Driver {
         let mut job = Job::command(part, now, deadline);
         // Calls wait for the first sync, and have no time for it to find its script missing.
         job.route.needs_text = !self.has_run_a_command.swap(true, Ordering::Relaxed);
-        self.push(self.lane(), job);
+        self.push(job);
     }
 
     fn topology(&self) -> Option<Topology> {
@@ -173,10 +140,7 @@ impl Transport for Driver {
     }
 
     fn outage(&self) -> Option<Fault> {
-        let of = |lane| self.settings.outage(lane).load();
-        // Finding the caller's lane costs more than seeing that both are well.
-        of(Lane::Own).or(of(Lane::Hosted))?;
-        of(self.lane()).map(Fault::from)
+        self.settings.outage.load().map(Fault::from)
     }
 
     fn shares_script(&self, first: &Budget, second: &Budget) -> bool {
@@ -189,7 +153,7 @@ impl Transport for Driver {
             let known = self.ping_subjects();
             let mut first = self.write_to_all(&known).await;
             for _ in 1..PING_ATTEMPTS {
-                if matches!(first, Err(Failure::Overloaded)) {
+                if matches!(first, Err(Failure::Overloaded(_))) {
                     first = self.write_to_all(&known).await;
                 }
             }
@@ -200,38 +164,17 @@ impl Transport for Driver {
         })
     }
 
-    fn drain(&self) -> BoxFuture<'_, Result<(), Failure>> {
-        let own = self.own.get().map(|inbox| inbox.barrier());
-        let hosted = self.hosted.get().map(|inbox| (inbox, inbox.barrier()));
-        Box::pin(async move {
-            if let Some(ended) = own {
-                let _ = ended.await;
-            }
-            let Some((inbox, mut ended)) = hosted else {
-                return Ok(());
-            };
-            loop {
-                let turns = inbox.turns();
-                let patience = pin!(timer::sleep(
-                    self.settings.timeout.duration().saturating_mul(3)
-                ));
-                match select(&mut ended, patience).await {
-                    Either::Left(_) => return Ok(()),
-                    Either::Right(_) if inbox.turns() != turns => {}
-                    Either::Right(_) => {
-                        let fix = "if `Config::spawn_on` was given a runtime, it has to be running";
-                        return Err(Failure::Outage(Cause::Timeout.because(fix)));
-                    }
-                }
-            }
-        })
+    fn drain(&self) -> BoxFuture<'_, ()> {
+        match self.inbox.get() {
+            Some(inbox) => inbox.barrier().map(drop).boxed(),
+            None => async {}.boxed(),
+        }
     }
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        let started = self.own.get().into_iter().chain(self.hosted.get());
-        started.for_each(|inbox| inbox.close());
+        self.inbox.get().into_iter().for_each(|inbox| inbox.close());
     }
 }
 

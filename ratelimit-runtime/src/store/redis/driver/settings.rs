@@ -1,11 +1,11 @@
-//! What the driver's handle and its tasks share.
+//! What the driver's handle and its task share.
 
 use std::sync::Once;
 
 use crossbeam_utils::atomic::AtomicCell;
 use parking_lot::Mutex;
 
-use super::{Lane, Options, topology};
+use super::{Options, topology};
 use crate::model::failure::Cause;
 use crate::model::key::{Budget, Subject};
 use crate::model::operation::Charge;
@@ -22,7 +22,8 @@ pub(super) struct Settings {
     pub queue_capacity: usize,
     pub clock: SteadyClock,
     pub reclaim: Reclaim,
-    outages: [AtomicCell<Option<Cause>>; 2],
+    /// Set while the breaker of the only node is open, which spares callers the hop to the task.
+    pub outage: AtomicCell<Option<Cause>>,
     /// What the latest connection found.
     found: AtomicCell<Option<Topology>>,
     /// A subject of [`ping_charge`] for each primary of a Cluster.
@@ -39,17 +40,11 @@ impl Settings {
             queue_capacity: options.queue_capacity,
             reclaim,
             clock,
-            outages: Default::default(),
+            outage: AtomicCell::new(None),
             found: AtomicCell::new(None),
             ping_subjects: Mutex::new(vec![0]),
             eviction_warning: Once::new(),
         }
-    }
-
-    /// Set while the breaker of the only node is open, which spares callers the hop to the task.
-    /// Each lane has its own: one whose runtime stands idle could never take it back.
-    pub fn outage(&self, lane: Lane) -> &AtomicCell<Option<Cause>> {
-        &self.outages[lane as usize]
     }
 
     /// What logs and metrics call the URL as a whole.

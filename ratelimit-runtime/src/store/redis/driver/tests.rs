@@ -24,7 +24,6 @@ fn driver(url: &str, reclaim: impl Fn(Operation) + Send + Sync + 'static) -> Dri
         prefix: "test".to_owned(),
         timeout: TIMEOUT,
         queue_capacity: 1_000,
-        host: None,
     };
     Driver::start(*servers, options, SteadyClock::start(), Box::new(reclaim))
 }
@@ -38,7 +37,6 @@ fn take(driver: &Driver) -> oneshot::Receiver<Outcome> {
         queued,
         deadline: queued + TIMEOUT,
         recipient: Recipient::Caller(caller),
-        follows: None,
     };
     driver.submit(submission);
     outcome
@@ -89,11 +87,11 @@ fn a_drain_waits_until_an_abandoned_grant_is_reclaimed() {
     let server = Server::start();
     let (sender, refunds) = mpsc::channel();
     let driver = driver(&server.url(), move |refund| drop(sender.send(refund)));
-    block_on(driver.drain()).unwrap();
-    assert!(driver.own.get().is_none());
+    block_on(driver.drain());
+    assert!(driver.inbox.get().is_none());
 
     abandon_a_call(&driver, &server);
-    block_on(driver.drain()).unwrap();
+    block_on(driver.drain());
     let refund = refunds.try_recv().unwrap();
     assert!(matches!(refund.action, Action::Refund { amount: 1, .. }));
 }
@@ -104,8 +102,8 @@ fn a_task_that_panics_starts_again() {
     let driver = driver(&server.url(), |_| panic!("on purpose"));
     abandon_a_call(&driver, &server);
     let meanwhile = block_on(take(&driver)).unwrap();
-    assert!(matches!(meanwhile, Ok(_) | Err(Failure::Overloaded)));
-    block_on(driver.drain()).unwrap();
+    assert!(matches!(meanwhile, Ok(_) | Err(Failure::Overloaded(_))));
+    block_on(driver.drain());
     assert!(block_on(take(&driver)).unwrap().is_ok());
 }
 

@@ -1,7 +1,7 @@
 //! Ends the waits that have lasted too long, and decides whether Redis is to blame.
 
 use super::{Link, Node};
-use crate::model::failure::{Cause, Failure};
+use crate::model::failure::{Cause, Failure, Overload};
 use crate::model::time::Micros;
 use crate::store::redis::driver::job::Job;
 
@@ -55,7 +55,11 @@ impl Node {
                 next = next.min(later);
             } else {
                 overloaded |= failing.is_none();
-                job.fail(failing.clone().map_or(Failure::Overloaded, Failure::Outage));
+                job.fail(
+                    failing
+                        .clone()
+                        .map_or(Overload::Deadline.into(), Failure::Outage),
+                );
             }
         };
         for batch in self.flights.iter_mut().flat_map(|one| &mut one.batches) {

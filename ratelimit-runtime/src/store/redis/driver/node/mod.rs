@@ -14,7 +14,7 @@ use super::job::{Job, Work};
 use super::queue::Queue;
 use super::silence::Silence;
 use super::window::FULL_FLIGHT;
-use crate::model::failure::{Failure, Fault};
+use crate::model::failure::{Failure, Fault, Overload};
 use crate::model::time::Micros;
 use crate::store::redis::endpoint::{Address, Topology};
 use crate::telemetry::metrics;
@@ -67,7 +67,7 @@ impl Node {
         if let Some(fault) = self.breaker.open() {
             job.fail_with(fault);
         } else if let Some(mut refused) = self.queue.push(job, capacity) {
-            refused.fail(Failure::Overloaded);
+            refused.fail(Overload::Queue.into());
             self.record_overload(now);
         }
     }
@@ -83,7 +83,7 @@ impl Node {
             loop {
                 let mut job = self.queue.pop()?;
                 if job.is_abandoned() {
-                    job.fail(Failure::Overloaded);
+                    job.fail(Overload::Deadline.into());
                     continue;
                 }
                 let (left, lifetime) = (job.deadline - now, job.lifetime());
@@ -102,7 +102,7 @@ impl Node {
                 job.fail(
                     failing
                         .cloned()
-                        .map_or(Failure::Overloaded, Failure::Outage),
+                        .map_or(Overload::Deadline.into(), Failure::Outage),
                 );
             }
         });

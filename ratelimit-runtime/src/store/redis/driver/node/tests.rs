@@ -58,7 +58,10 @@ fn fly(node: &mut Node, round_trip: Micros) {
 }
 
 fn is_overloaded(mut outcome: Receiver<Outcome>) -> bool {
-    matches!(outcome.try_recv(), Ok(Some(Err(Failure::Overloaded))))
+    matches!(
+        outcome.try_recv(),
+        Ok(Some(Err(Failure::Overloaded(Overload::Deadline))))
+    )
 }
 
 fn flood(node: &mut Node, queued: Micros) -> Vec<Receiver<Outcome>> {

@@ -19,7 +19,6 @@ use self::alarm::Alarm;
 use super::batch::{self, Batch};
 use super::inbox::Inbox;
 use super::job::Job;
-use super::lane::Lane;
 use super::node::{Flight, Link, Node};
 use super::probe::Probed;
 use super::settings::Settings;
@@ -46,7 +45,6 @@ enum Event {
 
 struct Task {
     settings: Arc<Settings>,
-    lane: Lane,
     nodes: foldhash::HashMap<NodeId, Node>,
     #[cfg(feature = "cluster")]
     cluster: Option<routing::Routing>,
@@ -64,8 +62,8 @@ struct Task {
 }
 
 /// Serves the inbox until it is closed and all its work is done.
-pub(super) async fn run(settings: Arc<Settings>, lane: Lane, inbox: &Inbox) {
-    let mut task = Task::new(settings, lane);
+pub(super) async fn run(settings: Arc<Settings>, inbox: &Inbox) {
+    let mut task = Task::new(settings);
     let mut alarm = Alarm::new();
     let mut arrivals = Vec::new();
     // A turn is bounded by the queue. Tokio's budget would cut it short, and reorder its flights.
@@ -83,7 +81,7 @@ pub(super) async fn run(settings: Arc<Settings>, lane: Lane, inbox: &Inbox) {
 }
 
 impl Task {
-    fn new(settings: Arc<Settings>, lane: Lane) -> Self {
+    fn new(settings: Arc<Settings>) -> Self {
         Self {
             nodes: [(ROOT, Node::new(None, &settings.label()))]
                 .into_iter()
@@ -99,7 +97,6 @@ impl Task {
             last_id: ROOT,
             published_outage: None,
             settings,
-            lane,
         }
     }
 
@@ -243,7 +240,7 @@ impl Task {
             .map(|fault| fault.cause);
         if outage != self.published_outage {
             self.published_outage = outage;
-            self.settings.outage(self.lane).store(outage);
+            self.settings.outage.store(outage);
         }
     }
 }
@@ -251,7 +248,7 @@ impl Task {
 impl Drop for Task {
     /// Nobody would be left to take it back.
     fn drop(&mut self) {
-        self.settings.outage(self.lane).store(None);
+        self.settings.outage.store(None);
     }
 }
 

@@ -102,7 +102,7 @@ impl Task {
             let Work::Operation(operation, _) = &job.work else {
                 continue;
             };
-            let Some(mut answers) = reply.answers(position, operation) else {
+            let Some(answers) = reply.answers(position, operation) else {
                 (job.is_sent, job.was_put_off) = (false, true);
                 if let Some((node, time)) = self
                     .nodes
@@ -114,9 +114,6 @@ impl Task {
                 self.put_back(id, [job]);
                 continue;
             };
-            for answer in &mut answers {
-                answer.receipt.connection = self.lane.connection();
-            }
             job.succeed(answers, &self.settings.reclaim);
         }
     }
