@@ -41,7 +41,7 @@ async fn assert_keys(config: Config, header: &str, cases: &[(&str, &str)]) {
 
 #[tokio::test]
 async fn the_header_of_an_untrusted_peer_is_ignored() {
-    for config in [defaults(), defaults().trusted_proxies("10.0.0.0/8")] {
+    for config in [" None", "10.0.0.0/8", "unix"].map(|list| defaults().trusted_proxies(list)) {
         for site in on_both!(config.clone(); once) {
             assert_eq!(
                 site.get_with("/once", &[(XFF, "192.0.2.1")]).await.body,
@@ -52,6 +52,69 @@ async fn the_header_of_an_untrusted_peer_is_ignored() {
                 429
             );
         }
+    }
+}
+
+#[tokio::test]
+async fn a_forwarded_request_from_a_private_peer_is_an_error_until_the_proxies_are_set() {
+    for config in [defaults(), defaults().trusted_proxies(" ")] {
+        for site in on_both!(config.clone(); whoami) {
+            for header in [XFF, "forwarded", "x-real-ip"] {
+                let reply = site.get_with("/whoami", &[(header, "192.0.2.1")]).await;
+                assert_eq!(reply.problem()["status"], 500);
+                assert!(reply.body.contains("`trusted_proxies` is unset"));
+            }
+            assert_eq!(site.get("/whoami").await.body, "127.0.0.1");
+        }
+    }
+}
+
+/// The key of a request that is made up here, and sent nowhere.
+fn key_of(proxies: &str, peer: Option<&str>, forwarded: Option<&str>) -> Result<String, String> {
+    let sandbox = Sandbox::with_config(defaults().trusted_proxies(proxies));
+    let _inside = sandbox.enter();
+    let (mut request, ()) = axum::http::Request::new(()).into_parts();
+    if let Some(peer) = peer {
+        (request.extensions).insert(SocketAddr::new(peer.parse().unwrap(), 80));
+    }
+    if let Some(forwarded) = forwarded {
+        request.headers.insert(XFF, forwarded.parse().unwrap());
+    }
+    let client = ClientIp::try_from(&request).map_err(|error| error.to_string())?;
+    Ok(client.to_string())
+}
+
+#[test]
+fn private_trusts_just_the_peers_that_are_in_doubt() {
+    let client = Some("192.0.2.1");
+    let peers = "10.1.1.1 172.31.0.1 192.168.0.1 100.64.0.1 ::1 ::ffff:10.0.0.1 fd00::1 fe80::1";
+    for peer in peers.split(' ').map(Some) {
+        assert!(key_of("", peer, client).is_err(), "{peer:?}");
+        assert_eq!(key_of("private", peer, client).unwrap(), "192.0.2.1");
+    }
+    for proxies in ["", "private"] {
+        for peer in ["203.0.113.7", "172.32.0.1"] {
+            assert_eq!(key_of(proxies, Some(peer), client).unwrap(), peer);
+        }
+    }
+}
+
+#[test]
+fn a_peer_without_an_address_can_be_trusted() {
+    let hops = Some("192.0.2.66, 192.0.2.1, 10.0.0.1");
+    assert_eq!(key_of("unix", None, hops).unwrap(), "10.0.0.1");
+    assert_eq!(key_of("Unix, private", None, hops).unwrap(), "192.0.2.1");
+    assert!(
+        key_of("private", None, hops)
+            .unwrap_err()
+            .contains("add `unix`")
+    );
+    for hops in [None, Some("192.0.2.66, unknown")] {
+        assert!(
+            key_of("unix", None, hops)
+                .unwrap_err()
+                .contains("`client_ip_header`")
+        );
     }
 }
 
@@ -223,6 +286,7 @@ fn a_bad_setting_is_an_error_that_names_it() {
         ),
         (defaults().trusted_proxies("10.0.0.0/33"), "10.0.0.0/33"),
         (defaults().trusted_proxies("10.0.0.1 10.0.0.2"), "commas"),
+        (defaults().trusted_proxies("none, private"), "beside"),
         (defaults().client_ip_header("X Real IP"), "X Real IP"),
         (defaults().ipv6_prefix(0), "1 to 128"),
         (defaults().ipv6_prefix(129), "1 to 128"),

@@ -244,3 +244,25 @@ async fn a_waiting_request_is_answered_once_there_is_room() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_blocked_call_says_so_and_blames_no_limit() {
+    use ratelimit_runtime::control::{Control, Override, Subject};
+    #[rate_limit(per = "second", limit = 5, key = 7, http)]
+    #[rate_limit(per = "hour", limit = 50, key = 7)]
+    async fn stacked() -> &'static str {
+        ""
+    }
+    for site in on_both!(defaults(); stacked) {
+        let inside = site.sandbox.enter();
+        let block = Override::block(Subject::of(7));
+        (Control::new().set_blocking(block, Duration::from_secs(90))).unwrap();
+        drop(inside);
+        let refused = site.get("/stacked").await;
+        let problem = refused.problem();
+        assert_eq!(problem["detail"], "this caller is blocked");
+        assert_eq!(problem["violated-policies"], json!([]));
+        assert_eq!(refused.header("retry-after"), Some("90"));
+        assert_eq!(refused.header("ratelimit-policy"), None);
+    }
+}

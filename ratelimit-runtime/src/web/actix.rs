@@ -49,16 +49,10 @@ impl TryFrom<&HttpRequest> for ClientIp {
     type Error = ClientIpError;
 
     fn try_from(request: &HttpRequest) -> Result<Self, ClientIpError> {
-        let peer = request.peer_addr().ok_or(ClientIpError::NO_PEER)?;
         with_settings(None, |settings| {
-            let lines = request
-                .headers()
-                .get_all(settings.client_ip_header().as_str());
-            Ok(Self::resolve(
-                settings,
-                peer.ip(),
-                lines.map(HeaderValue::as_bytes),
-            ))
+            Self::resolve(settings, request.peer_addr(), |name| {
+                request.headers().get_all(name).map(HeaderValue::as_bytes)
+            })
         })
     }
 }

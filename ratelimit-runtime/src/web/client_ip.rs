@@ -1,9 +1,9 @@
 //! Who sent a request, as a key.
 
 use std::error::Error;
+use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::{fmt, iter};
 
 use http::request::Parts;
 use http::{Extensions, HeaderMap, HeaderValue};
@@ -18,6 +18,7 @@ use crate::runtime::config::WebSettings;
 /// It is the peer's address, unless the peer is one of the
 /// [trusted proxies](crate::Config::trusted_proxies). Then it is the nearest address in the
 /// [client address header](crate::Config::client_ip_header) that is not a trusted proxy itself.
+/// Until those proxies are set, a forwarded request from a private peer is a [`ClientIpError`].
 ///
 /// One client is one key. An IPv6 client can pick any address in its network, so it displays,
 /// compares and hashes as [that network](crate::Config::ipv6_prefix): `2001:db8:0:1::/64`.
@@ -44,25 +45,33 @@ impl ClientIp {
         self.address
     }
 
-    /// `lines` are the values of the configured header, in the order in which they arrived.
-    pub(super) fn resolve<'a>(
+    /// `header` gives the lines of the request's header of that name, in the order of their arrival.
+    pub(super) fn resolve<'a, Lines: DoubleEndedIterator<Item = &'a [u8]>>(
         settings: &WebSettings,
-        peer: IpAddr,
-        lines: impl DoubleEndedIterator<Item = &'a [u8]>,
-    ) -> Self {
-        let syntax = Syntax::of(settings.client_ip_header());
+        peer: Option<SocketAddr>,
+        header: impl Fn(&str) -> Lines,
+    ) -> Result<Self, ClientIpError> {
+        let name = settings.client_ip_header();
+        let mut address = peer.map(|peer| canonical(peer.ip()));
+        let signs = [name.as_str(), "x-forwarded-for", "forwarded", "x-real-ip"];
+        if address.is_some_and(|peer| settings.is_undecided_on(peer))
+            && signs.iter().any(|sign| header(sign).next().is_some())
+        {
+            return Err(ClientIpError::UNDECIDED);
+        }
         // An unreadable entry ends the walk at the proxy that wrote it. Stepping over it would
         // reach text that the client chose.
-        let mut hops = lines.rev().flat_map(|line| syntax.hops(line));
-        let mut address = canonical(peer);
+        let syntax = Syntax::of(name);
+        let mut hops = (header(name.as_str()).rev()).flat_map(|line| syntax.hops(line));
         while settings.trusts(address)
             && let Some(Some(hop)) = hops.next()
         {
-            address = canonical(hop);
+            address = Some(canonical(hop));
         }
-        Self {
-            address,
-            ipv6_prefix: settings.ipv6_prefix,
+        match address {
+            Some(address) => Ok(Self::new(address, settings)),
+            None if settings.trusts(None) => Err(ClientIpError::NOT_FORWARDED),
+            None => Err(ClientIpError::NO_PEER),
         }
     }
 
@@ -71,15 +80,18 @@ impl ClientIp {
         extensions: &Extensions,
         headers: &HeaderMap,
     ) -> Result<Self, ClientIpError> {
-        let peer = peer(extensions).ok_or(ClientIpError::NO_PEER)?;
         with_settings(runtime, |settings| {
-            let lines = headers.get_all(settings.client_ip_header()).into_iter();
-            Ok(Self::resolve(
-                settings,
-                peer.ip(),
-                lines.map(HeaderValue::as_bytes),
-            ))
+            Self::resolve(settings, peer(extensions), |name| {
+                headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
+            })
         })
+    }
+
+    fn new(address: IpAddr, settings: &WebSettings) -> Self {
+        Self {
+            address,
+            ipv6_prefix: settings.ipv6_prefix,
+        }
     }
 
     fn network(&self) -> IpAddr {
@@ -128,9 +140,7 @@ fn canonical(address: IpAddr) -> IpAddr {
 
 impl From<IpAddr> for ClientIp {
     fn from(address: IpAddr) -> Self {
-        with_settings(None, |settings| {
-            Self::resolve(settings, address, iter::empty())
-        })
+        with_settings(None, |settings| Self::new(canonical(address), settings))
     }
 }
 
@@ -165,31 +175,42 @@ impl Hash for ClientIp {
     }
 }
 
-/// The server did not record the peer's address, so clients cannot be told apart.
+/// Clients cannot be told apart: the server recorded no peer, or the request came through what looks
+/// like a proxy while [`trusted_proxies`](crate::Config::trusted_proxies) is unset.
 ///
 /// As a response it is a 500, or `INTERNAL` in gRPC, whose text says how to set the server up.
 #[derive(Clone, Debug)]
-pub struct ClientIpError(());
+pub struct ClientIpError(&'static str);
 
+/// Each text goes into JSON and `grpc-message` as it is: printable ASCII with no `"`, `\` or `%`.
 impl ClientIpError {
-    pub(super) const NO_PEER: Self = Self(());
-
-    /// Goes into JSON and `grpc-message` as it is: printable ASCII with no `"`, `\` or `%`.
-    const TEXT: &str = "the client's address is unknown because the server recorded no TCP peer; \
-        on axum, serve `app.into_make_service_with_connect_info::<SocketAddr>()`; \
-        under the tower layer, enable the `axum` or `tonic` feature of ratelimit-runtime, \
-        or put the peer's `SocketAddr` in the request's extensions";
+    const NO_PEER: Self = Self(
+        "the client's address is unknown because the server recorded no TCP peer; \
+         on axum, serve `app.into_make_service_with_connect_info::<SocketAddr>()`; \
+         under the tower layer, enable the `axum` or `tonic` feature of ratelimit-runtime, \
+         or put the peer's `SocketAddr` in the request's extensions; \
+         on a Unix socket or under lambda_http, add `unix` to `trusted_proxies`",
+    );
+    const UNDECIDED: Self = Self(
+        "the client's address is unknown because a private peer forwarded this request and \
+         `trusted_proxies` is unset; set it, or RATELIMIT_TRUSTED_PROXIES, to your proxies' \
+         addresses or `private` to read `client_ip_header`, or to `none` to key on the peer",
+    );
+    const NOT_FORWARDED: Self = Self(
+        "the client's address is unknown because the peer has none and forwarded none; \
+         have the proxy set the header that `client_ip_header` names",
+    );
 
     /// Logs the fault, which is the server's, and gives the text for the response.
     pub(super) fn report(&self) -> &'static str {
         tracing::error!("{self}");
-        Self::TEXT
+        self.0
     }
 }
 
 impl fmt::Display for ClientIpError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Self::TEXT)
+        f.write_str(self.0)
     }
 }
 

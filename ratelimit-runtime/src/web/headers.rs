@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::policy::{Balance, Policy, PolicyName, whole_seconds};
 use super::settings::with_settings;
-use crate::{Claim, HeaderStyle, RateLimitError, Runtime};
+use crate::{Claim, HeaderStyle, RateLimitError, Reason, Runtime};
 
 /// What a check has to tell the client, kept as figures until there is a response to write to.
 #[derive(Debug)]
@@ -50,7 +50,9 @@ impl Headers {
     pub fn refused(error: &RateLimitError, stack: &[Claim]) -> Self {
         let retry_after = error.retry_after().map(whole_seconds);
         let name = PolicyName::of_refusal(error, stack);
-        let policy = error.status().and_then(|status| Policy::new(name, status));
+        // A block is no limit's doing.
+        let status = (error.status()).filter(|status| status.reason() != Some(Reason::Block));
+        let policy = status.and_then(|status| Policy::new(name, status));
         // `Retry-After` may not be earlier than the reset, and a sliding window has room again
         // long before it is empty. A call that can never pass has no wait, and has read no budget.
         let policy = policy.map(|policy| Policy {

@@ -4,7 +4,7 @@ use http::StatusCode;
 
 use super::ClientIpError;
 use super::policy::PolicyName;
-use crate::{Claim, ErrorKind, RateLimitError};
+use crate::{Claim, ErrorKind, RateLimitError, Reason};
 
 pub(super) const CONTENT_TYPE: &str = "application/problem+json";
 
@@ -37,7 +37,9 @@ impl Problem {
             _ => return Self::internal(detail),
         };
         let mut policy = Vec::new();
-        PolicyName::of_refusal(error, stack).write_quoted(&mut policy);
+        if error.reason() != Some(Reason::Block) {
+            PolicyName::of_refusal(error, stack).write_quoted(&mut policy);
+        }
         let body: &[&[u8]] = &[
             br#"{"type":"https://iana.org/assignments/http-problem-types#"#,
             kind.as_bytes(),

@@ -1,6 +1,6 @@
 //! Why a call was refused, in words fit for a client.
 
-use crate::{ErrorKind, RateLimitError};
+use crate::{ErrorKind, RateLimitError, Reason};
 
 /// The text goes into JSON and `grpc-message` as it is: printable ASCII with no `"`, `\` or `%`.
 ///
@@ -8,6 +8,7 @@ use crate::{ErrorKind, RateLimitError};
 /// where the error would otherwise be lost.
 pub(super) fn report(error: &RateLimitError) -> &'static str {
     match error.kind() {
+        _ if error.reason() == Some(Reason::Block) => "this caller is blocked",
         ErrorKind::Exceeded => "rate limit exceeded",
         ErrorKind::Busy => "too many requests are in flight",
         ErrorKind::Never => "the request costs more than the rate limit can ever allow",

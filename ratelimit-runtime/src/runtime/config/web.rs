@@ -5,10 +5,18 @@ use std::net::IpAddr;
 
 use http::HeaderName;
 use ipnet::{IpNet, Ipv4Net};
+use once_cell::sync::Lazy;
 
 use super::{Config, ConfigError};
 
 const PROXIES_VARIABLE: &str = "RATELIMIT_TRUSTED_PROXIES";
+
+/// Loopback, the private and link-local ranges, and the range that carriers and clouds use inside.
+static PRIVATE: Lazy<Vec<IpNet>> = Lazy::new(|| {
+    let list = "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 169.254.0.0/16 100.64.0.0/10 \
+                ::1/128 fc00::/7 fe80::/10";
+    list.split(' ').flat_map(str::parse).collect()
+});
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
@@ -33,26 +41,40 @@ pub enum HeaderStyle {
 pub(crate) struct WebSettings {
     pub header_style: HeaderStyle,
     pub ipv6_prefix: u8,
-    trusted_proxies: Result<Vec<IpNet>, ConfigError>,
+    /// `None` if nobody has said.
+    trusted_proxies: Result<Option<Proxies>, ConfigError>,
     client_ip_header: Result<HeaderName, ConfigError>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Proxies {
+    networks: Vec<IpNet>,
+    /// Also a peer that has no address.
+    unix: bool,
 }
 
 impl WebSettings {
     pub fn from_env() -> Self {
-        let proxies = env::var_os(PROXIES_VARIABLE).unwrap_or_default();
+        let list = env::var_os(PROXIES_VARIABLE).unwrap_or_default();
         Self {
             header_style: HeaderStyle::default(),
             ipv6_prefix: 64,
-            trusted_proxies: networks(&proxies.to_string_lossy(), PROXIES_VARIABLE),
+            trusted_proxies: proxies(&list.to_string_lossy(), PROXIES_VARIABLE),
             client_ip_header: Ok(X_FORWARDED_FOR.clone()),
         }
     }
 
-    pub fn trusts(&self, peer: IpAddr) -> bool {
-        self.trusted_proxies
-            .iter()
-            .flatten()
-            .any(|network| network.contains(&peer))
+    /// `None` is a peer that has no address.
+    pub fn trusts(&self, peer: Option<IpAddr>) -> bool {
+        let Ok(Some(proxies)) = &self.trusted_proxies else {
+            return false;
+        };
+        peer.map_or(proxies.unix, |peer| contains(&proxies.networks, peer))
+    }
+
+    /// Whether the peer may well be a proxy, and the settings do not say.
+    pub fn is_undecided_on(&self, peer: IpAddr) -> bool {
+        !matches!(self.trusted_proxies, Ok(Some(_))) && contains(&PRIVATE, peer)
     }
 
     pub fn client_ip_header(&self) -> &HeaderName {
@@ -77,11 +99,20 @@ impl Config {
         self
     }
 
-    /// The proxies whose word on a [client's address](crate::ClientIp) is believed: addresses and
-    /// networks, separated by commas, such as `"10.0.0.0/8, ::1"`. By default those in
-    /// `RATELIMIT_TRUSTED_PROXIES`, or else none.
+    /// The proxies whose word on a [client's address](crate::ClientIp) is believed, separated by
+    /// commas. By default those in `RATELIMIT_TRUSTED_PROXIES`.
+    ///
+    /// | entry | trusts |
+    /// | --- | --- |
+    /// | `10.0.0.0/8`, `::1` | That network or address. |
+    /// | `private` | Loopback, the private and link-local ranges, and `100.64.0.0/10`. |
+    /// | `unix` | A peer without an address: on a Unix socket, or under `lambda_http`. |
+    /// | `none` | Nobody: the client is always the peer. |
+    ///
+    /// While it is unset or empty, a forwarded request from a private peer is an
+    /// [error](crate::ClientIpError).
     pub fn trusted_proxies(mut self, list: impl AsRef<str>) -> Self {
-        self.web.trusted_proxies = networks(list.as_ref(), "`trusted_proxies`");
+        self.web.trusted_proxies = proxies(list.as_ref(), "`trusted_proxies`");
         self
     }
 
@@ -104,21 +135,32 @@ impl Config {
     }
 }
 
-fn networks(list: &str, setting: &str) -> Result<Vec<IpNet>, ConfigError> {
-    let entries = list
-        .split(',')
-        .map(str::trim)
-        .filter(|entry| !entry.is_empty());
-    entries
-        .map(|entry| {
-            network(entry).ok_or_else(|| {
+fn contains(networks: &[IpNet], address: IpAddr) -> bool {
+    networks.iter().any(|network| network.contains(&address))
+}
+
+fn proxies(list: &str, setting: &str) -> Result<Option<Proxies>, ConfigError> {
+    let entries = list.split(',').map(str::trim);
+    let entries: Vec<_> = entries.filter(|entry| !entry.is_empty()).collect();
+    let mut proxies = Proxies::default();
+    for entry in &entries {
+        match &*entry.to_ascii_lowercase() {
+            "none" if entries.len() == 1 => {}
+            "none" => {
+                let message = format!("{setting} holds \"none\" beside other entries");
+                return Err(ConfigError::new(message));
+            }
+            "private" => proxies.networks.extend(&*PRIVATE),
+            "unix" => proxies.unix = true,
+            _ => proxies.networks.push(network(entry).ok_or_else(|| {
                 ConfigError::new(format_args!(
-                    "{setting} holds {entry:?}, which is neither an IP address nor a network; \
-                     separate them with commas, as in \"10.0.0.0/8, ::1\""
+                    "{setting} holds {entry:?}, which is not an IP address, a network, \"private\", \
+                     \"unix\" or \"none\"; separate them with commas, as in \"10.0.0.0/8, ::1\""
                 ))
-            })
-        })
-        .collect()
+            })?),
+        }
+    }
+    Ok((!entries.is_empty()).then_some(proxies))
 }
 
 /// A peer is matched as IPv4 even where a dual-stack socket shows it as `::ffff:10.0.0.1`, so an
