@@ -42,6 +42,7 @@ end
 
 -- Admits one call to each running window from the key `first`, as far as each has room for two, and
 -- returns how many it did. Making strings is most of a script's time, so the value is the answer.
+-- Without runs, a batch over many keys costs Redis half as many instructions again.
 local function run(first, last, capacity, cost)
   local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42
 

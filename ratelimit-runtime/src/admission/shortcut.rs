@@ -1,6 +1,9 @@
 //! The commonest call has one plain limit, and its answer is at hand: in a remembered denial, a
 //! lease or the in-process store. This gives the answer that the stages would, without their
 //! bookkeeping. Where there is anything more to do, it does nothing and leaves the call to them.
+//!
+//! Through the stages, such a call takes a quarter to three fifths more CPU. It takes up to half
+//! more if the `#[inline(always)]`s on its way are plain `#[inline]`s.
 
 use std::slice;
 

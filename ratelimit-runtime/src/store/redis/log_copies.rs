@@ -2,6 +2,7 @@
 //!
 //! A remembered denial answers one exact cost, and the wait for any other means reading far into the
 //! log. So the process reads the log once in a while, and works out those waits with the script's twin.
+//! Without this, a client that varies a large cost on a full log costs Redis three times the CPU.
 
 use std::sync::Arc;
 

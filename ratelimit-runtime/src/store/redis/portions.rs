@@ -1,7 +1,8 @@
 //! The part of each lease that calls are spending now, in one cache line.
 //!
 //! Most leased calls touch that line and no other that is written. The table has a fixed size. A
-//! lease that finds no free place in it serves its calls itself, a little more slowly.
+//! lease that finds no free place in it serves its calls itself, more slowly: over many keys,
+//! that takes about two fifths more CPU for a call.
 
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU8, Ordering};
