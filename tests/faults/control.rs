@@ -39,8 +39,7 @@ fn a_blocked_subject_is_not_admitted_while_the_first_sync_is_late() {
         |_| limiter.acquire_blocking("eve").unwrap_err(),
         |errors| errors.iter().any(is_block),
     );
-    assert_eq!(errors[0].kind(), ErrorKind::Overloaded);
-    assert!(errors.last().is_some_and(is_block));
+    assert!(errors.iter().all(is_block), "{errors:?}");
 }
 
 #[test]

@@ -1,26 +1,24 @@
 //! Redis is far away, slow or flooded, or this process stands still. None of it is an outage.
 
-use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
-use std::{env, io, thread};
+use std::{io, thread};
 
 use futures::FutureExt;
 use futures::executor::block_on;
 use futures::future::{join, join_all};
 use ratelimit_runtime::{DecidedBy, ErrorKind, Limiter, OnOutage, Permit, Quota, RateLimitError};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use test_servers::{Proxy, Server, wait_until};
 
+use crate::again::{Again, url_of_child};
 use crate::caller::*;
 use crate::journal::Journal;
 
 /// A round trip of three fifths of the timeout, as 300 ms is of the default.
 const TIMEOUT: Duration = Duration::from_secs(2);
 const FAR: Duration = Duration::from_millis(1_200);
-
-const CHILD_URL: &str = "RATELIMIT_TEST_CHILD_URL";
 
 fn at_a_distance(server: &Server, round_trip: Duration) -> Proxy {
     let proxy = Proxy::start(server);
@@ -46,35 +44,6 @@ fn refused_while_admitting(limiter: &Limiter, count: usize) -> usize {
         |outcomes| admitted(outcomes) >= count,
     );
     outcomes.len() - admitted(&outcomes)
-}
-
-/// The current test, run again in a process of its own.
-struct Again(Child);
-
-impl Again {
-    fn with(url: &str) -> Self {
-        let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--exact", thread::current().name().unwrap()]);
-        command.env(CHILD_URL, url).stdout(Stdio::piped());
-        Self(command.spawn().unwrap())
-    }
-
-    fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.0), signal).unwrap();
-    }
-
-    fn assert_passes(mut self) {
-        wait_until("the child ends", || self.0.try_wait().unwrap().is_some());
-        let text = io::read_to_string(self.0.stdout.take().unwrap()).unwrap();
-        assert!(text.contains("1 passed"), "{text}");
-    }
-}
-
-impl Drop for Again {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
 
 #[test]
@@ -218,7 +187,7 @@ fn a_call_stays_behind_the_debts_of_its_limit() {
 
 #[test]
 fn a_process_that_was_stopped_blames_nobody() {
-    if let Ok(url) = env::var(CHILD_URL) {
+    if let Some(url) = url_of_child() {
         let config = patient(url).timeout(TIMEOUT).on_outage(OnOutage::Allow);
         // So that the call in flight is waiting for its own reply, and not for the overrides.
         let limiter = limiter(config.control(false), 1_000_000_000);
@@ -247,10 +216,10 @@ fn a_process_that_was_stopped_blames_nobody() {
 
 #[test]
 fn a_subscriber_that_blocks_holds_up_no_call() {
-    let Ok(url) = env::var(CHILD_URL) else {
+    let Some(url) = url_of_child() else {
         let mut server = Server::start();
         server.kill();
-        return Again::with(&server.url()).assert_passes();
+        return drop(Again::with(&server.url()).assert_passes());
     };
     let writer = || {
         while (thread::current().name()).is_some_and(|name| name.starts_with("ratelimit-")) {

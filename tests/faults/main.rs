@@ -3,6 +3,7 @@
 //! Every test starts its own servers. Each limiter has a runtime of its own, so two limiters behave
 //! as two processes would.
 
+mod again;
 mod caller;
 mod journal;
 
@@ -14,6 +15,8 @@ mod control;
 mod credentials;
 mod delivery;
 mod distance;
+mod hung_shard;
+mod migration;
 mod outage;
 mod overload;
 mod refusals;
@@ -21,6 +24,7 @@ mod sentinel;
 mod sharded;
 mod shares;
 mod standing;
+mod starting;
 #[cfg(feature = "tls")]
 mod tls;
 mod topologies;

@@ -2,7 +2,7 @@
 
 use std::{fs, thread};
 
-use ratelimit_runtime::{Algorithm, ErrorKind, Quota};
+use ratelimit_runtime::{Algorithm, ErrorKind, Limiter, Quota};
 use test_servers::{Server, wait_until};
 
 use crate::caller::*;
@@ -169,4 +169,24 @@ fn permission_withdrawn() {
     let server = Server::start();
     let grant = |rule| server.run(&["ACL", "SETUSER", "default", rule]);
     assert_outage(&server, "permission", || grant("-time"), || grant("+time"));
+}
+
+#[test]
+fn a_debt_that_is_refused_for_want_of_replicas_waits_for_them() {
+    let server = Server::start();
+    let runtime = runtime(patient(server.url()));
+    let limiter = Limiter::new("api", Quota::per_hour(100)).with_runtime(&runtime);
+    let permit = limiter.acquire_blocking("ann").unwrap();
+    server.run(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    permit.settle(30);
+    assert_mentions(
+        &runtime.flush_blocking().unwrap_err().to_string(),
+        "replicas",
+    );
+
+    server.run(&["CONFIG", "SET", "min-replicas-to-write", "0"]);
+    wait_until("the debt is charged", || {
+        left_once_reachable(&limiter, "ann") == 70
+    });
+    runtime.flush_blocking().unwrap();
 }

@@ -146,7 +146,7 @@ fn a_pinned_topology_is_not_questioned() {
         "ann",
     );
     let scripts = server.info("cmdstat_eval").unwrap();
-    assert!(scripts.starts_with("calls=2,"), "{scripts}");
+    assert!(scripts.starts_with("calls=3,"), "{scripts}");
 
     let mistaken = cluster.nodes()[0].url() + "?topology=single";
     assert_mentions(&complaint(patient(mistaken)), "`topology`");

@@ -1,36 +1,36 @@
-//! A call that comes before the overrides, as the first after a start or an idle spell does.
+//! A call that comes before the overrides, as the first after a start, an idle spell or a freeze.
 
 use super::Admission;
 use super::unfinished::Call;
 use crate::model::call::{Request, Resolved};
 use crate::model::error::RateLimitError;
-use crate::model::failure::Overload;
+use crate::model::failure::{Failure, Overload};
 use crate::model::quota::Algorithm;
 use crate::model::refusal::{Origin, Refusal};
 use crate::model::status::DecidedBy;
 use crate::model::time::Micros;
 
 impl Admission {
-    /// False if the deadline of a call that `began` then came first.
-    pub(super) async fn await_overrides(&self, began: Micros) -> bool {
-        match &self.controller {
-            Some(controller) => controller.synced(began + self.store.timeout()).await,
-            None => true,
-        }
+    /// Returns the time from which the deadline of a call that `began` then now runs: it starts
+    /// anew when the overrides come, and not when the sync fails. `None` if neither was in time.
+    pub(super) async fn await_overrides(&self, began: Micros) -> Option<Micros> {
+        let Some(controller) = &self.controller else {
+            return Some(began);
+        };
+        let outcome = controller.synced(began + self.store.longest_wait()).await?;
+        Some(outcome.map_or(began, |came| came.max(began)))
     }
 
-    /// Fetches the overrides ahead of the first call.
-    pub async fn prefetch_overrides(&self) {
-        if let Some(controller) = self.controller.as_ref().filter(|_| self.store.is_shared()) {
-            controller.prefetch();
-            self.await_overrides(self.clock.now()).await;
-        }
-    }
-
-    /// Whether two round trips would hardly fit into one deadline.
-    fn is_distant(&self) -> bool {
-        let half = self.store.timeout() / 2;
-        (self.controller.as_ref()).is_some_and(|one| one.round_trip() > half - half / 5)
+    /// Checks that the store can decide limits now, and loads the overrides.
+    pub async fn ping(&self) -> Result<(), Failure> {
+        self.store.ping().await?;
+        let Some(controller) = self.controller.as_ref().filter(|_| self.store.is_shared()) else {
+            return Ok(());
+        };
+        let now = self.clock.now();
+        controller.prefetch(now);
+        let outcome = controller.synced(now + self.store.longest_wait()).await;
+        outcome.ok_or(Overload::Deadline)?.map(drop)
     }
 }
 
@@ -42,10 +42,10 @@ fn can_be_undone(limit: &Resolved) -> bool {
 }
 
 impl Call<'_> {
-    /// As `run`, within one deadline for both the overrides and the store.
+    /// As `run`, once the overrides are current.
     ///
-    /// The call travels beside the sync if it can be undone, or if it would be too late otherwise.
-    /// It then stands only if the overrides leave its limits as they were.
+    /// The call travels beside the sync if it can be undone, which saves a round trip. It then
+    /// stands only if the overrides leave its limits as they were.
     pub(super) async fn run_first(
         &mut self,
         requests: &[Request],
@@ -57,14 +57,14 @@ impl Call<'_> {
             Vec::from_iter(limits().map(|one| (one.terms, one.charge.rule, one.charge.enforced)))
         };
         let mut early = None;
-        if limits().all(|limit| can_be_undone(&limit)) || admission.is_distant() {
+        if limits().all(|limit| can_be_undone(&limit)) {
             early = Some((in_force(), self.run(requests, Some(began)).await));
         }
-        let is_in_time = admission.await_overrides(began).await;
+        let resumed = admission.await_overrides(began).await;
         match early {
             Some((assumed, verdict)) if assumed == in_force() => verdict?,
             // If no time is left, the store says whether that is an outage.
-            _ => self.run(requests, Some(began)).await?,
+            _ => self.run(requests, resumed.or(Some(began))).await?,
         }
         // Redis answers, so a block must not be passed over as it may be in an outage.
         let is_answered = |by| matches!(by, DecidedBy::Redis | DecidedBy::Lease);
@@ -73,7 +73,7 @@ impl Call<'_> {
             .iter()
             .position(|one| is_answered(one.decided_by))
         {
-            Some(limit) if !is_in_time => {
+            Some(limit) if resumed.is_none() => {
                 self.give_back();
                 Err(Refusal {
                     limit,

@@ -98,7 +98,7 @@ impl Admission {
         let budget = request.limit.charge.budget;
         let assumed = self.overrides_of(&budget, began);
         let status = self.administer_since(request, action, began).await?;
-        self.await_overrides(began).await;
+        let began = self.await_overrides(began).await.unwrap_or(began);
         match self.overrides_of(&budget, self.clock.now()) {
             now if now.limit == assumed.limit && assumed.blocked_for.is_none() => {
                 Ok(status.unless_blocked(now.blocked_for))

@@ -39,8 +39,6 @@ pub(crate) struct Controller {
     /// Until this time, a call has nothing to tell or to ask.
     fresh_until: AtomicU64,
     live_processes: AtomicU32,
-    /// How long the last sync that was answered took; zero before the first.
-    round_trip: AtomicU64,
     /// Signalled when the overrides have come, or will not.
     synced: Notify,
     state: Mutex<State>,
@@ -56,8 +54,12 @@ pub(crate) struct Controller {
 #[derive(Default)]
 struct State {
     last_call: Option<Micros>,
-    /// Somebody is waiting for the overrides, after a start or an idle spell.
+    /// Somebody is waiting for the overrides, after a start, an idle spell or a freeze.
     is_stale: bool,
+    /// If no sync has ended by then, this process has been idle or frozen.
+    current_until: Micros,
+    /// When the overrides last came, or why the last sync did not bring them.
+    outcome: Option<Result<Micros, Failure>>,
     reply: Option<(Result<String, Failure>, Micros)>,
 }
 
@@ -90,7 +92,6 @@ impl Controller {
             overrides: Overrides::default(),
             fresh_until: AtomicU64::new(0),
             live_processes: AtomicU32::new(1),
-            round_trip: AtomicU64::new(0),
             synced: Notify::new(),
             state: Mutex::default(),
             work: Mutex::default(),
@@ -121,38 +122,39 @@ impl Controller {
     #[cold]
     fn note_call(&self, now: Micros) -> bool {
         let mut state = self.state.lock();
-        let was_idle = state.last_call.is_none_or(|last| now > last + IDLE);
+        let was_idle =
+            state.last_call.is_none_or(|last| now > last + IDLE) || now > state.current_until;
+        let was_stale = state.is_stale;
         state.last_call = state.last_call.max(Some(now));
         state.is_stale |= was_idle;
         if !state.is_stale {
             self.fresh_until
                 .store((now + INTERVAL).0, Ordering::Release);
-        } else if was_idle {
+        } else if !was_stale {
             self.scheduler.wake_by_ref();
         }
         !state.is_stale
     }
 
-    /// Fetches the overrides if this process has never had them. That does not make it live.
-    pub fn prefetch(&self) {
-        if self.round_trip().is_zero() {
-            self.state.lock().is_stale = true;
+    /// Fetches the overrides unless they are current. That does not make this process live.
+    pub fn prefetch(&self, now: Micros) {
+        let mut state = self.state.lock();
+        if now > state.current_until || matches!(state.outcome, Some(Err(_))) {
+            state.is_stale = true;
             self.scheduler.wake_by_ref();
         }
     }
 
-    /// Ends once the overrides have come or the sync has failed. False if `deadline` came first.
-    pub async fn synced(&self, deadline: Micros) -> bool {
+    /// Ends once the overrides have come, and says when they did; or once the sync has failed.
+    /// `None` if `deadline` came first.
+    pub async fn synced(&self, deadline: Micros) -> Option<Result<Micros, Failure>> {
         let synced = std::pin::pin!(self.synced.notified());
-        if !self.state.lock().is_stale {
-            return true;
-        }
         let too_late = std::pin::pin!(self.clock.sleep_until(deadline));
-        matches!(select(synced, too_late).await, Either::Left(_))
-    }
-
-    pub fn round_trip(&self) -> Micros {
-        Micros(self.round_trip.load(Ordering::Relaxed))
+        let is_stale = self.state.lock().is_stale;
+        if is_stale && matches!(select(synced, too_late).await, Either::Right(_)) {
+            return None;
+        }
+        self.state.lock().outcome.clone()
     }
 
     /// Sends the last statistics, and takes this process off the list of the live ones.
@@ -183,13 +185,18 @@ impl Controller {
         loop {
             let reply = self.state.lock().reply.take();
             if let Some((reply, received)) = reply {
+                let outcome = reply.as_ref().map(|_| received).map_err(Failure::clone);
                 let will_go_on = match reply {
                     Ok(text) => self.receive(&mut work, &text, received, &changed),
                     Err(failure) => work.fail(failure, received, store.timeout()),
                 };
-                work.sent = None;
-                if !will_go_on {
-                    self.state.lock().is_stale = false;
+                let (sent, mut state) = (work.sent.take().unwrap_or(received), self.state.lock());
+                state.current_until = sent + INTERVAL + INTERVAL + store.timeout();
+                state.outcome = Some(outcome);
+                // A sync that was sent before a freeze says nothing of what changed during it.
+                if !will_go_on && self.clock.now() <= state.current_until {
+                    state.is_stale = false;
+                    drop(state);
                     self.synced.notify_waiters();
                 }
             }
@@ -245,8 +252,6 @@ impl Controller {
 
     /// Returns whether more overrides are to come.
     fn receive(&self, work: &mut Work, reply: &str, received: Micros, changed: impl Fn()) -> bool {
-        let round_trip = received - work.sent.unwrap_or(received);
-        (self.round_trip).store(round_trip.0.max(1), Ordering::Relaxed);
         (work.has_warned, work.overloaded) = (false, None);
         work.reporter.confirm();
         if work.is_repeat {

@@ -81,7 +81,7 @@ impl RateLimitError {
         Self(match failure {
             Failure::Outage(fault) => Inner::Unavailable(name, fault),
             Failure::Overloaded(cause) => Inner::Overloaded(name, cause),
-            Failure::Scattered => Inner::Overloaded(name, Overload::Deadline),
+            Failure::Scattered => Inner::Overloaded(name, Overload::Migration),
         })
     }
 

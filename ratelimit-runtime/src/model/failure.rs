@@ -26,6 +26,8 @@ pub(crate) enum Overload {
     Queue,
     Keys,
     LateCharge,
+    Connecting,
+    Migration,
 }
 
 impl From<Overload> for Failure {
@@ -38,6 +40,8 @@ impl fmt::Display for Overload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Deadline => "Redis answers, but did not decide this call within `timeout`",
+            Self::Connecting => "Redis answers, but connecting took longer than `connect_timeout`",
+            Self::Migration => "its keys are moving between Cluster nodes; try again",
             Self::Queue => "more calls are waiting for Redis than `queue_capacity` allows",
             Self::Keys => "this process counts more keys than `max_local_keys` allows",
             Self::LateCharge => "what is left is owed for calls that were admitted in an outage",
@@ -69,6 +73,8 @@ pub(crate) enum Cause {
     #[cfg_attr(not(feature = "tls"), expect(dead_code))]
     Handshake,
     OutOfMemory,
+    NoReplicas,
+    CannotSave,
     Busy,
     Loading,
     ReadOnly,
@@ -127,6 +133,8 @@ impl fmt::Display for Fault {
             Cause::Handshake => "the TLS handshake with Redis failed",
             Cause::Certificate => "a TLS certificate was not accepted",
             Cause::OutOfMemory => "Redis is out of memory",
+            Cause::NoReplicas => "Redis refuses writes, since too few replicas are in step",
+            Cause::CannotSave => "Redis refuses writes, since it cannot save to disk",
             Cause::Busy => "Redis is busy with a script",
             Cause::Loading => "Redis is loading its data",
             Cause::ReadOnly => "Redis is a read-only replica",

@@ -221,6 +221,7 @@ fn process_with_clock(server: &Server, clock: SteadyClock) -> Runtime {
     let options = Options {
         prefix: config.prefix.clone(),
         timeout: config.timeout.into(),
+        connect_timeout: config.timeout.into(),
         queue_capacity: config.queue_capacity,
     };
     let connect = Box::new(|reclaim| {

@@ -29,6 +29,7 @@ pub(super) fn live(config: &Config, endpoint: Endpoint) -> Arc<Admission> {
             let options = Options {
                 prefix: config.prefix.clone(),
                 timeout: config.timeout.into(),
+                connect_timeout: config.connect_timeout.max(config.timeout).into(),
                 queue_capacity: config.queue_capacity,
             };
             Box::new(Driver::start(*servers, options, clock, reclaim))

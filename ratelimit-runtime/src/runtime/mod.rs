@@ -81,15 +81,14 @@ impl Runtime {
         }
     }
 
-    /// Checks that Redis can decide limits now, on every primary of a Cluster. The first that
-    /// succeeds also fetches the [overrides](crate::control).
+    /// Checks that Redis can decide limits now, on every primary of a Cluster. It succeeds only once
+    /// the [overrides](crate::control) are loaded.
     ///
     /// # Errors
     ///
     /// With the cause in its message, such as a wrong password.
     pub async fn ping(&self) -> Result<(), RateLimitError> {
-        let Err(failure) = self.admission()?.store.ping().await else {
-            self.admission()?.prefetch_overrides().await;
+        let Err(failure) = self.admission()?.ping().await else {
             return Ok(());
         };
         if !self.admission()?.clock.is_manual() {

@@ -162,6 +162,14 @@ impl Store {
         }
     }
 
+    /// The same, for a call that has to wait for a connection first.
+    pub fn longest_wait(&self) -> Micros {
+        match self {
+            Self::Memory(_) => Micros::ZERO,
+            Self::Redis(store) => store.longest_wait(),
+        }
+    }
+
     /// Checks that it can decide limits now.
     pub async fn ping(&self) -> Result<(), Failure> {
         match self {

@@ -174,6 +174,8 @@ fn explain(failure: &Failure) -> (&'static str, Verdict) {
         Cause::Database => "take the database number out of the URL",
         Cause::Certificate | Cause::Handshake => "see the TLS section of docs/connecting.md",
         Cause::ReadOnly | Cause::NoPrimary => "point the URL at a primary that is serving",
+        Cause::NoReplicas => "bring the replicas back, or lower min-replicas-to-write",
+        Cause::CannotSave => "see the server's log for what is wrong with its disk",
         Cause::Busy | Cause::Loading => "wait, and try again",
         Cause::Unexpected => {
             "check that this is Redis 6.2 or later, or a server that stands in for it"

@@ -39,6 +39,7 @@ pub struct Config {
     credentials: Option<Callback>,
     pub(crate) prefix: String,
     pub(crate) timeout: Duration,
+    pub(crate) connect_timeout: Duration,
     pub(crate) on_outage: OnOutage,
     pub(crate) instances: u32,
     pub(crate) max_local_keys: usize,
@@ -82,6 +83,7 @@ impl Config {
             credentials: None,
             prefix: "ratelimit".to_owned(),
             timeout: Duration::from_millis(500),
+            connect_timeout: Duration::from_secs(3),
             on_outage: OnOutage::default(),
             instances: 1,
             max_local_keys: 100_000,
@@ -125,9 +127,20 @@ impl Config {
         self
     }
 
-    /// The one deadline for queueing, connecting and Redis's reply; 500 ms by default.
+    /// The one deadline for queueing and Redis's reply; 500 ms by default. It is also the time that
+    /// each step of connecting may take.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
+        self
+    }
+
+    /// The longest that a call waits for a connection whose steps are all answered in time; 3 s by
+    /// default. The call then has its [`timeout`](Self::timeout). If the connection takes longer,
+    /// the call is refused as [`Overloaded`](crate::ErrorKind::Overloaded).
+    ///
+    /// A Redis that is silent or refuses costs one `timeout` at most, whatever this is.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.connect_timeout = timeout;
         self
     }
 
@@ -204,6 +217,10 @@ impl Config {
         require(
             (Duration::from_millis(1)..=Duration::from_secs(3_600)).contains(&self.timeout),
             "the timeout must be from 1 ms to an hour",
+        )?;
+        require(
+            self.connect_timeout <= Duration::from_secs(3_600),
+            "`connect_timeout` must be at most an hour",
         )?;
         self.control.clone()?;
         require(self.instances > 0, "`instances` must be at least 1")?;

@@ -223,6 +223,10 @@ impl RedisStore {
         self.timeout
     }
 
+    pub fn longest_wait(&self) -> Micros {
+        self.timeout + self.transport.connect_timeout()
+    }
+
     /// Runs a script other than the one for budgets. `reply` runs by the deadline.
     pub fn run_script(
         &self,

@@ -38,6 +38,11 @@ pub(crate) trait Transport: Send + Sync {
         None
     }
 
+    /// For how long a connection that is being answered may put a deadline off.
+    fn connect_timeout(&self) -> Micros {
+        Micros::ZERO
+    }
+
     /// Writes to every primary.
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>>;
 

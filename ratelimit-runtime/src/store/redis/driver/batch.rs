@@ -143,7 +143,7 @@ fn misfit(job: &Job, topology: Topology) -> Option<Failure> {
 }
 
 /// Jobs that may share a script have the same group. `None` is the only one on a single server.
-fn group_of(job: &Job, topology: Topology, scratch: &mut String) -> Option<u64> {
+pub(super) fn group_of(job: &Job, topology: Topology, scratch: &mut String) -> Option<u64> {
     let budget = &job.charges().first()?.budget;
     match topology {
         Topology::Single => None,

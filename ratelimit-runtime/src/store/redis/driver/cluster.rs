@@ -2,7 +2,7 @@
 
 use redis::{FromRedisValue, Value};
 
-use super::connect::{Connection, first_success};
+use super::connect::{Connection, Progress, first_success};
 use super::fault;
 use super::settings::{Settings, ping_charge};
 use crate::model::failure::{Cause, Fault};
@@ -152,13 +152,17 @@ pub(super) fn redirection(target: &str, from: &Address) -> Option<Address> {
 pub(super) async fn discover(
     settings: &Settings,
     candidates: &[Address],
+    progress: &Progress,
 ) -> Result<SlotMap, Fault> {
-    let attempts: Vec<_> = candidates.iter().map(|node| ask(settings, node)).collect();
+    let attempts: Vec<_> = candidates
+        .iter()
+        .map(|node| ask(settings, node, progress))
+        .collect();
     first_success(attempts).await
 }
 
-async fn ask(settings: &Settings, node: &Address) -> Result<SlotMap, Fault> {
-    let mut connection = Connection::open(settings, node, &settings.servers.login).await?;
+async fn ask(settings: &Settings, node: &Address, progress: &Progress) -> Result<SlotMap, Fault> {
+    let mut connection = Connection::open(settings, node, progress).await?;
     let reply = connection.query(redis::cmd("CLUSTER").arg("SLOTS")).await;
     match SlotMap::parse(&reply.map_err(|error| fault::describe(&error))?, node) {
         Some(map) if map.primaries.is_empty() => {

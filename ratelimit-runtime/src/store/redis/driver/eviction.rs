@@ -21,8 +21,8 @@ pub(super) fn question(key: String) -> Cmd {
 }
 
 /// Every key of ours expires, so the `volatile` policies evict them as the `allkeys` ones do.
-pub(super) fn warn_if_evicting(reply: Value, node: &str, once: &Once) {
-    let Ok(policy) = String::from_redis_value(reply) else {
+pub(super) fn warn_if_evicting(reply: &Value, node: &str, once: &Once) {
+    let Ok(policy) = String::from_redis_value_ref(reply) else {
         return;
     };
     if !policy.starts_with("volatile") && !policy.starts_with("allkeys") {

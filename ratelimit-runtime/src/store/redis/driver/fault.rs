@@ -55,6 +55,10 @@ pub(super) fn describe(error: &RedisError) -> Fault {
         Cause::ReadOnly
     } else if says(&["OOM "]) {
         Cause::OutOfMemory
+    } else if says(&["NOREPLICAS"]) {
+        Cause::NoReplicas
+    } else if says(&["MISCONF"]) {
+        Cause::CannotSave
     } else if says(&["BUSY "]) {
         Cause::Busy
     } else if says(&["LOADING"]) {

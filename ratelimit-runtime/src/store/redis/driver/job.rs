@@ -23,8 +23,9 @@ pub(super) struct Job {
     pub route: Route,
     /// It is on a socket, and Redis has not said that it left it unrun.
     pub is_sent: bool,
-    /// The script has left it for later, so Redis was answering in its time.
-    pub was_put_off: bool,
+    /// Redis has put it off, or this process was frozen over it. So no failure earns it the outage
+    /// policy.
+    pub is_no_outage: bool,
     pub period: Option<Arc<Period>>,
 }
 
@@ -83,7 +84,7 @@ impl Job {
             deadline,
             route: Route::default(),
             is_sent: false,
-            was_put_off: false,
+            is_no_outage: false,
             period: None,
         }
     }
@@ -106,8 +107,9 @@ impl Job {
         matches!(&self.work, Work::Command(part) if part.is_for_every_primary())
     }
 
+    /// A migration may last for any time, so a job that has met one keeps its deadline.
     pub fn is_patient(&self) -> bool {
-        matches!(&self.work, Work::Command(part) if part.is_patient())
+        matches!(&self.work, Work::Command(part) if part.is_patient()) && !self.route.alone
     }
 
     pub fn is_answered(&self) -> bool {
@@ -150,14 +152,6 @@ impl Job {
         self.deadline - self.queued
     }
 
-    /// Follows `TRYAGAIN`. Returns whether it is worth sending again.
-    pub fn go_alone(&mut self) -> bool {
-        if std::mem::replace(&mut self.route.alone, true) && self.charges().len() > 1 {
-            self.fail(Failure::Scattered);
-        }
-        !self.is_answered()
-    }
-
     pub fn fail_with(&mut self, fault: &Fault) {
         self.fail(Failure::Outage(fault.clone()));
     }
@@ -166,7 +160,7 @@ impl Job {
         if let Failure::Outage(fault) = &mut failure {
             fault.may_have_run = self.is_sent;
             // No outage policy acts on a settlement, whose sender has to know if it may have run.
-            if self.was_put_off && !self.is_settlement() {
+            if self.is_no_outage && !self.is_settlement() {
                 failure = Overload::Deadline.into();
             }
         }

@@ -27,7 +27,6 @@ mod topology;
 mod window;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_channel::oneshot;
 use futures_util::future::{BoxFuture, FutureExt, try_join_all};
@@ -50,12 +49,10 @@ use crate::store::redis::transport::{
     Command, OnReplies, Recipient, Reclaim, Submission, Transport,
 };
 
-/// Connecting to a distant server can outlast a timeout or two, and a `ping` waits for it.
-const PING_ATTEMPTS: usize = 4;
-
 pub(crate) struct Options {
     pub prefix: String,
     pub timeout: Micros,
+    pub connect_timeout: Micros,
     pub queue_capacity: usize,
 }
 
@@ -63,7 +60,6 @@ pub(crate) struct Options {
 pub(crate) struct Driver {
     settings: Arc<Settings>,
     inbox: OnceCell<Arc<Inbox>>,
-    has_run_a_command: AtomicBool,
 }
 
 impl Driver {
@@ -71,7 +67,6 @@ impl Driver {
         Self {
             settings: Arc::new(Settings::new(servers, options, clock, reclaim)),
             inbox: OnceCell::new(),
-            has_run_a_command: AtomicBool::new(false),
         }
     }
 
@@ -129,14 +124,15 @@ impl Transport for Driver {
 
     fn run(&self, command: Command, deadline: Micros, reply: OnReplies) {
         let (part, now) = (Part::new(command, reply), self.settings.clock.now());
-        let mut job = Job::command(part, now, deadline);
-        // Calls wait for the first sync, and have no time for it to find its script missing.
-        job.route.needs_text = !self.has_run_a_command.swap(true, Ordering::Relaxed);
-        self.push(job);
+        self.push(Job::command(part, now, deadline));
     }
 
     fn topology(&self) -> Option<Topology> {
         self.settings.topology()
+    }
+
+    fn connect_timeout(&self) -> Micros {
+        self.settings.connect_timeout
     }
 
     fn outage(&self) -> Option<Fault> {
@@ -151,12 +147,7 @@ impl Transport for Driver {
         Box::pin(async move {
             // The first round may be what discovers the primaries.
             let known = self.ping_subjects();
-            let mut first = self.write_to_all(&known).await;
-            for _ in 1..PING_ATTEMPTS {
-                if matches!(first, Err(Failure::Overloaded(_))) {
-                    first = self.write_to_all(&known).await;
-                }
-            }
+            let first = self.write_to_all(&known).await;
             match self.ping_subjects() {
                 found if found != known => self.write_to_all(&found).await,
                 _ => first,

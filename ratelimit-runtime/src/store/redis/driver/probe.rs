@@ -1,9 +1,8 @@
 //! Proves that limits can be decided on a new connection, and learns how.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use futures_util::future::{Either, select};
+use futures_util::future::join;
 use redis::{Cmd, Pipeline, Value};
 
 use super::connect::Connection;
@@ -19,20 +18,23 @@ use crate::store::redis::script::{self, Request, Source};
 
 pub(super) type Replied = Result<Value, Rejection>;
 
-/// When a server that is being connected to last replied.
-#[derive(Clone, Default)]
-pub(super) struct Progress(Arc<AtomicU64>);
-
-impl Progress {
-    pub fn heard_at(&self) -> Micros {
-        Micros(self.0.load(Ordering::Relaxed))
-    }
-}
-
 pub(super) struct Probed {
     pub connection: Connection,
     pub topology: Topology,
     pub round_trip: Micros,
+    pub is_examined: bool,
+}
+
+impl Probed {
+    /// For a connection to a proxy. Keeping each key apart is exact behind any.
+    pub fn unexamined(connection: Connection, settings: &Settings) -> Self {
+        Self {
+            connection,
+            topology: settings.topology().unwrap_or(Topology::Keys),
+            round_trip: Micros::MILLISECOND,
+            is_examined: false,
+        }
+    }
 }
 
 /// What is known of a server before it is probed.
@@ -42,55 +44,42 @@ pub(super) struct Target {
     pub topology: Option<Topology>,
     /// That of a ping key which the server owns.
     pub subject: u32,
-    pub progress: Progress,
 }
 
 /// A connection that has not been handed to the task yet.
 pub(super) struct Session<'a> {
     pub settings: &'a Settings,
     connection: Connection,
-    progress: &'a Progress,
     round_trip: Micros,
 }
 
 impl Session<'_> {
-    /// Runs the commands in one round trip. It fails only if the connection does.
-    pub async fn ask(&mut self, commands: Vec<Cmd>) -> Result<Vec<Replied>, Fault> {
-        let mut pipeline = Pipeline::with_capacity(commands.len());
-        for command in commands {
-            pipeline.add_command(command);
+    /// Runs two commands or more in one round trip. It fails only if the connection does.
+    pub async fn ask(&mut self, commands: &[Cmd]) -> Result<Vec<Replied>, Fault> {
+        let (first, others) = commands.split_first().ok_or(Cause::Unexpected)?;
+        let mut pipeline = Pipeline::with_capacity(others.len());
+        for command in others {
+            pipeline.add_command(command.clone());
         }
-        let Connection { commands, io, .. } = &mut self.connection;
+        // A server that wants a password hangs up on a long command, and a pipeline that fails
+        // keeps none of its replies. So the first command has its own, to tell why.
+        let [mut alone, mut together] = [(); 2].map(|()| self.connection.commands.clone());
+        let first = alone.send_packed_command(first);
+        let others = together.send_packed_commands(&pipeline, 0, pipeline.len());
         let sent = self.settings.clock.now();
-        let replies = Box::pin(commands.send_packed_commands(&pipeline, 0, pipeline.len()));
-        let replies = match select(replies, &mut *io).await {
-            Either::Left((replies, _)) => replies,
-            Either::Right(((), replies)) => {
-                *io = Box::pin(std::future::ready(()));
-                replies.await
-            }
-        };
-        let replies = replies.map_err(|error| fault::describe(&error))?;
-        self.hear(sent);
+        let (first, others) = self.connection.drive(join(first, others)).await;
+        self.round_trip = self.round_trip.min(self.settings.clock.now() - sent);
+
+        let first = (self.connection.explain(first)).map_err(|error| fault::describe(&error))?;
         let read = |value: Value| Ok(value.extract_error()?);
-        Ok(replies.into_iter().map(read).collect())
-    }
-
-    async fn ask_first(&mut self, command: &Cmd) -> Result<Replied, Fault> {
-        let sent = self.settings.clock.now();
-        match self.connection.query(command).await {
-            Err(error) if error.code().is_none() => Err(fault::describe(&error)),
-            reply => {
-                self.hear(sent);
-                Ok(reply.map_err(Rejection::from))
-            }
+        match (read(first), others) {
+            (first, Ok(others)) => Ok([first]
+                .into_iter()
+                .chain(others.into_iter().map(read))
+                .collect()),
+            (Err(Rejection::Failed(fault)), Err(_)) => Err(fault),
+            (_, Err(error)) => Err(fault::describe(&error)),
         }
-    }
-
-    fn hear(&mut self, sent: Micros) {
-        let now = self.settings.clock.now();
-        self.round_trip = self.round_trip.min(now - sent);
-        self.progress.0.store(now.0, Ordering::Relaxed);
     }
 }
 
@@ -104,7 +93,6 @@ pub(super) async fn probe(
     let mut session = Session {
         settings,
         connection,
-        progress: &target.progress,
         round_trip: Micros::MAX,
     };
     let topology = examine(&mut session, target).await?;
@@ -112,50 +100,48 @@ pub(super) async fn probe(
         connection: session.connection,
         topology,
         round_trip: session.round_trip,
+        is_examined: true,
     })
 }
 
+/// One round trip is enough for a single server that has the script.
 async fn examine(session: &mut Session<'_>, target: &Target) -> Result<Topology, Fault> {
     let (settings, mut known) = (session.settings, target.topology);
-    let trial = |source, known| trial(source, &settings.prefix, target.subject, known);
-
-    // Calls need both forms of the script. The short one goes first and alone, since a server that
-    // wants a password hangs up on a long command.
-    let mut failure = None;
-    match session.ask_first(&trial(Source::Cached, known)).await? {
-        Err(rejection) if rejection.is_about_slots() && known.is_none() => {
-            match topology::of_slotted(session).await? {
-                Topology::Cluster => return Ok(Topology::Cluster),
-                found => known = Some(found),
-            }
-        }
-        Err(rejection) => failure = verdict(rejection, known),
-        Ok(_) => {}
-    }
-    if let Some(fault) = failure.take_if(|fault| fault.cause != Cause::Unexpected) {
-        return Err(fault);
-    }
-
     let mut key = String::new();
     let budget = ping_charge(target.subject, Algorithm::Counter).budget;
     budget.write_redis_key(&settings.prefix, &mut key);
-    let mut questions = vec![trial(Source::FULL, known), eviction::question(key)];
+    // Calls need both `EVALSHA` and `EVAL`, and the question about eviction tries the second.
+    let checks = |source, known| {
+        let trial = trial(source, &settings.prefix, target.subject, known);
+        vec![trial, eviction::question(key.clone())]
+    };
+
+    let mut questions = checks(Source::Cached, known);
     if known.is_none() {
         questions.extend(topology::first_questions(&settings.prefix));
     }
-    let mut replies = match session.ask(questions).await {
-        Ok(replies) => replies.into_iter(),
-        Err(lost) => return Err(failure.unwrap_or(lost)),
-    };
-    if let Some(Err(rejection)) = replies.next() {
-        failure = failure.or(verdict(rejection, known));
+    let mut replies = session.ask(&questions).await?;
+    let findings = replies.split_off(2.min(replies.len()));
+    if known.is_none() && matches!(replies.first(), Some(Err(error)) if error.is_about_slots()) {
+        known = match topology::of_slotted(session).await? {
+            Topology::Cluster => return Ok(Topology::Cluster),
+            found => Some(found),
+        };
+        replies = session.ask(&checks(Source::Cached, known)).await?;
     }
-    if let Some(Ok(policy)) = replies.next() {
+    if matches!(replies.first(), Some(Err(Rejection::NoScript))) {
+        replies = session.ask(&checks(Source::FULL, known)).await?;
+    }
+    if let Some(Ok(policy)) = replies.last() {
         eviction::warn_if_evicting(policy, &target.label, &settings.eviction_warning);
+    }
+    let mut failure = (replies.into_iter()).find_map(|reply| verdict(reply.err()?, known));
+    if let Some(fault) = failure.take_if(|fault| fault.cause != Cause::Unexpected) {
+        return Err(fault);
     }
     let found = match known {
         Some(known) => Ok(known),
-        None => topology::of_unslotted(session, replies.collect()).await,
+        None => topology::of_unslotted(session, findings).await,
     };
     match (failure, found) {
         // The trial's shard may be the only one that is down.

@@ -27,7 +27,7 @@ pub(super) enum Rejection {
 impl Rejection {
     #[cfg(feature = "cluster")]
     pub fn is_redirection(&self) -> bool {
-        matches!(self, Self::Moved(_) | Self::Ask(_) | Self::TryAgain)
+        matches!(self, Self::Moved(_) | Self::Ask(_))
     }
 
     /// Whether it shows that the server is not the only one, or acts as if it were not.
@@ -58,7 +58,13 @@ impl Rejection {
         };
         !matches!(
             fault.cause,
-            Cause::Password | Cause::OutOfMemory | Cause::Busy | Cause::Loading | Cause::NoPrimary
+            Cause::Password
+                | Cause::OutOfMemory
+                | Cause::NoReplicas
+                | Cause::CannotSave
+                | Cause::Busy
+                | Cause::Loading
+                | Cause::NoPrimary
         )
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use redis::{FromRedisValue, RedisConnectionInfo, Value};
 use tokio::time::{sleep, timeout};
 
-use super::connect::{Connection, first_success};
+use super::connect::{Connection, Progress, first_success};
 use super::fault;
 use super::settings::Settings;
 use crate::model::failure::{Cause, Fault};
@@ -23,6 +23,7 @@ pub(super) struct Sentinels {
     pub addresses: Vec<Address>,
     pub service: String,
     pub login: RedisConnectionInfo,
+    pub progress: Progress,
 }
 
 impl Sentinels {
@@ -37,14 +38,14 @@ impl Sentinels {
 
     async fn connect_through(&self, sentinel: &Address) -> Result<Connection, Fault> {
         let (informant, named) = self.consult(sentinel).await?;
-        let (mut connection, reached) = follow_role(&self.settings, &named).await?;
+        let (mut connection, reached) = follow_role(&self.settings, &named, &self.progress).await?;
         connection.superseded = Some(Box::pin(self.clone().watch(informant, named, reached)));
         Ok(connection)
     }
 
     /// Ends once a sentinel changes its answer from `named` to anything but `reached`.
     async fn watch(self, informant: Connection, mut named: Address, reached: Address) {
-        let patience = self.settings.connect_timeout().duration();
+        let patience = self.settings.connect_timeout.duration();
         let mut informant = Some(informant);
         loop {
             sleep(WATCH_INTERVAL).await;
@@ -74,7 +75,8 @@ impl Sentinels {
     async fn consult(&self, sentinel: &Address) -> Result<(Connection, Address), Fault> {
         let asking = async {
             let informant =
-                Connection::open_sentinel(&self.settings, sentinel, &self.login).await?;
+                Connection::open_sentinel(&self.settings, sentinel, &self.login, &self.progress)
+                    .await?;
             self.ask(informant).await
         };
         asking.await.map_err(|fault| fault::at("Sentinel", fault))
@@ -99,15 +101,18 @@ impl Sentinels {
 async fn follow_role(
     settings: &Settings,
     address: &Address,
+    progress: &Progress,
 ) -> Result<(Connection, Address), Fault> {
-    let login = &settings.servers.login;
-    let mut connection = Connection::open(settings, address, login).await?;
+    let mut connection = Connection::open(settings, address, progress).await?;
     let role = connection
         .query(&redis::cmd("ROLE"))
         .await
         .map_err(|error| fault::describe(&error))?;
     match primary_of(&role) {
-        Some(primary) => Ok((Connection::open(settings, &primary, login).await?, primary)),
+        Some(primary) => Ok((
+            Connection::open(settings, &primary, progress).await?,
+            primary,
+        )),
         None => Ok((connection, address.clone())),
     }
 }

@@ -19,6 +19,7 @@ pub(super) struct Settings {
     pub servers: Servers,
     pub prefix: String,
     pub timeout: Micros,
+    pub connect_timeout: Micros,
     pub queue_capacity: usize,
     pub clock: SteadyClock,
     pub reclaim: Reclaim,
@@ -37,6 +38,7 @@ impl Settings {
             servers,
             prefix: options.prefix,
             timeout: options.timeout,
+            connect_timeout: options.connect_timeout,
             queue_capacity: options.queue_capacity,
             reclaim,
             clock,
@@ -79,12 +81,6 @@ impl Settings {
             let (node, found) = (self.label(), topology::describe(found));
             telemetry::defer(move || tracing::info!(%node, "the Redis URL leads to {found}"));
         }
-    }
-
-    /// How long a server may be silent while it is being connected to. That takes several round
-    /// trips, so it is longer than one call may have. The calls that wait keep their own deadlines.
-    pub fn connect_timeout(&self) -> Micros {
-        self.timeout.max(Micros::SECOND)
     }
 }
 

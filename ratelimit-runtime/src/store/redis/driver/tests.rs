@@ -23,6 +23,7 @@ fn driver(url: &str, reclaim: impl Fn(Operation) + Send + Sync + 'static) -> Dri
     let options = Options {
         prefix: "test".to_owned(),
         timeout: TIMEOUT,
+        connect_timeout: TIMEOUT,
         queue_capacity: 1_000,
     };
     Driver::start(*servers, options, SteadyClock::start(), Box::new(reclaim))

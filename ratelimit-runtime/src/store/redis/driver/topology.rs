@@ -1,8 +1,8 @@
 //! Finds out what is behind one address, and says what a script may hold there.
 //!
 //! A sharding proxy sends a script to the shard of its first key, and says nothing of the others.
-//! So one script writes many keys, and a script for each of them looks whether it is there. The
-//! names are random, which keeps processes apart and spreads the keys over the shards.
+//! So one script writes many keys, and a plain read of each, which goes to its own shard, looks
+//! for it. The names are random, which keeps processes apart and spreads the keys over the shards.
 
 use redis::{Cmd, Value};
 
@@ -17,7 +17,6 @@ const WITNESSES: usize = 32;
 
 const WRITE: &str =
     "for _, key in ipairs(KEYS) do redis.call('SET', key, '1', 'PX', '60000') end return 1";
-const FIND: &str = "return redis.call('MGET', KEYS[1])[1] and 1 or 0";
 const DELETE: &str = "return redis.call('DEL', unpack(KEYS))";
 
 pub(super) fn shares_script(topology: Topology, first: &Budget, second: &Budget) -> bool {
@@ -67,7 +66,7 @@ pub(super) async fn of_unslotted(
         Keys::Apart => {}
     }
     let one_tag = questions(&session.settings.prefix, Some(fastrand::u64(..)));
-    Ok(match read(session.ask(one_tag).await?)? {
+    Ok(match read(session.ask(&one_tag).await?)? {
         Keys::Together => Topology::Tags,
         Keys::Apart | Keys::PartlyDown => Topology::Keys,
     })
@@ -76,9 +75,9 @@ pub(super) async fn of_unslotted(
 /// Tells a Cluster from a single endpoint, for a server that has refused to mix slots.
 pub(super) async fn of_slotted(session: &mut Session<'_>) -> Result<Topology, Fault> {
     let keys = random_keys(&session.settings.prefix, None);
-    let mut questions: Vec<_> = keys.chunks(1).map(|key| eval(FIND, key)).collect();
+    let mut questions: Vec<_> = keys.iter().map(find).collect();
     questions.push(redis::cmd("CLUSTER").arg("SLOTS").clone());
-    let replies = session.ask(questions).await?;
+    let replies = session.ask(&questions).await?;
     let has_map = matches!(replies.last(), Some(Ok(Value::Array(ranges))) if !ranges.is_empty());
     // A node that redirects is of no use alone, even if this user may not ask for the map.
     let redirects = |reply: &Replied| matches!(reply, Err(Rejection::Moved(_) | Rejection::Ask(_)));
@@ -92,10 +91,15 @@ pub(super) async fn of_slotted(session: &mut Session<'_>) -> Result<Topology, Fa
 fn questions(prefix: &str, tag: Option<u64>) -> Vec<Cmd> {
     let keys = random_keys(prefix, tag);
     let mut questions = vec![eval(WRITE, &keys)];
-    questions.extend(keys.chunks(1).map(|key| eval(FIND, key)));
+    questions.extend(keys.iter().map(find));
     // It has the same first key, so it goes where they were written.
     questions.push(eval(DELETE, &keys));
     questions
+}
+
+/// One key at a time: twemproxy hangs up after an `MGET` that spans a shard which is down.
+fn find(key: &String) -> Cmd {
+    redis::cmd("MGET").arg(key).clone()
 }
 
 fn random_keys(prefix: &str, tag: Option<u64>) -> Vec<String> {
@@ -120,7 +124,7 @@ fn read(mut replies: Vec<Replied>) -> Result<Keys, Fault> {
     let (mut found, mut missing, mut down) = (0, 0, None);
     for reply in replies {
         match reply.map_err(Rejection::into_fault) {
-            Ok(Value::Int(1)) => found += 1,
+            Ok(Value::Array(values)) if matches!(values[..], [Value::BulkString(_)]) => found += 1,
             Ok(_) => missing += 1,
             // A proxy has words of its own for a shard that it cannot reach.
             Err(fault) if fault.cause == Cause::Unexpected => down = Some(fault),

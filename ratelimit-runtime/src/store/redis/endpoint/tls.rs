@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
@@ -67,11 +67,11 @@ impl Tls {
         Ok(Self(Arc::new(config).into()))
     }
 
-    pub async fn handshake(
+    pub async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         host: &str,
-        stream: TcpStream,
-    ) -> Result<TlsStream<TcpStream>, Fault> {
+        stream: S,
+    ) -> Result<TlsStream<S>, Fault> {
         let name = ServerName::try_from(host.to_owned())
             .map_err(|_| Cause::Certificate.because("no certificate can hold this host name"))?;
         self.0.connect(name, stream).await.map_err(explain)

@@ -8,14 +8,18 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
 
+use super::Progress;
 use crate::model::failure::{Cause, Fault};
 
 /// Shorter than the idle timeouts of common load balancers and NATs.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
-pub(super) async fn tcp(host: &str, port: u16) -> Result<TcpStream, Fault> {
+pub(super) async fn tcp(host: &str, port: u16, progress: &Progress) -> Result<TcpStream, Fault> {
     let addresses = lookup_host((host, port)).await.map_err(unreachable)?;
-    any_of(addresses.collect()).await
+    progress.step();
+    let stream = any_of(addresses.collect()).await?;
+    progress.step();
+    Ok(stream)
 }
 
 async fn any_of(addresses: Vec<SocketAddr>) -> Result<TcpStream, Fault> {

@@ -12,7 +12,7 @@ use redis::{RedisConnectionInfo, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::sleep;
 
-use super::Connection;
+use super::{Connection, Progress};
 use crate::model::failure::Fault;
 use crate::store::redis::driver::fault;
 use crate::store::redis::endpoint::Address;
@@ -28,6 +28,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 pub(super) struct Login<'a> {
     pub login: &'a RedisConnectionInfo,
     pub fetcher: Option<&'a Fetcher>,
+    pub progress: &'a Progress,
 }
 
 impl Login<'_> {
@@ -43,6 +44,7 @@ impl Login<'_> {
             return Connection::log_in(stream, is_plain_tcp, self.login).await;
         };
         let credentials = fetcher.fetch(patience).await?;
+        self.progress.step();
         let login = with(self.login, &credentials);
         let mut connection = Connection::log_in(stream, is_plain_tcp, &login).await?;
         let renewal = Renewal {

@@ -5,6 +5,7 @@
 
 mod dial;
 mod login;
+mod progress;
 
 use std::io;
 use std::pin::pin;
@@ -19,6 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 pub(super) use self::dial::first_success;
 use self::login::Login;
+pub(super) use self::progress::Progress;
 use super::fault;
 use super::settings::Settings;
 use crate::model::failure::{Cause, Fault};
@@ -43,10 +45,17 @@ impl Connection {
     pub async fn open(
         settings: &Settings,
         address: &Address,
-        login: &RedisConnectionInfo,
+        progress: &Progress,
     ) -> Result<Self, Fault> {
-        let fetcher = settings.servers.credentials.as_ref();
-        let login = Login { login, fetcher };
+        let (login, fetcher) = (
+            &settings.servers.login,
+            settings.servers.credentials.as_ref(),
+        );
+        let login = Login {
+            login,
+            fetcher,
+            progress,
+        };
         let mut opened = Self::dial(settings, address, login).await;
         // An answer that was kept from a slow callback may have been revoked since.
         if matches!(&opened, Err(fault) if fault.cause == Cause::Password)
@@ -63,25 +72,34 @@ impl Connection {
         settings: &Settings,
         address: &Address,
         login: &RedisConnectionInfo,
+        progress: &Progress,
     ) -> Result<Self, Fault> {
         let fetcher = None;
-        let opened = Self::dial(settings, address, Login { login, fetcher }).await;
+        let opened = Self::dial(
+            settings,
+            address,
+            Login {
+                login,
+                fetcher,
+                progress,
+            },
+        )
+        .await;
         opened.map_err(|fault| fault::at(address, fault))
     }
 
     async fn dial(settings: &Settings, address: &Address, login: Login<'_>) -> Result<Self, Fault> {
         // The wait for the callback ends before a call's deadline, so the call learns the cause.
         let patience = settings.timeout.duration() * 3 / 4;
+        let progress = login.progress;
         match address {
             Address::Tcp { host, port } => {
-                let stream = dial::tcp(host, *port).await?;
+                let stream = progress.watch(dial::tcp(host, *port, progress).await?);
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &settings.servers.tls {
                     use crate::store::redis::endpoint::tls::PLAIN_PORT;
-                    let limit = settings.connect_timeout().duration() * 3 / 4;
-                    let silent = |_| Cause::Handshake.because(format!("no answer; {PLAIN_PORT}"));
-                    let handshake = tokio::time::timeout(limit, tls.handshake(host, stream));
-                    let stream = handshake.await.map_err(silent)??;
+                    progress.suspect(Cause::Handshake.because(format!("no answer; {PLAIN_PORT}")));
+                    let stream = tls.handshake(host, stream).await?;
                     return login.on(stream, false, address, patience).await;
                 }
                 login.on(stream, true, address, patience).await
@@ -90,7 +108,9 @@ impl Connection {
             Address::Unix(path) => {
                 let stream = tokio::net::UnixStream::connect(path).await;
                 let stream = stream.map_err(|error| Cause::Unreachable.because(error))?;
-                login.on(stream, false, address, patience).await
+                login
+                    .on(progress.watch(stream), false, address, patience)
+                    .await
             }
         }
     }
@@ -118,18 +138,28 @@ impl Connection {
     /// Runs a command before the connection is handed to the task. After an I/O error the
     /// connection must be dropped.
     pub async fn query(&mut self, command: &Cmd) -> RedisResult<Value> {
-        let reply = pin!(self.commands.send_packed_command(command));
-        let reply = match select(reply, &mut self.io).await {
-            Either::Left((reply, _)) => reply,
-            Either::Right(((), reply)) => {
+        let mut commands = self.commands.clone();
+        let reply = self.drive(commands.send_packed_command(command)).await;
+        self.explain(reply)?.extract_error()
+    }
+
+    /// Moves the bytes until `replies` has ended.
+    pub async fn drive<T>(&mut self, replies: impl Future<Output = T>) -> T {
+        match select(pin!(replies), &mut self.io).await {
+            Either::Left((replies, _)) => replies,
+            Either::Right(((), replies)) => {
                 self.io = Box::pin(std::future::ready(()));
-                reply.await
+                replies.await
             }
-        };
-        if std::mem::take(&mut self.may_need_tls) {
-            return reply.map_err(suggest_tls)?.extract_error();
         }
-        reply?.extract_error()
+    }
+
+    /// Adds advice to the failure of the first command.
+    pub fn explain(&mut self, reply: RedisResult<Value>) -> RedisResult<Value> {
+        match std::mem::take(&mut self.may_need_tls) {
+            true => reply.map_err(suggest_tls),
+            false => reply,
+        }
     }
 }
 

@@ -1,31 +1,54 @@
 //! Ends the waits that have lasted too long, and decides whether Redis is to blame.
 
 use super::{Link, Node};
-use crate::model::failure::{Cause, Failure, Overload};
+use crate::model::failure::{Cause, Failure, Fault, Overload};
 use crate::model::time::Micros;
 use crate::store::redis::driver::job::Job;
 
 impl Node {
     /// Gives up a connection or a flight that hangs, even when nobody waits for it any more.
-    pub fn give_up_if_silent(&mut self, now: Micros, timeout: Micros, connect_timeout: Micros) {
-        let is_connecting = if let Link::Connecting { progress, .. } = &self.link {
-            self.silence.hear(progress.heard_at());
-            true
-        } else {
-            false
-        };
-        let patience = if is_connecting {
-            connect_timeout
-        } else {
-            timeout
-        };
-        if self.silence.is_running() && self.silence.length(now) >= patience {
-            let fault = Cause::Timeout.into();
-            self.disconnect(&fault);
-            if is_connecting {
-                self.fail_queue(&fault);
+    pub fn give_up_if_silent(&mut self, now: Micros, timeout: Micros) {
+        let mut patience = timeout;
+        if let Link::Connecting { progress, .. } = &self.link {
+            self.silence.hear(progress.stepped_at());
+            // It outlasts the calls that wait for it, so that a short timeout still connects.
+            patience = timeout.max(Micros::SECOND);
+        }
+        if !self.silence.is_running() || self.silence.length(now) < patience {
+            return;
+        }
+        let fault = self.cause_of_silence();
+        match &self.link {
+            Link::Up(open) if open.is_stale => {
+                for batch in self.flights.iter_mut().flat_map(|one| &mut one.batches) {
+                    batch.for_each_job(|job| job.is_no_outage = true);
+                }
+                return self.disconnect(&fault);
             }
-            self.record_failure(&fault, now);
+            Link::Connecting { .. } => self.fail_queue(&fault),
+            _ => {}
+        }
+        self.disconnect(&fault);
+        self.record_failure(&fault, now);
+    }
+
+    fn cause_of_silence(&self) -> Fault {
+        match &self.link {
+            Link::Connecting { progress, .. } => progress.cause_of_silence(),
+            _ => Cause::Timeout.into(),
+        }
+    }
+
+    /// Whether a connection is on its way, and no step towards it has taken too long. A server that
+    /// was failing has to reply before it is believed.
+    fn is_getting_ready(&self, now: Micros, timeout: Micros) -> bool {
+        let is_well = self.breaker.failing().is_none();
+        match &self.link {
+            Link::Down => is_well && self.flights.is_empty(),
+            Link::Connecting { progress, .. } => {
+                (is_well || progress.has_reply()) && self.silence.length(now) < timeout
+            }
+            Link::Up(open) => open.is_stale,
         }
     }
 
@@ -34,21 +57,35 @@ impl Node {
     /// A job ends in an outage only if the server was failing already, or its silence is to blame.
     /// Otherwise the time went in our own queue, and calling that an outage would hand a flood a
     /// fresh local quota.
-    pub fn expire(&mut self, now: Micros, timeout: Micros) -> Micros {
+    pub fn expire(&mut self, now: Micros, timeout: Micros, connect_timeout: Micros) -> Micros {
         let (silence, failing) = (self.silence, self.breaker.failing().cloned());
+        let (is_getting_ready, fault) =
+            (self.is_getting_ready(now, timeout), self.cause_of_silence());
+        // Whether such a server is slow or silent is yet to be seen, within one timeout.
+        let is_unheard =
+            matches!(&self.link, Link::Connecting { progress, .. } if !progress.has_reply());
         let (mut next, mut timed_out, mut overloaded) = (Micros::MAX, false, false);
         let mut visit = |job: &mut Job| {
+            let may_wait = now < job.queued + connect_timeout || is_unheard;
             if job.is_answered() {
             } else if job.deadline > now {
                 next = next.min(job.deadline);
+            } else if is_getting_ready {
+                if job.is_settlement() || job.is_patient() || (!job.is_sent && may_wait) {
+                    next = next.min(now + (timeout - silence.length(now)).min(timeout / 8));
+                } else if job.is_sent {
+                    job.fail(Overload::Deadline.into());
+                } else {
+                    job.fail(Overload::Connecting.into());
+                }
             } else if job.is_settlement() {
                 match &failing {
                     Some(fault) if !job.is_sent => job.fail_with(fault),
                     _ => next = next.min(now + timeout / 4),
                 }
-            } else if silence.is_to_blame(job.lifetime(), timeout, now) {
+            } else if silence.is_to_blame(job.lifetime().min(timeout), timeout, now) {
                 timed_out = true;
-                job.fail_with(&Cause::Timeout.into());
+                job.fail_with(&fault);
             } else if job.is_patient() && failing.is_none() {
                 let later = now + timeout / 4;
                 (job.queued, job.deadline) = (later - job.lifetime(), later);
@@ -71,7 +108,6 @@ impl Node {
             self.record_overload(now);
         }
         if timed_out {
-            let fault = Cause::Timeout.into();
             if matches!(self.link, Link::Up(_)) {
                 self.disconnect(&fault);
             }

@@ -5,7 +5,7 @@ use redis::aio::MultiplexedConnection;
 
 use crate::model::time::Micros;
 use crate::store::redis::driver::batch::Batch;
-use crate::store::redis::driver::probe::Progress;
+use crate::store::redis::driver::connect::Progress;
 use crate::store::redis::driver::window::{Departure, Window};
 use crate::store::redis::endpoint::Topology;
 
@@ -34,6 +34,8 @@ pub(in super::super) struct Open {
     pub window: Window,
     /// Takes no more work, and closes once the fate of what it has sent is known.
     pub is_retiring: bool,
+    /// This process was frozen with flights on it, so its silence says nothing of the server.
+    pub is_stale: bool,
     pub _io: Running,
     pub _watch: Option<Running>,
 }

@@ -19,10 +19,18 @@ use crate::model::time::Micros;
 use crate::store::redis::endpoint::{Address, Topology};
 use crate::telemetry::metrics;
 
+/// A NAT or a load balancer may drop an idle connection and tell neither end. A call that was lost
+/// on it could not be sent again, so one that has rested for this long is replaced before use.
+pub(super) const IDLE: Micros = Micros::from_millis(10_000);
+
 pub(super) struct Node {
     /// `None` stands for the URL as a whole: the one endpoint, Sentinel's current primary, or
     /// whichever node of a Cluster can give the slot map.
     pub address: Option<Address>,
+    /// It is a further connection to a proxy, for this group of jobs. It has no breaker or probe.
+    pub lane: Option<u64>,
+    /// It has been silent for too long, and the task has yet to learn of that.
+    pub has_hung: bool,
     pub label: Arc<str>,
     pub link: Link,
     pub queue: Queue,
@@ -33,6 +41,8 @@ pub(super) struct Node {
     pub clock_lead: i64,
     /// A moving average, so that one stall does not decide it.
     round_trip: Micros,
+    /// A job that had to wait for the connection has until then for its reply.
+    grace_until: Micros,
     overloaded_until: Micros,
     shard_failing_until: Micros,
 }
@@ -42,6 +52,8 @@ impl Node {
         metrics::breaker(label, false);
         Self {
             address,
+            lane: None,
+            has_hung: false,
             label: label.into(),
             link: Link::Down,
             queue: Queue::default(),
@@ -50,6 +62,7 @@ impl Node {
             silence: Silence::default(),
             clock_lead: 0,
             round_trip: Micros::ZERO,
+            grace_until: Micros::ZERO,
             overloaded_until: Micros::ZERO,
             shard_failing_until: Micros::ZERO,
         }
@@ -64,6 +77,7 @@ impl Node {
             part.node = Arc::clone(&self.label);
         }
         let now = job.queued;
+        job.deadline = job.deadline.max(self.grace_until);
         if let Some(fault) = self.breaker.open() {
             job.fail_with(fault);
         } else if let Some(mut refused) = self.queue.push(job, capacity) {
@@ -110,6 +124,24 @@ impl Node {
             self.record_overload(now);
         }
         batches
+    }
+
+    /// Lets go of a connection that has rested for too long to be trusted with the queue.
+    pub fn drop_if_rested(&mut self, now: Micros) {
+        let has_rested = |open: &Open| now - open.window.last_sent() > IDLE;
+        if matches!(&self.link, Link::Up(open) if has_rested(open))
+            && self.flights.is_empty()
+            && !self.queue.is_empty()
+        {
+            self.link = Link::Down;
+        }
+    }
+
+    /// Follows a freeze of this process that lasted for [`IDLE`].
+    pub fn thaw(&mut self) {
+        if let (Link::Up(open), false) = (&mut self.link, self.flights.is_empty()) {
+            (open.is_retiring, open.is_stale) = (true, true);
+        }
     }
 
     /// When to start connecting, if there is a reason to.
@@ -175,9 +207,14 @@ impl Node {
     }
 
     /// Ends an attempt to connect that the server has answered.
-    pub fn conclude_attempt(&mut self, link: Link, now: Micros) {
+    pub fn conclude_attempt(&mut self, link: Link, now: Micros, timeout: Micros) {
+        if matches!(link, Link::Up(_)) {
+            self.grace_until = now + timeout;
+            self.queue
+                .sweep(|job| job.deadline = job.deadline.max(now + timeout));
+        }
         if let Link::Connecting { progress, .. } = std::mem::replace(&mut self.link, link) {
-            self.silence.hear(progress.heard_at());
+            self.silence.hear(progress.stepped_at());
         }
         self.silence.hear(now);
         self.silence.stop();

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Once};
 
 use super::Node;
-use crate::model::failure::Fault;
+use crate::model::failure::{Cause, Fault};
 use crate::model::time::Micros;
 use crate::telemetry::{defer, metrics, warning};
 
@@ -12,6 +12,11 @@ const CALM: Micros = Micros::from_millis(10_000);
 
 impl Node {
     pub fn record_failure(&mut self, fault: &Fault, now: Micros) {
+        self.has_hung |= fault.cause == Cause::Timeout;
+        if self.lane.is_some() {
+            self.fail_queue(fault);
+            return self.retire();
+        }
         let change = self.breaker.fail(fault.clone(), now);
         if change.new_cause {
             self.warn_of(fault);

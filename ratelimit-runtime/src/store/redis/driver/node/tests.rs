@@ -46,7 +46,7 @@ fn send(node: &mut Node, now: Micros) -> usize {
     node.flights.push_back(Flight {
         id: 1,
         batches,
-        departure: Window::new(Micros::ZERO, TIMEOUT).depart(jobs, now),
+        departure: Window::new(Micros::ZERO, TIMEOUT, now).depart(jobs, now),
     });
     node.silence.start(now);
     jobs
@@ -104,10 +104,10 @@ fn a_hung_round_trip_is_a_failure_even_after_its_callers_have_left() {
     let outcome = enqueue(&mut node, Action::Take, ms(0));
     send(&mut node, ms(400));
 
-    node.expire(ms(500), TIMEOUT);
-    node.give_up_if_silent(ms(899), TIMEOUT, Micros::SECOND);
+    node.expire(ms(500), TIMEOUT, TIMEOUT);
+    node.give_up_if_silent(ms(899), TIMEOUT);
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
-    node.give_up_if_silent(ms(900), TIMEOUT, Micros::SECOND);
+    node.give_up_if_silent(ms(900), TIMEOUT);
     assert!(node.breaker.failing().is_some());
 }
 
@@ -117,7 +117,7 @@ fn the_last_moments_of_a_deadline_are_too_short_to_convict_a_server() {
     let (job, outcome) = job(Action::Take, ms(498), ms(500));
     node.enqueue(job, 1_000);
     send(&mut node, ms(498));
-    node.expire(ms(500), TIMEOUT);
+    node.expire(ms(500), TIMEOUT, TIMEOUT);
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
 }
 
@@ -134,7 +134,7 @@ fn only_a_job_that_was_sent_may_have_run() {
     let sent = enqueue(&mut node, Action::Take, ms(0));
     send(&mut node, ms(0));
     let queued = enqueue(&mut node, Action::Take, ms(0));
-    node.expire(ms(500), TIMEOUT);
+    node.expire(ms(500), TIMEOUT, TIMEOUT);
     let may_have_run = [sent, queued].map(|outcome| fault_of(outcome).unwrap().may_have_run);
     assert_eq!(may_have_run, [true, false]);
 }
@@ -149,7 +149,7 @@ fn a_silence_that_is_usual_for_the_server_is_no_outage() {
     });
     let outcome = enqueue(&mut node, Action::Take, ms(100));
     send(&mut node, ms(300));
-    node.expire(ms(600), TIMEOUT);
+    node.expire(ms(600), TIMEOUT, TIMEOUT);
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
 }
 
@@ -168,7 +168,7 @@ fn a_round_trip_is_no_outage_though_overlapping_flights_made_silences_shorter() 
     let outcome = enqueue(&mut node, Action::Take, ms(6_980));
     (101..104).for_each(|turn| drop(node.land(1, ms(70 * turn))));
     send(&mut node, ms(7_210));
-    node.expire(ms(7_480), TIMEOUT);
+    node.expire(ms(7_480), TIMEOUT, TIMEOUT);
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
 }
 
@@ -180,7 +180,7 @@ fn a_flight_that_spanned_our_own_pause_makes_no_silence_usual() {
     node.land(1, ms(3_001));
     let outcome = enqueue(&mut node, Action::Take, ms(3_001));
     send(&mut node, ms(3_200));
-    node.expire(ms(3_501), TIMEOUT);
+    node.expire(ms(3_501), TIMEOUT, TIMEOUT);
     assert!(fault_of(outcome).is_some());
 }
 
@@ -190,19 +190,19 @@ fn our_own_pause_is_no_outage() {
     let outcome = enqueue(&mut node, Action::Take, ms(0));
     send(&mut node, ms(0));
     node.silence.excuse(ms(2_950), ms(3_000));
-    node.give_up_if_silent(ms(3_000), TIMEOUT, Micros::SECOND);
-    node.expire(ms(3_000), TIMEOUT);
+    node.give_up_if_silent(ms(3_000), TIMEOUT);
+    node.expire(ms(3_000), TIMEOUT, TIMEOUT);
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
 }
 
 #[test]
-fn a_call_that_was_put_off_never_ends_in_an_outage() {
+fn a_call_that_is_no_outage_never_ends_in_an_outage() {
     let mut node = node();
     let (mut job, outcome) = job(Action::Take, ms(0), TIMEOUT);
-    job.was_put_off = true;
+    job.is_no_outage = true;
     node.enqueue(job, 1_000);
     send(&mut node, ms(0));
-    node.expire(ms(500), TIMEOUT);
+    node.expire(ms(500), TIMEOUT, TIMEOUT);
     assert!(is_overloaded(outcome));
 }
 
@@ -210,11 +210,11 @@ fn a_call_that_was_put_off_never_ends_in_an_outage() {
 fn a_debt_outlasts_its_deadline_until_the_server_fails() {
     let mut node = node();
     let mut debt = enqueue(&mut node, Action::Owe, ms(0));
-    node.expire(ms(5_000), TIMEOUT);
+    node.expire(ms(5_000), TIMEOUT, TIMEOUT);
     assert!(matches!(debt.try_recv(), Ok(None)));
 
     node.record_failure(&crate::model::failure::Cause::Timeout.into(), ms(5_000));
-    node.expire(ms(5_200), TIMEOUT);
+    node.expire(ms(5_200), TIMEOUT, TIMEOUT);
     assert!(!fault_of(debt).unwrap().may_have_run);
 }
 
@@ -224,7 +224,7 @@ fn a_round_trip_of_nearly_the_whole_timeout_is_no_outage() {
     fly(&mut node, ms(450));
     let outcome = enqueue(&mut node, Action::Take, ms(395));
     send(&mut node, ms(450));
-    node.expire(ms(895), TIMEOUT);
+    node.expire(ms(895), TIMEOUT, TIMEOUT);
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
 }
 
@@ -237,6 +237,6 @@ fn a_flight_that_spanned_our_own_pause_does_not_replace_the_known_round_trip() {
     node.land(1, ms(3_280));
     let outcome = enqueue(&mut node, Action::Take, ms(3_050));
     send(&mut node, ms(3_280));
-    node.expire(ms(3_550), TIMEOUT);
+    node.expire(ms(3_550), TIMEOUT, TIMEOUT);
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
 }

@@ -2,6 +2,7 @@
 
 mod alarm;
 mod connecting;
+mod lanes;
 mod replies;
 #[cfg(feature = "cluster")]
 mod routing;
@@ -19,7 +20,7 @@ use self::alarm::Alarm;
 use super::batch::{self, Batch};
 use super::inbox::Inbox;
 use super::job::Job;
-use super::node::{Flight, Link, Node};
+use super::node::{Flight, IDLE, Link, Node};
 use super::probe::Probed;
 use super::settings::Settings;
 use crate::model::failure::{Cause, Fault};
@@ -50,6 +51,11 @@ struct Task {
     cluster: Option<routing::Routing>,
     /// `None` is a future that was cancelled.
     pending: FuturesUnordered<BoxFuture<'static, Option<Event>>>,
+    /// The jobs whose slot is migrating, and when they try again.
+    migrating: Vec<Job>,
+    retry_at: Micros,
+    /// Until then, jobs take [`lanes`].
+    apart_until: Option<Micros>,
     /// No job's deadline is earlier than this.
     expire_at: Micros,
     /// While a server owes a reply, the task looks at the clock this often.
@@ -90,6 +96,9 @@ impl Task {
             cluster: (settings.stated_topology() == Some(super::Topology::Cluster))
                 .then(routing::Routing::new),
             pending: FuturesUnordered::new(),
+            migrating: Vec::new(),
+            retry_at: Micros::ZERO,
+            apart_until: None,
             expire_at: Micros::MAX,
             tick: (settings.timeout / 16).clamp(Micros::MILLISECOND, Micros::from_millis(50)),
             last_seen: settings.clock.now(),
@@ -119,6 +128,9 @@ impl Task {
         if !pause.is_zero() {
             for node in self.nodes.values_mut() {
                 node.silence.excuse(pause, now);
+                if pause > IDLE {
+                    node.thaw();
+                }
             }
         }
         now
@@ -141,7 +153,7 @@ impl Task {
         if has_started && self.drain_events(cx) {
             cx.waker().wake_by_ref();
         }
-        if is_closed && self.nodes.values().all(Node::is_idle) {
+        if is_closed && self.migrating.is_empty() && self.nodes.values().all(Node::is_idle) {
             return Poll::Ready(false);
         }
         alarm
@@ -174,12 +186,18 @@ impl Task {
     fn accept(&mut self, mut job: Job) {
         self.last_id += 1;
         job.number = self.last_id;
+        self.direct(job);
+    }
+
+    /// Queues a job at the node that is to run it.
+    fn direct(&mut self, job: Job) {
         self.expire_at = self.expire_at.min(job.deadline);
         #[cfg(feature = "cluster")]
         if self.is_cluster() {
             return self.route(job);
         }
-        self.enqueue_at(ROOT, job);
+        let lane = self.lane_for(&job);
+        self.enqueue_at(lane, job);
     }
 
     fn enqueue_at(&mut self, id: NodeId, job: Job) {
@@ -189,28 +207,32 @@ impl Task {
     }
 
     fn expire(&mut self, now: Micros) {
-        let (timeout, connect_timeout) = (self.settings.timeout, self.settings.connect_timeout());
+        let (timeout, connect_timeout) = (self.settings.timeout, self.settings.connect_timeout);
         for node in self.nodes.values_mut() {
-            node.give_up_if_silent(now, timeout, connect_timeout);
+            node.give_up_if_silent(now, timeout);
         }
         if self.expire_at <= now {
             let nodes = self.nodes.values_mut();
-            let next = nodes.map(|node| node.expire(now, timeout)).min();
+            let next = nodes
+                .map(|node| node.expire(now, timeout, connect_timeout))
+                .min();
             self.expire_at = next.unwrap_or(Micros::MAX).max(now + EXPIRY_INTERVAL);
         }
+        self.review_lanes(now);
         self.publish_outage();
     }
 
     /// Starts what can start. Returns whether anything did, and when to come back.
     fn dispatch(&mut self, now: Micros) -> (bool, Micros) {
         let before = self.pending.len();
-        let mut wake_at = Micros::MAX;
+        let mut wake_at = self.retry_migrating(now);
         #[cfg(feature = "cluster")]
         if let Some(moment) = self.refresh_slots(now) {
-            wake_at = moment;
+            wake_at = wake_at.min(moment);
         }
         let mut due = Vec::new();
         for (&id, node) in &mut self.nodes {
+            node.drop_if_rested(now);
             match node.connect_at() {
                 Some(moment) if moment <= now => due.push(id),
                 Some(moment) => wake_at = wake_at.min(moment),

@@ -3,7 +3,7 @@
 use redis::{RedisResult, Value};
 
 use super::{NodeId, Task};
-use crate::model::failure::{Cause, Fault};
+use crate::model::failure::{Cause, Failure, Fault, Overload};
 use crate::model::time::Micros;
 use crate::store::redis::driver::batch::{Batch, Operations};
 use crate::store::redis::driver::fault;
@@ -15,6 +15,7 @@ use crate::telemetry::metrics;
 
 /// Servers that keep passing a job to each other must not keep the task spinning.
 const MAX_RESENDS: u8 = 16;
+const MIGRATION_RETRY: Micros = Micros::from_millis(20);
 
 impl Task {
     pub(super) fn replied(
@@ -103,7 +104,7 @@ impl Task {
                 continue;
             };
             let Some(answers) = reply.answers(position, operation) else {
-                (job.is_sent, job.was_put_off) = (false, true);
+                (job.is_sent, job.is_no_outage) = (false, true);
                 if let Some((node, time)) = self
                     .nodes
                     .get_mut(&id)
@@ -146,6 +147,11 @@ impl Task {
             }
             !job.is_answered()
         });
+        if matches!(rejection, Rejection::TryAgain) {
+            jobs.into_iter()
+                .for_each(|job| self.wait_for_migration(job));
+            return None;
+        }
         #[cfg(feature = "cluster")]
         if self.is_cluster()
             && rejection.is_redirection()
@@ -165,15 +171,43 @@ impl Task {
         if reconnects {
             node.retire();
         }
-        if matches!(rejection, Rejection::TryAgain) {
-            jobs.retain_mut(Job::go_alone);
-        } else if !reconnects && !lacks_script {
+        if !reconnects && !lacks_script {
             let fault = rejection.into_fault();
             jobs.iter_mut().for_each(|job| job.fail_with(&fault));
             return Some(fault);
         }
         self.put_back(id, jobs);
         None
+    }
+
+    /// Follows `TRYAGAIN`. The job tries without the rest of its batch, and a stack limit by limit.
+    /// Keys that belong together, as a budget and its strikes do, wait for the slot to arrive.
+    fn wait_for_migration(&mut self, mut job: Job) {
+        (job.is_no_outage, job.route.resends) = (true, 0);
+        if !std::mem::replace(&mut job.route.alone, true) {
+            self.direct(job);
+        } else if job.charges().len() > 1 {
+            job.fail(Failure::Scattered);
+        } else {
+            self.migrating.push(job);
+        }
+    }
+
+    /// Sends the jobs that wait for a migration again, if it is time. Returns when it next is.
+    pub(super) fn retry_migrating(&mut self, now: Micros) -> Micros {
+        if self.migrating.is_empty() {
+            return Micros::MAX;
+        }
+        if now >= self.retry_at {
+            self.retry_at = now + MIGRATION_RETRY;
+            for mut job in std::mem::take(&mut self.migrating) {
+                match now + MIGRATION_RETRY < job.deadline {
+                    true => self.direct(job),
+                    false => job.fail(Overload::Migration.into()),
+                }
+            }
+        }
+        self.retry_at
     }
 }
 

@@ -11,9 +11,9 @@ use super::{Event, NodeId, ROOT, Task};
 use crate::model::failure::{Cause, Fault};
 use crate::model::time::Micros;
 use crate::store::redis::driver::cluster::{self, SlotMap};
+use crate::store::redis::driver::connect::Progress;
 use crate::store::redis::driver::job::{Job, Work};
 use crate::store::redis::driver::node::{Link, Node};
-use crate::store::redis::driver::probe::Progress;
 use crate::store::redis::driver::rejection::Rejection;
 use crate::store::redis::endpoint::{Address, Layout, Topology};
 use crate::store::redis::transport::Command;
@@ -114,7 +114,7 @@ impl Task {
             .map_or(0, |(routing, node)| routing.slots.ping_subject(node))
     }
 
-    /// Follows `MOVED`, `ASK` or `TRYAGAIN`.
+    /// Follows `MOVED` or `ASK`.
     pub(super) fn redirected(
         &mut self,
         id: NodeId,
@@ -128,9 +128,6 @@ impl Task {
             _ => None,
         };
         match (rejection, target) {
-            (Rejection::TryAgain, _) => {
-                jobs.retain_mut(Job::go_alone);
-            }
             (Rejection::Moved(_), Some(owner)) => {
                 let routing = self.cluster.as_mut()?;
                 routing.slots.assign(slot..=slot, owner);
@@ -198,13 +195,10 @@ impl Task {
             node.is_some_and(|node| node.breaker.failing().is_some())
         });
         let settings = Arc::clone(&self.settings);
-        let attempt = async move { cluster::discover(&settings, &candidates).await };
-        self.start_attempt(
-            ROOT,
-            now,
-            Progress::default(),
-            attempt.map(Event::Discovered),
-        );
+        let progress = Progress::new(settings.clock);
+        let steps = progress.clone();
+        let attempt = async move { cluster::discover(&settings, &candidates, &steps).await };
+        self.start_attempt(ROOT, now, progress, attempt.map(Event::Discovered));
     }
 
     pub(super) fn discovered(&mut self, result: Result<SlotMap, Fault>, now: Micros) {
@@ -222,7 +216,7 @@ impl Task {
                 return root.record_failure(&fault, now);
             }
         };
-        root.conclude_attempt(Link::Down, now);
+        root.conclude_attempt(Link::Down, now, self.settings.timeout);
         root.record_success();
         self.settings.found(Topology::Cluster);
         let slots = &routing.slots;

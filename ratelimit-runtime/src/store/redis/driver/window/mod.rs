@@ -35,6 +35,10 @@ const ROUND: Micros = Micros::from_millis(100);
 const DOUBT: Micros = Micros::from_millis(250);
 const WITNESSES: u8 = 2;
 
+/// A trickle of calls queues nowhere, so it never waits for a landing: the path may have grown since
+/// it was measured. Its flights hold at most this many records each, and this many between them.
+const TRICKLE: (usize, usize) = (FULL_FLIGHT / 4, 1_024);
+
 pub(super) struct Window {
     timeout: Micros,
     /// The round trip with no queue on the way.
@@ -73,7 +77,7 @@ pub(super) struct Departure {
 }
 
 impl Window {
-    pub fn new(round_trip: Micros, timeout: Micros) -> Self {
+    pub fn new(round_trip: Micros, timeout: Micros, now: Micros) -> Self {
         let mut window = Self {
             timeout,
             path: round_trip,
@@ -84,7 +88,7 @@ impl Window {
             round_ends: Micros::ZERO,
             work: 0,
             flights: 0,
-            last_sent: Micros::ZERO,
+            last_sent: now,
             late: None,
         };
         window.size += window.allowance().0 as f64 / FIRST_SERVICE;
@@ -103,13 +107,27 @@ impl Window {
             return Some(now);
         }
         let wanted = self.work + waiting.min(FULL_FLIGHT) + OVERHEAD;
+        let trickle_at = self.trickle_at(waiting);
         if wanted as f64 > size || self.flights >= MAX_FLIGHTS {
-            None
+            trickle_at
         } else if waiting >= FULL_FLIGHT || (self.flights as u64) < self.path.0 / SPACING.0 {
             Some(now)
         } else {
-            (self.path > LINGER + LINGER).then_some(self.last_sent + LINGER)
+            (self.path > LINGER + LINGER)
+                .then_some(self.last_sent + LINGER)
+                .or(trickle_at)
         }
+    }
+
+    /// When so many records may leave whatever the window says, if they are only a trickle.
+    fn trickle_at(&self, records: usize) -> Option<Micros> {
+        let (each, in_all) = TRICKLE;
+        (records <= each && self.work - self.flights * OVERHEAD + records <= in_all)
+            .then_some(self.last_sent + self.timeout / 64)
+    }
+
+    pub fn last_sent(&self) -> Micros {
+        self.last_sent
     }
 
     pub fn depart(&mut self, records: usize, now: Micros) -> Departure {
@@ -119,6 +137,7 @@ impl Window {
             ahead: self.work,
             is_witness: self.late.is_some()
                 && (self.flights == 0
+                    || self.trickle_at(records).is_some_and(|at| at <= now)
                     || (self.work + records + OVERHEAD) as f64 <= self.without_queue()),
         };
         self.work += departure.work;

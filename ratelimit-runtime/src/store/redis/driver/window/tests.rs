@@ -32,12 +32,13 @@ struct Figures {
     most_flights: usize,
     /// For how many steps a call was left waiting.
     waits: usize,
+    longest_wait: Micros,
 }
 
 impl Model {
     fn new(path: Micros, service: u64) -> Self {
         Self {
-            window: Window::new(path, TIMEOUT),
+            window: Window::new(path, TIMEOUT, Micros::ZERO),
             path,
             service,
             hiccup: Micros::ZERO,
@@ -51,6 +52,7 @@ impl Model {
     /// `arrivals` says how many calls come at a given moment.
     fn run(&mut self, span: Micros, arrivals: impl Fn(Micros) -> usize) -> Figures {
         let (end, mut figures) = (self.now + span, Figures::default());
+        let mut was_empty = self.now;
         while self.now < end {
             let now = self.now;
             let is_reading = now.0 % 40_000 >= self.hiccup.0;
@@ -77,6 +79,10 @@ impl Model {
             }
             figures.most_flights = figures.most_flights.max(self.flights.len());
             figures.waits += usize::from(self.waiting > 0);
+            if self.waiting == 0 {
+                was_empty = now;
+            }
+            figures.longest_wait = figures.longest_wait.max(now - was_empty);
             self.now = now + Micros(STEP);
         }
         figures
@@ -141,6 +147,18 @@ fn a_path_that_grows_or_shrinks_under_a_flood_is_followed() {
             figures.busy > 0.9 && figures.longest_in_server <= path.max(ms(15)),
             "{path:?}: {figures:?}"
         );
+    }
+}
+
+#[test]
+fn a_path_that_grows_holds_up_no_light_load_and_is_learnt_from_it() {
+    for (path, interval) in [(Micros(50), ms(5)), (ms(5), ms(5)), (ms(5), ms(1))] {
+        let mut model = Model::new(path, 4);
+        model.run(ms(500), every(interval));
+        model.path = ms(280);
+        let figures = model.run(ms(2_000), every(interval));
+        assert!(figures.longest_wait <= ms(10), "{path:?}: {figures:?}");
+        assert!(model.window.path >= ms(280), "{path:?}");
     }
 }
 
