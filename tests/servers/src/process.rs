@@ -1,8 +1,10 @@
 //! A server process that cannot outlive the test.
 
 use std::fs::File;
+use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::{env, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -21,6 +23,7 @@ pub(crate) struct Process {
 impl Process {
     /// Runs the server in `directory`, which is its own, with its output going to `log`.
     pub(crate) fn spawn(program: Program, directory: &Path, log: &Path, args: &[String]) -> Self {
+        note_user();
         let binary = program.binary();
         let log = File::create(log).expect("cannot create the server's log");
         let server = Command::new(&binary)
@@ -62,4 +65,18 @@ impl Drop for Process {
             let _ = child.wait();
         }
     }
+}
+
+/// If `RATELIMIT_TEST_SERVER_USERS` names a folder, adds this test's name to its program's file
+/// there. `.ci/test` repeats only these tests on other servers.
+fn note_user() {
+    let Some(folder) = env::var_os("RATELIMIT_TEST_SERVER_USERS") else {
+        return;
+    };
+    let program = env::current_exe().expect("the test program has no path");
+    let path = Path::new(&folder).join(program.file_name().unwrap_or_default());
+    let line = format!("{}\n", thread::current().name().unwrap_or("unnamed"));
+    (File::options().create(true).append(true).open(path))
+        .and_then(|mut file| file.write_all(line.as_bytes()))
+        .expect("cannot note that the test uses a server");
 }
