@@ -7,7 +7,8 @@
 --            key        an index into KEYS
 --            algorithm  1 counter, 2 fixed window, 3 sliding, 4 token bucket, 5 slots, 6 slots for a
 --                       call that waits
---            flags      1 if this budget is counted but refuses nothing, plus 2 if it has a lockout
+--            flags      1 if this budget is counted but refuses nothing, plus 2 if the key of its
+--                       strikes is given, plus 4 if that of its history is
 --            alike      how many of the next records differ only in that each has the next key;
 --                       0 unless it is a plain TAKE of one call on a window
 --            per        the window; slots: how long they last unless renewed
@@ -15,21 +16,23 @@
 --                       holder; fixed window: 0, or the start of a calendar period that lasts `per`
 --            capacity   the most that may be in use
 --            cost, argument   see the actions
---          A refund's record is followed by the RECEIPT of its grant. One with a lockout is followed
---          by the index of the strikes' key, the number of steps, and each step.
--- Reply    one string, with an ANSWER for each record:
+--          Then come, as the flags say: the index of the strikes' key, the number of a lockout's
+--          steps, and each step; the index of the history's key. An action of amend.lua ends with a
+--          byte that counts its further numbers, and those numbers.
+-- Reply    one string, with an ANSWER for each record, and then the time:
 --            granted, used, reset_after, retry_after (of one more call), generation, stamp
---          During a pause, `used` is sent as -1 - used, and `stamp` is -1 if the pause is a lockout.
+--          During a pause, `used` is sent as -1 - used, and `stamp` is 32 times what is left of
+--          the pause, plus the strikes (at most 16) if it is a lockout.
 --          If `granted` is -1, the script has not run the operation, because it has done as much work
---          as one script may, or is not in that calendar period: send it again. `stamp` is the time.
+--          as one script may, or is not in that calendar period: send it again.
 --          A record of a run that is `alike` may instead get six bytes of padding and its key's new
 --          value. Its call was admitted, and another would be.
 --
 -- Times are microseconds. Every number is an integer below 2^53, so doubles hold it exactly.
 
-local shortcut, operation, window, sliding, bucket, slots_chunk, lockout = ...
+local shortcut, operation, window, sliding, bucket, slots_chunk, lockout, history, amend = ...
 
-local TAKE, LEASE, REPORT = 1, 3, 10
+local TAKE, LEASE, REPORT = 1, 4, 5
 local FIXED_WINDOW, SLIDING, SLOTS, AWAITED_SLOTS = 2, 3, 5, 6
 local RECORD, RECORD_SIZE = '<BBHBBBddddd', 47
 
@@ -90,9 +93,10 @@ while offset <= #request do
     answers[#answers + 1], offset = answer, following
   else
     decide = decide or
-      operation(now, strings, answers, window, sliding, bucket, load_slots, lockout)
+      operation(now, strings, answers, window, sliding, bucket, load_slots, lockout, history, amend)
     offset = decide(offset, generation)
   end
 end
 
+answers[#answers + 1] = struct.pack('<d', now)
 return table.concat(answers)

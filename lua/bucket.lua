@@ -64,20 +64,36 @@ local function charge(state, amount, _, generation)
   return state.clock
 end
 
+local function clock_of(state)
+  return state.clock
+end
+
+local function free_at(state, target)
+  local wait, remainder = multiply_divide(state.used - target, state.per, state.rate)
+  return state.clock + wait - floor((state.progress - remainder) / state.rate)
+end
+
 return {
   load = load,
   charge = charge,
 
   -- A debt is no grant, so it keeps the rate. Its ceiling keeps every wait in range.
-  owe = function(state, amount, spent_by, generation)
+  owe = function(state, amount, generation)
     if state.used > 0 then state.pace = state.rate end
     local ceiling = floor(MAX_DEBT_SPAN / state.per) * state.pace
-    charge(state, math.min(amount, ceiling - state.used), spent_by, generation)
+    charge(state, math.min(amount, ceiling - state.used), nil, generation)
   end,
 
-  free_at = function(state, target)
-    local wait, remainder = multiply_divide(state.used - target, state.per, state.rate)
-    return state.clock + wait - floor((state.progress - remainder) / state.rate)
+  stamp_of = clock_of,
+  last_stamp = clock_of,
+  free_at = free_at,
+
+  -- The tokens that it lacks of being full at `ends`. At another rate that says nothing.
+  lost = function(state, _, refunded, _, _, ends)
+    if state.used > 0 and state.rate ~= state.pace then return 0 end
+    local full_at = state.used > 0 and free_at(state, 0) or state.clock
+    local tokens = (ends - full_at) * state.pace / state.per
+    return math.min(state.cost, state.used > 0 and floor(tokens) or math.ceil(tokens)) - refunded
   end,
 
   -- What has refilled since the grant has come back already, and must not come back twice.

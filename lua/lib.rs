@@ -26,16 +26,33 @@ pub const SCRIPT: &str = concat!(
     chunk!("slots.lua"),
     ",",
     chunk!("lockout.lua"),
+    ",",
+    chunk!("history.lua"),
+    ",",
+    chunk!("amend.lua"),
     ")"
 );
 
 /// The script that reads a whole sliding log.
 pub const READ_LOG: &str = include_str!("read_log.lua");
 
-/// A process's heartbeat. `control/keys.lua` describes the keys of this script and the next two.
+/// A process's heartbeat. `control/keys.lua` describes the keys of this script and those below.
 pub const SYNC: &str = concat!(
     include_str!("control/keys.lua"),
+    include_str!("control/callers.lua"),
     include_str!("control/sync.lua")
+);
+
+/// The script that tells the fleet of resets.
+pub const ANNOUNCE: &str = concat!(
+    include_str!("control/keys.lua"),
+    include_str!("control/announce.lua")
+);
+
+/// The script that puts back overrides which Redis has lost.
+pub const RESTORE: &str = concat!(
+    include_str!("control/keys.lua"),
+    include_str!("control/restore.lua")
 );
 
 /// The script that sets or ends an override.

@@ -6,32 +6,40 @@
 --   is_too_deep(state, excess)   optional: the same of a `free_at` for `excess` permits
 --   free_at(state, target)    when `used`, now above `target`, will have fallen to it
 --   charge(state, amount, spent_by, generation)   adds usage, and returns its stamp
---   owe                       the same for a debt, which may pass the capacity
+--   owe(state, amount, generation, ends)   adds a debt, which may pass the capacity; with `ends`,
+--                             one that was spent earlier and counts until then
+--   stamp_of(state, ends)     the stamp of such a debt
+--   last_stamp(state)         the latest stamp that a grant made so far can have
+--   lost(state, …)            optional: corrects what amend.lua takes Redis to have lost
 --   refund(state, amount, stamp), clear(state)    take usage away
 --   save(state, expiry), erase(state)   write the key, to expire at that millisecond, or delete it
 -- `clock` is the latest time that the key has seen, so a step back grants nothing extra.
 
-local now, strings, answers, window, sliding, bucket, load_slots, lockout_chunk = ...
+local now, strings, answers, window, sliding, bucket, load_slots, lockout_chunk, history_chunk,
+  amend_chunk = ...
 
 local TAKE = 1 -- admit up to `argument` calls, each of `cost`
 local CHECK = 2 -- answer as for one call, and charge nothing
-local LEASE = 3 -- hand over up to `cost` permits, to be spent within `argument`
-local REFUND = 4 -- give back `argument` permits of a grant of `cost`
-local OWE = 5 -- add `cost` permits, whatever the limit
-local RESET = 6
-local PAUSE = 7 -- refuse everything for `argument`
-local RESUME = 8
-local PEEK = 9 -- a CHECK that is never a strike
--- 10, REPORT, is decided in batch.lua: a holder has released `cost` slots, and taken `argument`.
-local CAP_REMAINING = 11 -- owe whatever leaves at most `argument` permits
+local PEEK = 3 -- a CHECK that is never a strike
+local LEASE = 4 -- hand over up to `cost` permits, to be spent within `argument`
+-- 5, REPORT, is decided in batch.lua: a holder has released `cost` slots, and taken `argument`.
+local REFUND = 6
+-- The actions from there on are functions of amend.lua.
+local AMENDMENTS = { 'refund', 'owe', 'cap_remaining', 'raise', 'pause', 'resume', 'reset',
+  'late_reset', 'late_charge', 'restore_usage', 'restore_pause', 'restore_reset', 'restore_resume' }
 
-local RECORD, RECEIPT, ANSWER = '<BBHBBxddddd', '<dd', '<dddddd'
-local RECEIPT_SIZE, MAX_USED = 16, 1e15
+local RECORD, ANSWER = '<BBHBBxddddd', '<dddddd'
+local HAS_STRIKES, HAS_HISTORY, MAX_USED = 2, 4, 1e15
 
 local pack, read, format = struct.pack, struct.unpack, string.format
 
 local request, algorithms, states = ARGV[1], {}, {}
-local offset, generation, lockout
+local offset, generation, lockout, amendments
+
+local function load_lockout()
+  lockout = lockout or lockout_chunk(strings)
+  return lockout
+end
 
 -- Slots have no window and no pause, and write their own key.
 local function slots_algorithm(waits)
@@ -70,7 +78,9 @@ local function finish(state, changed, granted, stamp, retry_after)
     answers[#answers + 1] = algorithm.slots.answer(granted, used, state.pace)
     return
   end
-  if state.steps > 0 and lockout.is_locked_out(state) then stamp = -1 end
+  if pause > 0 then
+    stamp = (pause - now) * 32 + (state.steps > 0 and load_lockout().strikes_behind(state) or 0)
+  end
 
   local idle_at = used > 0 and algorithm.free_at(state, 0) or 0
   if pause > idle_at then idle_at = pause end
@@ -96,9 +106,9 @@ local function finish(state, changed, granted, stamp, retry_after)
     retry_after or 0, state.generation, stamp)
 end
 
-local function put_off(count, action)
-  for _ = 1, count do answers[#answers + 1] = pack(ANSWER, -1, 0, 0, 0, 0, now) end
-  return action == REFUND and offset + RECEIPT_SIZE or offset
+local function put_off(count)
+  for _ = 1, count do answers[#answers + 1] = pack(ANSWER, -1, 0, 0, 0, 0, 0) end
+  return offset
 end
 
 -- How many of `calls` this budget alone has room for.
@@ -115,7 +125,7 @@ local function note_refusal(state)
   local algorithm = state.algorithm
   if algorithm.waits then algorithm.slots.note_waiter(state.key, state.pace) end
   if state.steps == 0 or state.pause > 0 or state.cost > state.capacity then return false end
-  lockout.strike(state, algorithm.free_at(state, state.capacity - state.cost))
+  load_lockout().strike(state, algorithm.free_at(state, state.capacity - state.cost))
   return true
 end
 
@@ -135,35 +145,21 @@ local function lease(state, life)
   finish(state, true, granted, stamp, life)
 end
 
-local function amend(state, action, argument)
-  local algorithm, changed = state.algorithm, true
-  if action == REFUND then
-    local granted_in, stamp
-    granted_in, stamp, offset = read(RECEIPT, request, offset)
-    changed = algorithm.slots or state.used > 0 and granted_in == state.generation
-    if changed then algorithm.refund(state, argument, stamp) end
-  elseif algorithm.slots then
-    changed = false
-  elseif action == OWE or action == CAP_REMAINING then
-    local amount = action == OWE and math.min(state.cost, MAX_USED - state.used)
-      or state.capacity - argument - state.used
-    changed = amount > 0
-    if changed then algorithm.owe(state, amount, state.clock, generation) end
-  elseif action == RESET then
-    algorithm.clear(state)
-    if state.steps > 0 then lockout.forgive(state) end
-  elseif action == PAUSE then
-    if argument > 0 then state.pause = math.max(state.pause, state.clock + argument) end
-  elseif action == RESUME then
-    state.pause = 0
+local function amend(state, action, argument, ...)
+  local changed, restored = false, 0
+  if not state.algorithm.slots then
+    amendments = amendments or amend_chunk(history_chunk(strings), load_lockout)
+    changed, restored = amendments[AMENDMENTS[action - REFUND + 1]](state, argument, generation, ...)
+  elseif action == REFUND then
+    state.algorithm.refund(state, argument)
   end
-  finish(state, changed, 0, 0, 0)
+  finish(state, changed, restored or 0, 0, 0)
 end
 
 -- Answers the operation at `start`, and returns where the next one starts.
 return function(start, unused_generation)
   offset, generation = start, unused_generation
-  local count, action, more, argument, code, is_too_deep = 0
+  local count, action, more, argument, code, flags, is_too_deep = 0
   repeat
     count = count + 1
     local state = states[count]
@@ -171,26 +167,33 @@ return function(start, unused_generation)
       state = {
         algorithm = false, key = 0, shadow = 0, per = 0, pace = 0, capacity = 0, cost = 0,
         generation = 0, clock = 0, pause = 0, used = 0, steps = 0, room = false,
+        strikes_key = false, history_key = false,
       }
       states[count] = state
     end
-    action, more, state.key, code, state.shadow, state.per, state.pace, state.capacity,
-      state.cost, argument, offset = read(RECORD, request, offset)
-    state.steps, state.room = 0, false
-    if state.shadow >= 2 then
-      lockout, state.shadow = lockout or lockout_chunk(strings), state.shadow - 2
+    action, more, state.key, code, flags, state.per, state.pace, state.capacity, state.cost,
+      argument, offset = read(RECORD, request, offset)
+    state.shadow, state.steps, state.room, state.strikes_key, state.history_key =
+      flags % 2, 0, false, false, false
+    if flags % HAS_HISTORY >= HAS_STRIKES then
       state.strikes_key, state.steps, state.steps_at = read('<HB', request, offset)
       offset = state.steps_at + 8 * state.steps
     end
+    if flags >= HAS_HISTORY then state.history_key, offset = read('<H', request, offset) end
     local algorithm = algorithms[code] or algorithm_for(code)
     state.algorithm = algorithm
     if algorithm.load(state) then is_too_deep = true end
     if state.pause <= state.clock then state.pause = 0 end
   until more == 0
-  if action == RESET and states[1].algorithm.is_too_deep then
-    is_too_deep = is_too_deep or states[1].algorithm.is_too_deep(states[1], MAX_USED)
+  local numbers
+  if action >= REFUND then
+    numbers = { read('<B' .. string.rep('d', string.byte(request, offset)), request, offset) }
+    offset = table.remove(numbers)
+    -- Whatever may clear a budget comes with the key of its strikes.
+    local check = states[1].strikes_key and states[1].algorithm.is_too_deep
+    is_too_deep = is_too_deep or check and check(states[1], MAX_USED)
   end
-  if is_too_deep then return put_off(count, action) end
+  if is_too_deep then return put_off(count) end
 
   if action == TAKE or action == CHECK or action == PEEK then
     -- All or nothing: the tightest enforcing budget says how many calls any of them is charged.
@@ -201,7 +204,7 @@ return function(start, unused_generation)
     for index = 1, count do
       local state = states[index]
       local check, wanted = state.algorithm.is_too_deep, state.used + (calls + 1) * state.cost
-      if check and check(state, wanted - state.capacity) then return put_off(count, action) end
+      if check and check(state, wanted - state.capacity) then return put_off(count) end
     end
     for index = 1, count do
       local state = states[index]
@@ -214,7 +217,7 @@ return function(start, unused_generation)
   elseif action == LEASE then
     lease(states[1], argument)
   else
-    amend(states[1], action, argument)
+    amend(states[1], action, argument, unpack(numbers, 2))
   end
   return offset
 end

@@ -92,6 +92,7 @@ local function load(state)
     local tag, generation, clock, pause, used, newest, count = read(HEADER, header)
     -- The sum rules out NaN and absurd numbers at one stroke.
     if tag == TAG and count >= 0 and generation + clock + pause + used + newest + count < 2 ^ 55 then
+      state.written_at = clock
       if clock < now then clock = now end
       state.generation, state.clock, state.pause, state.used = generation, clock, pause, used
       state.newest, state.newest_count, state.foreign = newest, count, false
@@ -219,14 +220,34 @@ local function save(state, expiry)
   state.header, state.found, found[state.key] = header, false, nil
 end
 
+local function stamp_of(state, ends)
+  local spent_by = ends - state.per
+  return spent_by + -spent_by % state.pace
+end
+
 return {
   load = load,
   charge = charge,
-  owe = charge,
   refund = refund,
   free_at = free_at,
   is_too_deep = is_too_deep,
   save = save,
+  stamp_of = stamp_of,
+
+  owe = function(state, amount, generation, ends)
+    charge(state, amount, ends and ends - state.per or state.clock, generation)
+  end,
+
+  -- A lease is stamped up to a second ahead.
+  last_stamp = function(state)
+    return state.clock + state.pace + 1000000
+  end,
+
+  -- Usage falls by itself, and after a refund nobody knows when it ends. So only a key that is
+  -- gone, or older than a write that was heard of, has lost any.
+  lost = function(state, lost, refunded, is_same, written_at)
+    return refunded == 0 and not (is_same and state.written_at >= written_at) and lost or 0
+  end,
 
   clear = function(state)
     forget(state, math.huge, math.huge)

@@ -43,14 +43,25 @@ local function charge(state, amount, _, generation)
   return state.ends
 end
 
+local function ends_of(state)
+  return state.ends
+end
+
 return {
   load = load,
   charge = charge,
-  owe = charge,
+  ends_at_once = true,
+  is_counter = not aligned,
 
-  free_at = function(state)
-    return state.ends
+  owe = function(state, amount, generation, ends)
+    local opens = state.used == 0
+    charge(state, amount, nil, generation)
+    if opens and ends and not aligned then state.ends = ends end
   end,
+
+  stamp_of = ends_of,
+  last_stamp = ends_of,
+  free_at = ends_of,
 
   -- Each window has its own generation, so the stamp has nothing to add.
   refund = function(state, amount)

@@ -52,7 +52,7 @@ fn requests(org: &Org, ask: &Ask) -> u64 {
 
 /// Reserves the most that the answer can cost, and settles when the stream ends.
 #[rate_limit(name = "tokens", per = "month", limit = org.plan.tokens, key = org.id, cost = ask.max_tokens,
-             zone = &org.zone, anchor = org.subscribed_at, permit = reserved, on_outage = "share", http)]
+             zone = &org.zone, anchor = org.subscribed_at, permit = reserved, http)]
 #[rate_limit(name = "requests", per = "minute", limit = requests(&org, &ask), key = org.id)]
 #[rate_limit(name = "streams", concurrent = org.plan.streams, key = org.id)]
 async fn chat(

@@ -3,8 +3,7 @@
 -- ARGV   its IDENTITY; how long it lasts, or 0 to end it; what else its record says.
 -- Reply  the revision; or 0, with nothing changed, if there are MAX_OVERRIDES already.
 
-local MAX_OVERRIDES, MAX_LOG = 10000, 1000
-local LONGEST = 367 * 86400 * SECOND
+local MAX_OVERRIDES = 10000
 
 local identity, span = ARGV[1], tonumber(ARGV[2])
 

@@ -1,20 +1,26 @@
 -- What the control scripts share. Each is given all of these KEYS, so that they stay together
--- behind a proxy that goes by the first key. Records are lines of text, and all but CENSUS are
--- sorted sets. Times are microseconds, and a revision is the time of its change.
+-- behind a proxy that goes by the first key. Records are lines of text, and all but NEWS and
+-- RESTORER are sorted sets. Times are microseconds, and a revision is the time of its change.
 --
 --   LOG        each change, by revision: IDENTITY \t ends \t revision \t what the client wrote
 --   OVERRIDES  the latest change to each IDENTITY that has not been ended, all at score 0
 --   PROCESSES  each process, by when it last synced
 --   REVISIONS  each process, by the revision that it obeys
---   CENSUS     when the processes were last counted, and their number
+--   NEWS       when CALLERS or RESETS last changed; when data was last found lost; when the
+--              processes were counted, their number, and how many of them are of version 0.1
 --   COUNTS     a limit's name, the start of 5 seconds, and its calls by outcome; by that start
 --   REPORTS    each process with the number of its last statistics, by when those came
 --   QUOTAS, MET, SUBJECTS   records that only clients read, by when they were last reported
+--   CALLERS    who calls each limit, as callers.lua describes
+--   RESETS     the last resets and resumes, by when they were announced
+--   OWING      each process that has yet to charge an outage, by the permits
+--   RESTORER   the process that is putting the overrides back, and its revision
 
-local LOG, OVERRIDES, PROCESSES, REVISIONS, CENSUS, COUNTS, QUOTAS, MET, SUBJECTS, REPORTS =
-  unpack(KEYS)
+local LOG, OVERRIDES, PROCESSES, REVISIONS, NEWS, COUNTS, QUOTAS, MET, SUBJECTS, REPORTS, CALLERS,
+  RESETS, OWING, RESTORER = unpack(KEYS)
 local SECOND = 1000000
-local LIVE = 3.5 * SECOND
+local LIVE, HISTORY, LONGEST = 3.5 * SECOND, 900 * SECOND, 367 * 86400 * SECOND
+local MAX_LOG, MAX_RESETS = 1000, 1000
 
 local call = redis.call
 local time = call('TIME')
@@ -51,5 +57,38 @@ end
 
 local function keep_last(key, count)
   remove(key, call('ZRANGE', key, '0', whole(-count - 1)))
+end
+
+local function is_kind(record, kind)
+  return string.sub(record, 1, #kind + 1) == kind .. ' '
+end
+
+local the_news
+
+local function news()
+  if not the_news then
+    local changed_at, lost_at, counted_at, live, older =
+      string.match(call('MGET', NEWS)[1] or '', '^(%d+) (%d+) (%d+) (%d+) (%d+)')
+    the_news = {
+      changed_at = tonumber(changed_at) or 0, lost_at = tonumber(lost_at) or 0,
+      counted_at = tonumber(counted_at) or 0, live = tonumber(live) or 0,
+      older = tonumber(older) or 0, is_changed = false,
+    }
+  end
+  return the_news
+end
+
+-- A time for something that every process has to hear of, later than any before.
+local function stamp_news()
+  news().changed_at, news().is_changed = math.max(now, news().changed_at + 1), true
+  return news().changed_at
+end
+
+local function save_news()
+  local it = news()
+  if not it.is_changed then return end
+  local text =
+    string.format('%d %d %d %d %d', it.changed_at, it.lost_at, it.counted_at, it.live, it.older)
+  call('SET', NEWS, text, 'PXAT', expiry(HISTORY))
 end
 

@@ -11,6 +11,13 @@ local parts = {
   m = function() return since(MET, now - 60 * SECOND) end,
   s = function() return since(SUBJECTS, now - 60 * SECOND) end,
 
+  -- When data was last found lost, and the permits that outages have left to charge.
+  x = function()
+    local owing, permits = call('ZRANGE', OWING, '0', '-1', 'WITHSCORES'), 0
+    for index = 2, #owing, 2 do permits = permits + owing[index] end
+    return { whole(news().lost_at) .. ' ' .. whole(permits) }
+  end,
+
   -- Each live process, behind the revision that it obeys.
   p = function()
     local revisions, obeyed = call('ZRANGE', REVISIONS, '0', '-1', 'WITHSCORES'), {}

@@ -1,19 +1,32 @@
 -- One process's heartbeat.
 --
 -- ARGV   the process; 1 if it is live, or 0 to be left out; the revision that it obeys, or -1; the
---        cursor, if it is fetching every override. With statistics, then: their number, its records
---        for MET and SUBJECTS, its counts (lines of a name and numbers), and its records for QUOTAS.
+--        cursor, if it is fetching every override; its STANDING. With statistics, then: their number,
+--        its records for MET and SUBJECTS, its counts (lines of a name and numbers), and its records
+--        for QUOTAS.
+-- STANDING   a line of "the news that it has seen, when it registered, its uncharged permits or -1,
+--        when Redis returned or 0, when it found data lost or 0, 1 if it can restore, 1 to check that
+--        the board has lost nothing"; a line of its limits, to register; an override that it obeys.
 -- Reply  a line of "now, live processes, the revision that this reply reaches, the latest revision,
 --        1 if this is a page of every override", a tab, and the cursor if more pages follow. Then
---        the changes that the process has missed, without their authors and reasons.
+--        the changes that the process has missed, without their authors and reasons. Then lines of
+--          !  the news, when it registered, processes of version 0.1, processes that have charged the
+--             outage, the last loss, and 1 or 0 for each of: the board was lost; resets were missed;
+--             the process is to restore the overrides
+--          #  the callers' totals, if they have changed
+--          >  each reset that it has missed
 
-local HISTORY, BUCKET = 900 * SECOND, 5 * SECOND
+local BUCKET = 5 * SECOND
 local MAX_QUOTAS, MAX_SUBJECT_REPORTS = 4096, 128
 
 -- Calls wait behind this script and its reply, so both stay small.
 local PAGE, PAGE_BYTES = '1000', 64 * 1024
 
 local process, is_live, obeyed, cursor = ARGV[1], ARGV[2] == '1', ARGV[3], ARGV[4]
+local id = string.match(process, '^%S*')
+local seen, registered_at, uncharged, returned_at, lost_at, restores, checks, limits, witness =
+  string.match(ARGV[5], '^(%d+) (%d+) (%S+) (%d+) (%d+) (%d) (%d)\n([^\n]*)\n(.*)')
+seen, registered_at = tonumber(seen), tonumber(registered_at)
 
 local function forget_before(key, moment)
   local members = call('ZRANGE', key, '-inf', whole(moment), 'BYSCORE', 'LIMIT', '0', '2000')
@@ -21,23 +34,27 @@ local function forget_before(key, moment)
   return members
 end
 
--- Once a second for the whole fleet, since the released ACL has no command that counts.
-local function count_processes(is_new)
-  local counted_at, live = string.match(call('MGET', CENSUS)[1] or '', '^(%d+) (%d+)$')
-  counted_at, live = tonumber(counted_at), tonumber(live)
-  if counted_at and math.abs(now - counted_at) < SECOND then
-    if not is_new then return live end
-    live = live + 1
-  else
-    remove(REVISIONS, forget_before(PROCESSES, now - LIVE))
-    forget_before(COUNTS, now - HISTORY)
-    forget_before(QUOTAS, now - HISTORY)
-    forget_before(REPORTS, now - HISTORY)
-    forget_before(MET, now - 60 * SECOND)
-    counted_at, live = now, #since(PROCESSES, now - LIVE)
+-- Once a second for the whole fleet, since the documented ACL has no command that counts.
+local function count_processes(joined)
+  local it = news()
+  if math.abs(now - it.counted_at) < SECOND then
+    it.live, it.is_changed = math.max(it.live + joined, 0), it.is_changed or joined ~= 0
+    return
   end
-  call('SET', CENSUS, whole(counted_at) .. ' ' .. whole(live), 'PXAT', expiry(LIVE))
-  return live
+  local gone = forget_before(PROCESSES, now - LIVE)
+  remove(REVISIONS, gone)
+  remove(OWING, gone)
+  forget_before(COUNTS, now - HISTORY)
+  forget_before(QUOTAS, now - HISTORY)
+  forget_before(REPORTS, now - HISTORY)
+  forget_before(MET, now - 60 * SECOND)
+  callers.forget_lapsed()
+  local live = since(PROCESSES, now - LIVE)
+  it.counted_at, it.live, it.older, it.is_changed = now, #live, 0, true
+  for _, other in ipairs(live) do
+    -- From version 0.2, a third word follows the id and the name.
+    if not string.find(other, ' %S* ') then it.older = it.older + 1 end
+  end
 end
 
 local function add_counts(lines)
@@ -71,7 +88,7 @@ local function add_statistics(number, met, subjects, counts)
   add(SUBJECTS, 60 * SECOND, moment, subjects)
   keep_last(SUBJECTS, MAX_SUBJECT_REPORTS)
   add_counts(counts)
-  for index = 9, #ARGV do
+  for index = 10, #ARGV do
     quotas[#quotas + 1] = moment
     quotas[#quotas + 1] = ARGV[index]
   end
@@ -85,7 +102,8 @@ local function shorten(record)
   at = at and string.find(record, '\t', at, true)
   at = at and string.find(record, '\t', at + 1, true)
   if not at then return nil end
-  local short = identity .. '\t' .. ends .. '\t0\t' .. value .. '\t\t' .. string.sub(record, at)
+  local short = identity .. '\t' .. ends .. '\t' .. revision .. '\t' .. value .. '\t\t'
+    .. string.sub(record, at)
   return short, tonumber(ends), tonumber(revision)
 end
 
@@ -102,31 +120,97 @@ local function page(records, keeps_ended)
   return lines
 end
 
--- The log is enough if it still holds the change that the process saw last.
+local function has_kind(records, kind)
+  for _, record in ipairs(records) do
+    if is_kind(record, kind) then return true end
+  end
+  return false
+end
+
+-- A full log may have dropped the change that the process saw last, and any other has lost it.
+local function has_lost_revision()
+  local oldest = call('ZRANGE', LOG, whole(-MAX_LOG), whole(-MAX_LOG), 'WITHSCORES')[2]
+  return not (oldest and tonumber(oldest) > tonumber(obeyed))
+    and not has_kind(since(LOG, obeyed + 1), 'restored')
+end
+
+local function lacks_witness()
+  return witness ~= ''
+    and not call('ZRANGE', OVERRIDES, '[' .. witness .. '\t', '(' .. witness .. '\n', 'BYLEX')[1]
+end
+
+-- The log is enough if it still holds the change that the process saw last. Returns nothing if the
+-- process knows more than Redis.
 local function missed_changes(latest)
-  if cursor == '' then
-    if latest == tonumber(obeyed) then return {}, latest, 0, '' end
-    if call('ZRANGE', LOG, obeyed, obeyed, 'BYSCORE')[1] then
-      local lines, last = page(since(LOG, obeyed + 1), true)
+  local can_restore = restores == '1' and tonumber(obeyed) > 0
+  local is_loading = cursor ~= ''
+  if not is_loading and latest == tonumber(obeyed) then
+    if not lacks_witness() then return {}, latest, 0, '' end
+    if can_restore then return end
+  elseif not is_loading and call('ZRANGE', LOG, obeyed, obeyed, 'BYSCORE')[1] then
+    local missed = since(LOG, obeyed + 1)
+    if not has_kind(missed, 'reload') then
+      local lines, last = page(missed, true)
       return lines, last and select(3, shorten(last)) or latest, 0, ''
     end
+  elseif not is_loading and can_restore and has_lost_revision() then
+    return
   end
   local from = cursor == '' and '-' or '(' .. cursor .. '\n'
   local lines, last = page(call('ZRANGE', OVERRIDES, from, '+', 'BYLEX', 'LIMIT', '0', PAGE))
   return lines, latest, 1, last and string.match(last, '^[^\t]*') or ''
 end
 
-local is_new = false
+local function add_news(lines, is_wiped, lacks_overrides)
+  local it, resets, charged = news(), {}, 0
+  if it.changed_at ~= seen then
+    local totals = callers.totals_since(is_wiped and 0 or seen)
+    if totals then lines[#lines + 1] = '# ' .. totals end
+    if seen > 0 then resets = since(RESETS, math.min(seen, it.changed_at) + 1) end
+    if #resets > 0 then lines[#lines + 1] = '> ' .. table.concat(resets, '\n> ') end
+  end
+  if returned_at ~= '0' then
+    charged = math.max(#since(PROCESSES, returned_at) - #call('ZRANGE', OWING, '0', '-1'), 0)
+  end
+  lines[#lines + 1] = string.format('! %d %d %d %d %d %d %d %d', it.changed_at, registered_at,
+    it.older, charged, it.lost_at, is_wiped and 1 or 0, #resets >= MAX_RESETS and 1 or 0,
+    lacks_overrides and 1 or 0)
+end
+
+local is_wiped = news().changed_at < seen
+if registered_at > 0 and not is_wiped and (checks == '1' or news().changed_at ~= seen) then
+  is_wiped = callers.registration(id) < registered_at
+end
+if is_wiped then registered_at = 0 end
+
+local joined
 if is_live then
-  is_new = add(PROCESSES, 2 * LIVE, whole(now), process) > 0
+  joined = add(PROCESSES, 2 * LIVE, whole(now), process)
   add(REVISIONS, 2 * LIVE, obeyed, process)
 else
-  call('ZREM', PROCESSES, process)
+  joined, limits, uncharged = -call('ZREM', PROCESSES, process), '', '0'
   call('ZREM', REVISIONS, process)
 end
-local live, latest = count_processes(is_new), latest_revision()
-if ARGV[5] then add_statistics(ARGV[5], ARGV[6], ARGV[7], ARGV[8]) end
+if limits ~= '' or not is_live then
+  callers.register(id, limits)
+  registered_at = is_live and now or 0
+end
+if uncharged == '0' then
+  call('ZREM', OWING, process)
+elseif uncharged ~= '-1' then
+  add(OWING, 2 * LIVE, uncharged, process)
+end
+if tonumber(lost_at) > news().lost_at then
+  news().lost_at, news().is_changed = tonumber(lost_at), true
+end
+count_processes(joined)
+if ARGV[6] then add_statistics(ARGV[6], ARGV[7], ARGV[8], ARGV[9]) end
+save_news()
 
-local changes, reached, is_whole, next_cursor = missed_changes(latest)
-local head = table.concat({ whole(now), whole(live), whole(reached), whole(latest), is_whole }, ' ')
-return head .. '\t' .. next_cursor .. '\n' .. table.concat(changes, '\n')
+local latest = latest_revision()
+local lines, reached, is_whole, next_cursor = missed_changes(latest)
+local lacks_overrides = not lines
+if lacks_overrides then lines, reached, latest, is_whole, next_cursor = {}, obeyed, obeyed, 0, '' end
+add_news(lines, is_wiped, lacks_overrides)
+local head = string.format('%d %d %d %d %d', now, news().live, reached, latest, is_whole)
+return head .. '\t' .. next_cursor .. '\n' .. table.concat(lines, '\n')

@@ -55,7 +55,7 @@ fn shared_limiting_is_back_within_two_seconds_with_no_call_to_prompt_it() {
         lines.iter().any(|line| line.contains("is back"))
     });
     assert!(restarted.elapsed() < Duration::from_secs(2));
-    assert_eq!(take_shared(&limiter, "ann"), 99);
+    assert_eq!(take_shared(&limiter, "ann"), 88);
 }
 
 #[test]

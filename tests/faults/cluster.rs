@@ -91,7 +91,9 @@ fn a_dead_node_affects_only_its_own_keys() {
     );
 
     cluster.node_mut(0).restart();
-    assert_eq!(left_once_reachable(&early, &subjects[0]), 100);
+    wait_until("the first call is restored, and the outage charged", || {
+        left_once_reachable(&early, &subjects[0]) == 79
+    });
 }
 
 #[test]
@@ -160,6 +162,11 @@ fn a_call_that_follows_a_reset_during_a_migration_is_no_outage() {
     let log = counter.with_quota(Quota::per_hour(10).algorithm(Algorithm::SlidingLog));
     take_shared(&counter, subject);
     take_shared(&log, subject);
+    // A script waits out a migration if any of its keys is missing.
+    for key in cluster.nodes()[0].budgets() {
+        (["history", "strikes"].iter())
+            .for_each(|part| cluster.nodes()[0].run(&["SET", &format!("{key}:{part}"), ""]));
+    }
     cluster.begin_migration(slot_of(&cluster, subject), 0, 1);
 
     for (emptied, left) in [(&log, 8), (&counter, 9)] {
@@ -220,9 +227,11 @@ fn a_replica_takes_over_from_a_crashed_primary() {
     cluster.nodes()[replica].wait_until_in_step_with(&cluster.nodes()[0]);
 
     cluster.node_mut(0).kill();
+    // Afterwards the call is not sent, and so is not in doubt.
+    limiter.peek_blocking(subject).unwrap_err();
     take_in_outage(&limiter, subject);
-    assert_eq!(left_once_reachable(&limiter, subject), 9);
-    assert_eq!(take_shared(&limiter, subject), 8);
+    assert_eq!(left_once_reachable(&limiter, subject), 8);
+    assert_eq!(take_shared(&limiter, subject), 7);
 }
 
 #[test]
@@ -269,7 +278,11 @@ fn a_replica_tells_of_the_failover_when_no_known_primary_is_left() {
 fn one_failure_does_not_keep_an_idle_process_asking_for_the_slot_map() {
     let mut cluster = Cluster::start();
     let [subject, ..] = &subjects(&cluster);
-    let limiter = limiter(patient(cluster.url()), 10);
+    // So that it has nothing left to send.
+    let config = patient(cluster.url())
+        .on_outage(OnOutage::Local)
+        .restore(false);
+    let limiter = limiter(config, 10);
     take_shared(&limiter, subject);
     cluster.node_mut(0).kill();
     take_in_outage(&limiter, subject);

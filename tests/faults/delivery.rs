@@ -6,7 +6,7 @@ use std::time::Instant;
 use futures::FutureExt;
 use futures::executor::block_on;
 use futures::future::join_all;
-use ratelimit_runtime::{DecidedBy, Limiter, Quota, acquire_all_blocking};
+use ratelimit_runtime::{DecidedBy, Limiter, OnOutage, Quota, acquire_all_blocking};
 use test_servers::{Proxy, Server, wait_until};
 
 use crate::caller::*;
@@ -40,7 +40,7 @@ fn concurrent_calls_after_script_flush_are_each_charged_once() {
 #[test]
 fn a_call_after_a_restart_is_decided_by_redis() {
     let mut server = Server::start();
-    let limiter = limiter(patient(server.url()), 10);
+    let limiter = limiter(patient(server.url()).restore(false), 10);
     for _ in 0..4 {
         assert_eq!(take_shared(&limiter, "ann"), 9);
         server.restart();
@@ -135,7 +135,7 @@ fn three_stacked_limits_share_one_deadline() {
 #[test]
 fn calls_given_up_on_are_not_sent_later() {
     let server = Server::start();
-    let limiter = limiter(hasty(server.url()), 10);
+    let limiter = limiter(hasty(server.url()).on_outage(OnOutage::Local), 10);
 
     // The handshake hangs, so no call has left the process by its deadline.
     server.freeze();

@@ -5,6 +5,7 @@
 
 mod again;
 mod caller;
+mod fleet;
 mod journal;
 
 mod access;
@@ -20,6 +21,7 @@ mod migration;
 mod outage;
 mod overload;
 mod refusals;
+mod restoring;
 mod sentinel;
 mod sharded;
 mod shares;

@@ -15,6 +15,10 @@ fn dead_server() -> Server {
     server
 }
 
+fn local(server: &Server) -> Config {
+    patient(server.url()).on_outage(OnOutage::Local)
+}
+
 fn admitted_of_twenty(config: Config, limit: u64) -> usize {
     let limiter = limiter(config, limit);
     (0..20)
@@ -39,7 +43,7 @@ fn by_default_the_quota_is_enforced_in_process() {
 fn the_local_quota_is_divided_among_instances_rounding_up() {
     let server = dead_server();
     for (limit, instances, share) in [(12, 4, 3), (10, 4, 3), (2, 50, 1), (0, 4, 0)] {
-        let config = patient(server.url()).instances(instances);
+        let config = local(&server).instances(instances);
         assert_eq!(admitted_of_twenty(config, limit), share);
     }
 }
@@ -47,7 +51,7 @@ fn the_local_quota_is_divided_among_instances_rounding_up() {
 #[test]
 fn a_cost_above_the_local_share_is_not_called_impossible() {
     let server = dead_server();
-    let limiter = limiter(patient(server.url()).instances(10), 10);
+    let limiter = limiter(local(&server).instances(10), 10);
     let result = limiter.claim("ann").cost(5).acquire_blocking();
     assert_ne!(
         result.err().map(|error| error.kind()),
@@ -131,7 +135,7 @@ fn operations_on_the_store_fail_whatever_the_policy() {
 #[test]
 fn limits_become_shared_once_a_redis_that_was_down_at_start_up_is_up() {
     let mut server = dead_server();
-    let [first, second] = [(); 2].map(|()| limiter(patient(server.url()), 10));
+    let [first, second] = [(); 2].map(|()| limiter(local(&server), 10));
     for _ in 0..5 {
         take_in_outage(&first, "ann");
         take_in_outage(&second, "ann");
@@ -145,9 +149,9 @@ fn limits_become_shared_once_a_redis_that_was_down_at_start_up_is_up() {
 }
 
 #[test]
-fn a_permit_from_an_outage_refunds_nothing_in_redis() {
+fn a_local_permit_refunds_nothing_in_redis() {
     let mut server = dead_server();
-    let limiter = limiter(patient(server.url()), 10);
+    let limiter = limiter(local(&server), 10);
     let local = limiter.acquire_blocking("ann").unwrap();
 
     server.restart();
@@ -161,7 +165,7 @@ fn a_permit_from_an_outage_refunds_nothing_in_redis() {
 fn ever_new_keys_neither_outgrow_the_cap_nor_free_an_exhausted_key() {
     const CAP: usize = 1_000;
     let server = dead_server();
-    let limiter = limiter(patient(server.url()).max_local_keys(CAP), 10);
+    let limiter = limiter(local(&server).max_local_keys(CAP), 10);
     limiter.claim("ann").cost(10).acquire_blocking().unwrap();
 
     let strangers = 0..20 * CAP;

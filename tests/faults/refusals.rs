@@ -2,16 +2,16 @@
 
 use std::{fs, thread};
 
-use ratelimit_runtime::{Algorithm, ErrorKind, Limiter, Quota};
+use ratelimit_runtime::{Algorithm, ErrorKind, Limiter, OnOutage, Quota};
 use test_servers::{Server, wait_until};
 
 use crate::caller::*;
 use crate::journal::Journal;
 
-/// The fault is an outage named by `cause`, is logged once, charges nothing, and ends by itself.
+/// The fault is an outage named by `cause`, is logged once, charges nothing under `local`, and ends by itself.
 #[track_caller]
 fn assert_outage(server: &Server, cause: &str, begin: impl FnOnce(), end: impl FnOnce()) {
-    let limiter = limiter(patient(server.url()), 100);
+    let limiter = limiter(patient(server.url()).on_outage(OnOutage::Local), 100);
     assert_eq!(take_shared(&limiter, "ann"), 99);
 
     let journal = Journal::open();
@@ -121,7 +121,7 @@ fn loading_its_data() {
     assert_mentions(&complaint(patient(server.url())), "is loading its data");
 
     server.restart();
-    assert_eq!(left_once_reachable(&limiter, "ann"), 100);
+    assert_eq!(left_once_reachable(&limiter, "ann"), 98);
 }
 
 #[test]

@@ -100,7 +100,8 @@ fn a_pause_made_here_holds_under_any_policy() {
 #[test]
 fn what_was_lifted_before_the_outage_stays_lifted() {
     let mut server = Server::start();
-    let [here, there] = [(); 2].map(|()| limiter(patient(server.url()), 1));
+    let config = patient(server.url()).on_outage(OnOutage::Local);
+    let [here, there] = [(); 2].map(|()| limiter(config.clone(), 1));
     let keys = ["reset here", "reset there", "resumed here", "resumed there"];
     for key in &keys[..2] {
         take_shared(&here, key);

@@ -97,7 +97,8 @@ fn an_outage_is_reported_once_without_a_subscriber() {
     if let Some(url) = role() {
         configure(url.as_str()).unwrap();
         for key in 0..10 {
-            ratelimit_runtime::acquire_blocking(ratelimit_runtime::Quota::per_day(1), key).unwrap();
+            ratelimit_runtime::acquire_blocking(ratelimit_runtime::Quota::per_hour(1), key)
+                .unwrap();
         }
         // This returns only after the driver has dealt with the first failure.
         ratelimit_runtime::ping_blocking().unwrap_err();

@@ -114,8 +114,8 @@ fn ten_thousand_processes_that_have_gone_are_neither_listed_nor_kept() {
     });
     assert!(
         server
-            .query::<String>(&["GET", "ratelimit:{control}:census"])
-            .ends_with(" 1")
+            .query::<String>(&["GET", "ratelimit:{control}:news"])
+            .ends_with(" 1 0")
     );
 }
 
@@ -143,7 +143,7 @@ fn the_released_acl_is_enough_and_every_control_key_expires() {
     let keys = server.keys();
     assert_eq!(
         keys.iter().filter(|key| key.contains("{control}")).count(),
-        10
+        11
     );
     assert!(
         keys.iter()
@@ -179,9 +179,9 @@ fn a_runtime_that_is_dropped_reports_its_last_calls_and_is_no_longer_listed() {
         totals(&control, "api").admitted() == 5
     });
     wait_until("it has left", || {
+        // The callers outlast the test, so they have not just expired.
         let listed = |key| server.query::<u64>(&["ZCARD", key]);
-        // The census expires sooner than the list, so the list has not just expired.
-        listed("ratelimit:{control}:processes") == 0
-            && server.query::<bool>(&["EXISTS", "ratelimit:{control}:census"])
+        let totals_alone = listed("ratelimit:{control}:callers") == 1;
+        listed("ratelimit:{control}:processes") == 0 && totals_alone
     });
 }

@@ -7,7 +7,10 @@ use ratelimit_runtime::{
 };
 use test_servers::Server;
 
-use crate::stores::{ALGORITHMS, SECOND, admitted, lasting, on_every_store, process_on, remaining};
+use crate::stores::{
+    ALGORITHMS, SECOND, admitted, lasting, on_every_store, process_on, remaining,
+    uncontrolled_process_on,
+};
 
 #[test]
 fn admits_exactly_the_limit_and_counts_down() {
@@ -173,7 +176,7 @@ fn a_secret_or_huge_key_reaches_redis_as_a_digest() {
 #[test]
 fn a_key_of_another_type_or_with_garbage_locks_nobody_out() {
     let server = Server::start();
-    let runtime = process_on(&server);
+    let runtime = uncontrolled_process_on(&server);
     let vandalisms: [&[&str]; 5] = [
         &["SET", "garbage"],
         &["SET", "7"],

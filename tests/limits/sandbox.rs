@@ -39,7 +39,11 @@ async fn a_sandbox_can_be_carried_into_tasks_and_threads() {
 
 #[test]
 fn a_simulated_outage_follows_each_policy_and_the_store_keeps_its_counts() {
-    let sandbox = Sandbox::with_config(Config::new("redis://unused").instances(3));
+    let sandbox = Sandbox::with_config(
+        Config::new("redis://unused")
+            .on_outage(OnOutage::Local)
+            .instances(3),
+    );
     let _entered = sandbox.enter();
     admitted(&LIMITER, "a", 2);
 

@@ -1,13 +1,16 @@
 //! `OnOutage::Share`, and the refunds, debts and pauses of an outage, on a sandbox's clock.
 
+use std::pin::pin;
 use std::time::Duration;
 
+use futures::FutureExt;
+use ratelimit_runtime::control::{Control, Override, Subject};
 use ratelimit_runtime::testing::Sandbox;
 use ratelimit_runtime::{
-    Algorithm, Config, ErrorKind, Limiter, OnOutage, Quota, Reason, acquire_all_blocking,
+    ConcurrencyLimiter, Config, ErrorKind, Limiter, OnOutage, Quota, Reason, acquire_all_blocking,
 };
 
-use crate::stores::{admitted, remaining};
+use crate::stores::{ALGORITHMS, admitted, remaining};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const TOKENS: Limiter = Limiter::new("tokens", Quota::per_hour(90)).on_outage(OnOutage::Share);
@@ -27,13 +30,7 @@ fn refusal(limiter: &Limiter, cost: u64) -> ErrorKind {
 
 #[test]
 fn a_process_admits_its_part_of_what_was_left_and_is_charged_for_it() {
-    for algorithm in [
-        Algorithm::Counter,
-        Algorithm::FixedWindow,
-        Algorithm::SlidingLog,
-        Algorithm::SlidingWindow,
-        Algorithm::TokenBucket,
-    ] {
+    for algorithm in ALGORITHMS {
         let (sandbox, tokens) = (
             one_of_three(),
             TOKENS.with_quota(Quota::per_hour(90).algorithm(algorithm)),
@@ -173,5 +170,169 @@ fn a_call_that_a_waiting_refund_makes_room_for_is_not_told_to_wait_out_the_windo
     assert_eq!(
         [80, 81].map(|cost| refusal(&TOKENS, cost)),
         [ErrorKind::Unavailable, ErrorKind::Exceeded]
+    );
+}
+
+const MONTH: Limiter = Limiter::new("month", Quota::per_month(1_000));
+
+#[test]
+fn old_knowledge_of_a_long_window_is_paced_and_never_beyond_the_part() {
+    let sandbox = Sandbox::with_config(Config::new("memory://").instances(4));
+    let _entered = sandbox.enter();
+    assert_eq!(
+        [admitted(&MONTH, "acme", 800), admitted(&MONTH, "costly", 1)],
+        [800, 1]
+    );
+    sandbox.advance(MINUTE + Duration::from_secs(1));
+    sandbox.set_outage(true);
+    assert_eq!(
+        [admitted(&MONTH, "acme", 99), admitted(&MONTH, "unseen", 99)],
+        [25, 25]
+    );
+    assert_eq!(refusal(&MONTH, 1), ErrorKind::Unavailable);
+
+    // The last call may overdraw the pace.
+    let costly = |cost| MONTH.claim("costly").cost(cost).acquire_blocking().is_ok();
+    assert_eq!([24, 251, 200, 1].map(costly), [true, false, true, false]);
+
+    // A fifth of the window brings a fifth of the other 225.
+    sandbox.advance(31 * 24 * 12 * MINUTE);
+    assert_eq!(
+        [admitted(&MONTH, "acme", 99), admitted(&MONTH, "unseen", 99)],
+        [25, 45]
+    );
+}
+
+#[test]
+fn a_single_process_with_a_steady_load_notices_no_outage() {
+    for algorithm in ALGORITHMS {
+        let (sandbox, api) = (
+            Sandbox::new(),
+            Limiter::new("api", Quota::per_minute(100).algorithm(algorithm)),
+        );
+        let _entered = sandbox.enter();
+        for is_down in [false, true, false] {
+            sandbox.set_outage(is_down);
+            for second in 0..200 {
+                assert_eq!(
+                    admitted(&api, "acme", 1),
+                    1,
+                    "{algorithm:?}, {is_down}, {second}"
+                );
+                sandbox.advance(Duration::from_millis(750));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_single_process_is_refused_as_the_algorithm_would_and_can_wait() {
+    for algorithm in ALGORITHMS {
+        let (sandbox, api) = (
+            Sandbox::new(),
+            Limiter::new("api", Quota::per_second(5).algorithm(algorithm)),
+        );
+        let _entered = sandbox.enter();
+        assert_eq!(admitted(&api, "acme", 2), 2);
+        sandbox.set_outage(true);
+        assert_eq!(admitted(&api, "acme", 9), 3, "{algorithm:?}");
+        let wait = api
+            .acquire_blocking("acme")
+            .unwrap_err()
+            .retry_after()
+            .unwrap();
+        let mut waiter = pin!(api.claim("acme").wait(MINUTE).acquire());
+        assert!(waiter.as_mut().now_or_never().is_none());
+        sandbox.advance(wait - Duration::from_millis(1));
+        assert!(waiter.as_mut().now_or_never().is_none(), "{algorithm:?}");
+        sandbox.advance(Duration::from_millis(1));
+        assert!(
+            waiter.now_or_never().is_some_and(|one| one.is_ok()),
+            "{algorithm:?}"
+        );
+    }
+}
+
+#[test]
+fn a_call_beyond_the_part_waits_for_the_store_to_return() {
+    let sandbox = one_of_three();
+    let _entered = sandbox.enter();
+    sandbox.set_outage(true);
+    assert_eq!(admitted(&TOKENS, "acme", 90), 30);
+    let mut waiter = pin!(TOKENS.claim("acme").wait(MINUTE).acquire());
+    assert!(waiter.as_mut().now_or_never().is_none());
+    sandbox.set_outage(false);
+    sandbox.advance(Duration::from_secs(1));
+    assert_eq!(waiter.now_or_never().unwrap().unwrap().remaining(), 59);
+}
+
+#[test]
+fn each_process_keeps_to_its_part_of_the_slots_once_what_it_heard_is_old() {
+    let (sandbox, slots) = (one_of_three(), ConcurrencyLimiter::new("streams", 6));
+    let _entered = sandbox.enter();
+    let fill = || Vec::from_iter((0..9).flat_map(|_| slots.acquire_blocking("acme")));
+    let held = fill();
+    sandbox.set_outage(true);
+    drop(held);
+    assert_eq!(fill().len(), 6);
+    sandbox.advance(MINUTE);
+    assert_eq!(fill().len(), 2);
+}
+
+#[test]
+fn what_a_sandbox_forgets_is_put_back_unless_restoring_is_off() {
+    const LOGIN: Limiter = Limiter::new("login", Quota::per_second(1)).lockout(&[MINUTE]);
+    for (restores, is_down) in [(true, false), (true, true), (false, false)] {
+        let sandbox = Sandbox::with_config(Config::new("memory://").restore(restores));
+        let _entered = sandbox.enter();
+        let limiters = ALGORITHMS.map(|one| TOKENS.with_quota(Quota::per_day(90).algorithm(one)));
+        for limiter in &limiters {
+            assert_eq!(
+                [
+                    admitted(limiter, "acme", 40),
+                    admitted(limiter, "reset", 40)
+                ],
+                [40, 40]
+            );
+            limiter.reset_blocking("reset").unwrap();
+        }
+        TOKENS.pause_blocking("paused", 60 * MINUTE).unwrap();
+        admitted(&LOGIN, "eve", 2);
+        let block = Override::block(Subject::of("mallory"));
+        Control::new().set_blocking(block, 60 * MINUTE).unwrap();
+        sandbox.advance(Duration::from_secs(30));
+        let ends = limiters[0].peek_blocking("acme").unwrap().reset_after();
+
+        sandbox.set_outage(is_down);
+        sandbox.forget();
+        sandbox.set_outage(false);
+        let overrides = Control::new().overrides_blocking().unwrap().len();
+        let left = |limiter| [remaining(limiter, "acme"), remaining(limiter, "reset")];
+        assert_eq!(
+            limiters.each_ref().map(left),
+            [[if restores { 50 } else { 90 }, 90]; 5]
+        );
+        let refused = [(&TOKENS, "paused"), (&LOGIN, "eve"), (&TOKENS, "mallory")];
+        let reasons = refused.map(|(limiter, one)| limiter.acquire_blocking(one).err()?.reason());
+        let expected = [Reason::Pause, Reason::Lockout, Reason::Block];
+        assert_eq!(
+            (reasons, overrides),
+            (expected.map(|one| restores.then_some(one)), restores.into())
+        );
+        assert!(!restores || limiters[0].peek_blocking("acme").unwrap().reset_after() == ends);
+    }
+}
+
+#[test]
+fn a_full_table_keeps_pauses_and_the_most_used_budgets() {
+    let sandbox = Sandbox::with_config(Config::new("memory://").max_local_keys(100));
+    let _entered = sandbox.enter();
+    MONTH.pause_blocking("paused", 60 * MINUTE).unwrap();
+    assert_eq!(admitted(&MONTH, "heavy", 900), 900);
+    (0..2_000).for_each(|subject| drop(MONTH.acquire_blocking(subject).unwrap()));
+    sandbox.forget();
+    assert_eq!(
+        [remaining(&MONTH, "paused"), remaining(&MONTH, "heavy")],
+        [0, 100]
     );
 }

@@ -255,7 +255,11 @@ fn a_holder_keeps_its_slot_however_far_a_sandbox_advances() {
 
 #[test]
 fn an_outage_follows_each_policy_and_what_it_admitted_is_counted_afterwards() {
-    let sandbox = Sandbox::with_config(Config::new("memory://").instances(2));
+    let sandbox = Sandbox::with_config(
+        Config::new("memory://")
+            .on_outage(OnOutage::Local)
+            .instances(2),
+    );
     let _entered = sandbox.enter();
     let slots = THREE.with_slots(6);
     let before = slots.acquire_blocking("a").unwrap();

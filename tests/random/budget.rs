@@ -23,9 +23,13 @@ pub struct Budget {
 
 pub const SECOND: Micros = 1_000_000;
 
-pub const BUDGETS: [Budget; 11] = [
+/// Long enough to be restored. Processes keep a record until its window ends, so with new subjects
+/// all the time their memory is level only after this.
+const LONG: Micros = 120 * SECOND;
+
+pub const BUDGETS: [Budget; 12] = [
     // A subject lasts a second, so the counters have a single window.
-    Budget::new("counter", Algorithm::Counter, 40, 3_600 * SECOND),
+    Budget::new("counter", Algorithm::Counter, 40, LONG),
     Budget::new("fixed", Algorithm::FixedWindow, 10, 250_000),
     Budget::new("log", Algorithm::SlidingLog, 10, 300_000),
     Budget::new("window", Algorithm::SlidingWindow, 10, 300_000),
@@ -36,14 +40,16 @@ pub const BUDGETS: [Budget; 11] = [
     Budget::leased("leased log", Algorithm::SlidingLog, 300, 700_000),
     Budget::leased("leased window", Algorithm::SlidingWindow, 300, 700_000),
     // The workers do not divide it evenly.
-    Budget::shared("shared", Algorithm::Counter, 301, 3_600 * SECOND),
+    Budget::shared("shared", Algorithm::Counter, 301, LONG),
+    Budget::shared("total", Algorithm::Counter, 500, LONG),
     Budget::new("flooded", Algorithm::Counter, 1, 2 * SECOND),
 ];
 
 /// The budgets that take the ordinary calls.
 pub const ORDINARY: Range<usize> = 0..SHARED;
-/// The budget whose outage policy is `share`.
-pub const SHARED: usize = FLOODED - 1;
+/// The budgets whose outage policy is `share`: one for each process's part, and one for the totals.
+pub const SHARED: usize = TOTAL - 1;
+pub const TOTAL: usize = FLOODED - 1;
 /// The budget that only floods call.
 pub const FLOODED: usize = BUDGETS.len() - 1;
 

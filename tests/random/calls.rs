@@ -14,8 +14,9 @@ use ratelimit_runtime::{
 };
 use test_servers::wait_until;
 
-use super::budget::{BUDGETS, FLOODED, Micros, ORDINARY, SECOND, SHARED, WORKERS};
+use super::budget::{BUDGETS, FLOODED, Micros, ORDINARY, SECOND, SHARED, TOTAL, WORKERS};
 use super::call::{Call, Outcome, now};
+use super::totals::SUBJECT_LIFE;
 
 const THREADS: usize = 4;
 
@@ -36,24 +37,26 @@ pub fn work(url: &str, seed: u64) {
                 }
             });
         }
-        let (mut own_random, is_over) = (random.fork(), &is_over);
-        scope.spawn(move || {
-            while !is_over.load(Ordering::Relaxed) {
-                let call = call_shared(&mut own_random);
-                report(&[call]);
-                // In an outage it takes all that it can get.
-                if call.outcome != Outcome::AdmittedInOutage {
-                    thread::sleep(Duration::from_micros(own_random.u64(..48_000)));
+        for (budget, subject_life, most) in [(SHARED, SECOND, 3), (TOTAL, SUBJECT_LIFE, 1)] {
+            let (mut random, is_over) = (random.fork(), &is_over);
+            scope.spawn(move || {
+                while !is_over.load(Ordering::Relaxed) {
+                    let call = call_shared(budget, subject_life, random.u64(1..=most));
+                    report(&[call]);
+                    // In an outage it takes all that it can get.
+                    if call.outcome != Outcome::AdmittedInOutage {
+                        thread::sleep(Duration::from_micros(random.u64(..48_000)));
+                    }
                 }
-            }
-        });
+            });
+        }
         for line in io::stdin().lines() {
             report(&flood(line.unwrap().parse().unwrap(), &mut random));
         }
         is_over.store(true, Ordering::Relaxed);
     });
     wait_until("the worker has recovered", || {
-        ratelimit_runtime::ping_blocking().is_ok()
+        ratelimit_runtime::ping_blocking().is_ok() && ratelimit_runtime::flush_blocking().is_ok()
     });
 }
 
@@ -90,13 +93,13 @@ fn call(random: &mut Rng) -> Vec<Call> {
     budgets.into_iter().enumerate().map(part).collect()
 }
 
-/// Only one thread calls the shared budget, so that its last grant tells what its process knows.
-fn call_shared(random: &mut Rng) -> Call {
-    let (began, cost) = (now(), random.u64(1..=3));
-    let subject = began / SECOND;
-    let claim = BUDGETS[SHARED].limiter().claim(subject).cost(cost);
+/// Only one thread calls each shared budget, so that its last grant tells what its process knows.
+fn call_shared(budget: usize, subject_life: Micros, cost: u64) -> Call {
+    let began = now();
+    let subject = began / subject_life;
+    let claim = BUDGETS[budget].limiter().claim(subject).cost(cost);
     record(
-        SHARED,
+        budget,
         subject,
         cost,
         began,
@@ -129,7 +132,7 @@ fn record(
         Ok(DecidedBy::Outage) => Outcome::AdmittedInOutage,
         Err(ErrorKind::Exceeded) => Outcome::Exceeded,
         Err(ErrorKind::Overloaded) => Outcome::Overloaded,
-        Err(ErrorKind::Unavailable) if budget == SHARED => Outcome::Unavailable,
+        Err(ErrorKind::Unavailable) if [SHARED, TOTAL].contains(&budget) => Outcome::Unavailable,
         _ => panic!("{result:?}"),
     };
     Call {

@@ -34,6 +34,7 @@ pub enum Fault {
     Distance,
     StoppedClients,
     Flood,
+    Flush,
 }
 
 impl Fault {
@@ -50,7 +51,8 @@ impl Fault {
     ];
 
     /// Redis answers throughout these, so they excuse no grant by the outage policy.
-    pub const PRESSURES: [Self; 4] = [
+    pub const PRESSURES: [Self; 5] = [
+        Self::Flush,
         Self::ScriptFlush,
         Self::Distance,
         Self::StoppedClients,
@@ -58,7 +60,7 @@ impl Fault {
     ];
 
     /// These let no write through until they are repaired. The other outages come and go.
-    const BLACKOUTS: [Self; 4] = [
+    pub const BLACKOUTS: [Self; 4] = [
         Self::Crash,
         Self::Freeze,
         Self::OutOfMemory,
@@ -112,6 +114,7 @@ impl Fault {
             Self::LostReplies => proxy.lose_next_reply(),
             Self::SlowReplies => proxy.delay_replies(PAST_THE_DEADLINE / random.u32(1..4)),
             Self::ScriptFlush => server.run(&["SCRIPT", "FLUSH"]),
+            Self::Flush => server.run(&["FLUSHALL"]),
             Self::Distance => {
                 // In steps, since a jump is a gap in the replies as long as itself: a real silence.
                 for step in 1..=random.u32(2..=4) {

@@ -8,6 +8,7 @@ use std::fmt;
 use super::budget::{BUDGETS, FLOODED, Micros, ORDINARY, SECOND, SHARED, Span};
 use super::call::{Call, Outcome};
 use super::shares::Shares;
+use super::totals::Totals;
 
 /// Far beyond the workers' deadline, since a busy machine may not run them for a while.
 pub const HANG: Micros = 5 * SECOND;
@@ -24,6 +25,7 @@ pub struct History {
     /// When Redis was not answering the workers.
     pub outages: Vec<Span>,
     pub shares: Shares,
+    pub totals: Totals,
     /// How many calls have been judged, by outcome and budget.
     tally: BTreeMap<(Outcome, usize), usize>,
 }
@@ -38,6 +40,7 @@ impl History {
             .extract_if(.., |call| call.began < horizon)
             .collect();
 
+        self.totals.add(&calls);
         let mut violations = self.shares.violations(&calls, &self.losses);
         let mut grants = BTreeMap::<_, Vec<_>>::new();
         for call in calls {
@@ -100,6 +103,7 @@ impl History {
             .into_iter()
             .map(describe)
             .chain(self.shares.unseen())
+            .chain(self.totals.unseen())
             .collect()
     }
 
@@ -121,7 +125,7 @@ impl fmt::Display for History {
         for ((outcome, _), count) in &self.tally {
             *totals.entry(outcome).or_default() += count;
         }
-        write!(f, "{totals:?}  {}", self.shares)
+        write!(f, "{totals:?}  {}  {}", self.shares, self.totals)
     }
 }
 

@@ -51,7 +51,7 @@ fn live_holders_never_exceed_the_slots() {
     };
 
     let mut faults = [&Fault::OUTAGES[..], &Fault::PRESSURES].concat();
-    faults.retain(|fault| ![Fault::Crash, Fault::Flood].contains(fault));
+    faults.retain(|fault| ![Fault::Crash, Fault::Flood, Fault::Flush].contains(fault));
     random.shuffle(&mut faults);
     let mut holds = Vec::new();
     for (turn, fault) in faults.into_iter().enumerate() {

@@ -11,18 +11,20 @@ mod fault;
 mod history;
 mod holders;
 mod shares;
+mod totals;
 mod witness;
 mod worker;
 
 use std::env;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use test_servers::{Proxy, Server, wait_until};
+use ratelimit_runtime::{Config, Limiter, Runtime, Status};
+use test_servers::{Proxy, Server, repeat_until, wait_until};
 
-use self::budget::{Micros, Span, WORKERS};
+use self::budget::{BUDGETS, Micros, Span, TOTAL, WORKERS};
 use self::call::{Call, now};
 use self::fault::{Fault, Fleet};
 use self::history::{HANG, History};
@@ -31,6 +33,9 @@ use self::worker::Worker;
 
 /// How long a run may go on past its end to see everything that it must.
 const OVERTIME: Duration = Duration::from_secs(300);
+
+/// For late charges and restoring, on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[test]
 fn nothing_is_over_the_limit_under_random_faults() {
@@ -67,7 +72,9 @@ fn nothing_is_over_the_limit_under_random_faults() {
 
 struct Run {
     fleet: Fleet,
+    observer: Limiter,
     witness: Witness,
+    sender: Sender<Call>,
     calls: Receiver<Call>,
     history: History,
     random: Rng,
@@ -82,15 +89,9 @@ impl Run {
         let (server, mut random) = (Server::start(), Rng::with_seed(seed));
         let (proxy, (sender, calls)) = (Proxy::start(&server), mpsc::channel());
         let witness = Witness::start(&server);
+        let observer = Runtime::new(Config::new(server.url()).control(false)).unwrap();
         let workers = (0..WORKERS)
-            .map(|_| {
-                Worker::spawn(
-                    "under_random_faults",
-                    &proxy.url(),
-                    random.u64(..),
-                    sender.clone(),
-                )
-            })
+            .map(|_| spawn(&proxy, &sender, &mut random))
             .collect();
         Self {
             fleet: Fleet {
@@ -98,6 +99,8 @@ impl Run {
                 proxy,
                 server,
             },
+            sender,
+            observer: BUDGETS[TOTAL].limiter().with_runtime(&observer),
             witness,
             calls,
             history: History::default(),
@@ -121,6 +124,14 @@ impl Run {
                 .for_each(Worker::assert_running);
             self.judge_before(now() - HANG - budget::SECOND);
         }
+        self.replace_a_worker();
+    }
+
+    /// The first worker stays, to show what a long life does to memory.
+    fn replace_a_worker(&mut self) {
+        self.fleet.workers.remove(1).finish();
+        let worker = spawn(&self.fleet.proxy, &self.sender, &mut self.random);
+        self.fleet.workers.push(worker);
     }
 
     fn strike(&mut self, fault: Fault) {
@@ -136,8 +147,12 @@ impl Run {
         let span = began..=now();
 
         self.history.shares.blackouts.extend(blackout);
-        if fault == Fault::Crash {
+        if matches!(fault, Fault::Crash | Fault::Flush) {
             self.history.losses.push(span.clone());
+        }
+        if is_outage || fault == Fault::Flush {
+            let is_for_all = fault == Fault::Flush || Fault::BLACKOUTS.contains(&fault);
+            self.history.totals.faults.push((span.clone(), is_for_all));
         }
         if is_outage {
             self.history.outages.push(span.clone());
@@ -150,14 +165,38 @@ impl Run {
     }
 
     fn was_answering(&mut self, span: &Span) -> bool {
-        self.history.outages.extend(self.witness.silences());
+        self.note_silences();
         self.history.was_answering(span)
     }
 
+    fn note_silences(&mut self) {
+        for silence in self.witness.silences() {
+            let overlaps = |(span, _): &(Span, bool)| {
+                span.start() <= silence.end() && silence.start() <= span.end()
+            };
+            if !self.history.totals.faults.iter().any(overlaps) {
+                self.history.totals.faults.push((silence.clone(), false));
+            }
+            self.history.outages.push(silence);
+        }
+    }
+
     fn judge_before(&mut self, horizon: Micros) {
-        self.history.outages.extend(self.witness.silences());
+        self.note_silences();
         self.history.calls.extend(self.calls.try_iter());
-        let violations = self.history.violations_before(horizon);
+        let mut violations = self.history.violations_before(horizon);
+        let shown = |subject, at_least| {
+            let (began, mut used) = (Instant::now(), 0);
+            repeat_until("Redis answers", Duration::from_millis(50), || {
+                let status = self.observer.peek_blocking(subject);
+                used = status.as_ref().map_or(0, Status::used);
+                status.is_ok() && (used >= at_least || began.elapsed() > PATIENCE)
+            });
+            used
+        };
+        violations.extend(
+            (self.history.totals).violations_before(horizon - horizon % budget::SECOND, shown),
+        );
         assert!(
             violations.is_empty(),
             "{} violations, first {:#?}\nafter {:?}",
@@ -177,11 +216,21 @@ impl Run {
 
     fn finish(mut self) {
         self.fleet.workers.drain(..).for_each(Worker::finish);
+        self.sender = mpsc::channel().0;
         self.history.calls.extend(self.calls.iter());
         self.judge_before(Micros::MAX);
         assert_every_key_expires(&self.fleet.server);
         println!("{}", self.history);
     }
+}
+
+fn spawn(proxy: &Proxy, calls: &Sender<Call>, random: &mut Rng) -> Worker {
+    Worker::spawn(
+        "under_random_faults",
+        &proxy.url(),
+        random.u64(..),
+        calls.clone(),
+    )
 }
 
 fn setting(name: &str) -> Option<u64> {

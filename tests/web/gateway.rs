@@ -93,7 +93,12 @@ async fn the_budget_equals_the_bill_through_an_outage() {
     redis.restart();
     wait_until_all_show(&fleet, Some(750)).await;
     assert_eq!(chat(&fleet[0], 251).await.status, 429);
-    assert_eq!(chat(&fleet[1], 250).await.status, 200);
+    // It keeps to its part until it hears that the others have charged theirs.
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while let status @ (300..) = chat(&fleet[1], 250).await.status {
+        assert!(status == 503 && Instant::now() < deadline, "{status}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
     wait_until_all_show(&fleet, Some(billed())).await;
     fleet
         .into_iter()

@@ -4,7 +4,7 @@
 
 use super::Admission;
 use crate::model::call::{Grant, Resolved};
-use crate::model::refusal::{Origin, Refusal};
+use crate::model::refusal::Refusal;
 use crate::model::subset::Subset;
 use crate::model::time::Micros;
 use crate::store::{Decision, Pending};
@@ -30,23 +30,9 @@ impl Admission {
         if open.is_empty() {
             return Ok(Progress::Admitted);
         }
-        match self.answer_now(limits, open, grants, now) {
+        match self.store.answer_now(limits, open, grants, now) {
             Ok(decision) => (self.conclude(decision, limits, grants)).map(|_| Progress::Admitted),
             Err(pending) => Ok(Progress::Pending(pending)),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn answer_now(
-        &self,
-        limits: &[Resolved],
-        open: Subset,
-        grants: &mut [Grant],
-        now: Micros,
-    ) -> Result<Decision, Pending> {
-        match self.outage.own_pause(limits, open, now) {
-            Some(denial) => Ok(Decision::Denied(denial, Origin::Remembered)),
-            None => self.store.answer_now(limits, open, grants, now),
         }
     }
 
@@ -62,8 +48,11 @@ impl Admission {
             Decision::Granted => return Ok(Subset::NONE),
             Decision::Denied(denial, origin) => denial.refusal(limits, origin),
             Decision::Undecided(undecided) => {
-                let live = (self.controller.as_ref()).map_or(1, |one| one.live_processes());
-                match (self.outage).decide(limits, &undecided, grants, live, self.clock.now()) {
+                let now = self.clock.now();
+                if undecided.fault.is_some() {
+                    self.note_outage();
+                }
+                match self.outage.decide(limits, &undecided, grants, now) {
                     Ok(()) => return Ok(undecided.postponed),
                     Err(refusal) => refusal,
                 }
@@ -71,5 +60,9 @@ impl Admission {
         };
         self.give_back(limits, grants);
         Err(refusal)
+    }
+
+    pub(super) fn note_outage(&self) {
+        (self.outage.fleet).note_outage(self.store.is_one_server(), self.clock.now());
     }
 }

@@ -14,6 +14,7 @@ mod lowered;
 mod observe;
 mod queue;
 mod resolve;
+mod review;
 mod screen;
 mod settle;
 mod shortcut;
@@ -35,6 +36,7 @@ pub(crate) use self::unfinished::Admitted;
 use self::unfinished::Next;
 use crate::model::call::{Grant, Resolved};
 use crate::model::error::RateLimitError;
+use crate::model::key::Budget;
 use crate::model::status::DecidedBy;
 use crate::model::time::{Clock, Micros};
 use crate::outage::Outage;
@@ -143,12 +145,12 @@ impl Admission {
         let (renewals, renew_at) = self.holdings.renewals(now, is_sandbox);
         renewals.into_iter().for_each(|report| self.report(report));
         let sync_at = (self.controller.as_ref()).map_or(Micros::MAX, |controller| {
-            controller.maintain(&self.store, || self.queues.wake_all())
+            controller.maintain(&self.store, |budget| self.note_change(budget))
         });
         sync_at
             .min(renew_at)
             .min(self.store.maintain(now))
-            .min(self.outage.send_arrears(&self.store, &self.clock))
+            .min(self.outage.maintain(&self.store))
             .min(self.observer.maintain(now))
     }
 
@@ -156,8 +158,26 @@ impl Admission {
     pub fn sync_soon(&self) {
         if let Some(controller) = &self.controller {
             controller.hasten();
-            controller.maintain(&self.store, || self.queues.wake_all());
+            controller.maintain(&self.store, |budget| self.note_change(budget));
         }
+    }
+
+    /// Another process has reset this budget, or else the overrides have changed.
+    fn note_change(&self, budget: Option<&Budget>) {
+        let Some(budget) = budget else {
+            return self.queues.wake_all();
+        };
+        self.store.forget(budget);
+        self.queues.wake(budget.id);
+    }
+
+    /// Has a sandbox's store lose its data, which this process then puts back.
+    pub fn simulate_loss(&self) {
+        self.sync_soon();
+        self.store.simulate_loss();
+        self.outage.restoring.note_wipe(self.clock.now());
+        self.catch_up_now();
+        self.outage.warn_of_loss(Micros::MAX);
     }
 
     /// False if the call has to wait for them, as the first after a start or an idle spell does.

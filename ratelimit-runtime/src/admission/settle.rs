@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use super::Admission;
 use crate::model::call::{Grant, Request, Resolved, Terms};
 use crate::model::error::RateLimitError;
+use crate::model::failure::Failure;
 use crate::model::operation::{Action, Charge, MAX_USED};
 use crate::model::status::{DecidedBy, Status};
 use crate::model::time::Micros;
@@ -50,12 +51,17 @@ impl Admission {
 
     fn send(&self, action: Action, charge: &Charge, grant: &Grant) {
         match grant.decided_by {
-            DecidedBy::Outage => self.outage.settle(action, charge, self.clock.now()),
+            DecidedBy::Outage => {
+                (self.outage).settle(action, charge, &grant.answer, self.clock.now());
+                if action == Action::Reset {
+                    self.store.forget(&charge.budget);
+                }
+            }
             _ => self.store.settle(action, charge),
         }
         if grant.decided_by == DecidedBy::Outage && !self.store.is_shared() {
             // A sandbox has no scheduler to do it.
-            self.send_arrears_now();
+            self.outage.send_now(&self.store);
         }
         self.wake_waiters(action, charge);
     }
@@ -122,7 +128,11 @@ impl Admission {
             .limit
             .map_or(charge.rule, |limit| charge.rule.with_limit(limit));
         let status = match terms {
-            Terms::Limited => self.amend(action, &charge, began).await?,
+            Terms::Limited => (self.amend(action, &charge, began).await).inspect_err(|_| {
+                if matches!(action, Action::Pause(_) | Action::Resume | Action::Reset) {
+                    self.outage.keep_for_later(action, &charge, began);
+                }
+            })?,
             Terms::Invalid(flaw) => return Err(RateLimitError::invalid(request.name(), flaw)),
             _ => Status::new(&charge, &Grant::free(DecidedBy::Unlimited, &charge).answer),
         };
@@ -135,8 +145,13 @@ impl Admission {
         charge: &Charge,
         began: Micros,
     ) -> Result<Status, RateLimitError> {
+        if self.outage.is_wary() {
+            self.outage.send_ahead(&self.store, charge.budget.id);
+        }
         let outcome = self.store.administer(action, charge, began).await;
-        (self.outage).asked(action, charge, outcome.is_err(), self.clock.now());
+        if let Err(Failure::Outage(_)) = outcome {
+            self.note_outage();
+        }
         let answer =
             outcome.map_err(|failure| RateLimitError::failed(charge.budget.name, failure))?;
         self.wake_waiters(action, charge);
@@ -146,7 +161,7 @@ impl Admission {
     /// Waits for every settlement made so far, and briefly for the logs and metrics.
     pub async fn flush(&self) -> Result<(), RateLimitError> {
         self.sync_soon();
-        let flushed = self.outage.flush(&self.store, &self.clock).await;
+        let flushed = self.outage.flush(&self.store).await;
         if self.observer.publish() || flushed.is_err() {
             telemetry::catch_up().await;
         }
@@ -154,8 +169,12 @@ impl Admission {
     }
 
     /// Sends what has waited for the store, without waiting for the next retry.
-    pub fn send_arrears_now(&self) {
-        self.outage.send_arrears_now(&self.store, &self.clock);
+    pub fn catch_up_now(&self) {
+        self.outage.send_now(&self.store);
+        self.outage.announce_now(&self.store);
+        if !self.store.is_shared() {
+            self.sync_soon();
+        }
     }
 
     fn wake_waiters(&self, action: Action, charge: &Charge) {

@@ -39,7 +39,7 @@ impl Admission {
             #[inline(always)]
             || {
                 let now = now.unwrap_or_else(|| self.clock.now());
-                (now < fresh_until && !self.outage.has_own_pauses(now)).then_some(now)
+                (now < fresh_until).then_some(now)
             },
         )?;
         Some(match answer {

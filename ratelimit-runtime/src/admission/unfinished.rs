@@ -95,8 +95,14 @@ impl<'a> Call<'a> {
     /// Finishes what the store could not answer at once.
     pub async fn submit(&mut self, mut pending: Pending) -> Result<(), Refusal> {
         loop {
-            let store = &self.admission.store;
-            let decision = store.submit(&self.limits, &pending, &mut self.grants).await;
+            let Admission { store, outage, .. } = self.admission;
+            let mut decision = match outage.is_wary().then(|| self.prepare(&pending)).flatten() {
+                Some(refusal) => refusal,
+                None => store.submit(&self.limits, &pending, &mut self.grants).await,
+            };
+            if outage.is_wary() && matches!(decision, Decision::Granted) {
+                decision = Box::pin(self.review(&pending)).await;
+            }
             match self.conclude(decision)? {
                 Subset::NONE => return Ok(()),
                 postponed => pending = pending.for_limits(postponed),
@@ -119,7 +125,7 @@ impl<'a> Call<'a> {
             return Ok(());
         }
         self.ask_for_slots(open, !requests.max_wait().is_zero(), now);
-        match (self.admission).answer_now(&self.limits, open, &mut self.grants, now) {
+        match (self.admission.store).answer_now(&self.limits, open, &mut self.grants, now) {
             Ok(decision) => self.conclude(decision).map(drop),
             Err(pending) => self.submit(pending.since(began.unwrap_or(now))).await,
         }

@@ -69,9 +69,20 @@ impl Admission {
         });
         let progress = progress.map_err(|refusal| self.heed_override_end(limits, refusal));
         progress.or_else(|refusal| match refusal.error.kind() {
-            ErrorKind::Exceeded | ErrorKind::Overloaded => Ok(Progress::Queued),
+            kind if kind == ErrorKind::Exceeded || self.may_soon_pass(limits, &refusal) => {
+                Ok(Progress::Queued)
+            }
             _ => Err(refusal),
         })
+    }
+
+    /// Whether it is worth trying again, though nobody knows when: the process was overloaded, or
+    /// has used up its part of the budget until the store is back.
+    fn may_soon_pass(&self, limits: &[Resolved], refusal: &Refusal) -> bool {
+        match refusal.error.kind() {
+            ErrorKind::Unavailable => self.outage.is_shared(&limits[refusal.limit].charge),
+            kind => kind == ErrorKind::Overloaded,
+        }
     }
 }
 
@@ -133,7 +144,7 @@ pub(super) async fn in_queue(
             return Ok(());
         };
         let refusal = call.admission.heed_override_end(&call.limits, refusal);
-        if refusal.error.kind() == ErrorKind::Overloaded {
+        if call.admission.may_soon_pass(&call.limits, &refusal) {
             let retry_at = decided + Micros(fastrand::u64(backoff.0 / 2..=backoff.0));
             if retry_at > deadline {
                 return Err(refusal);

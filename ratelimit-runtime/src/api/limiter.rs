@@ -1,7 +1,7 @@
 //! A named limit: everything that the attribute does, as a value.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use pollster::block_on;
 use ratelimit_quota::{MAX_LOCKOUT_STEPS, MIN_SPAN};
@@ -12,7 +12,7 @@ use crate::model::call::{Request, Resolved, Terms};
 use crate::model::error::{Flaw, RateLimitError};
 use crate::model::key::{Budget, Key, Subject};
 use crate::model::on_outage::OnOutage;
-use crate::model::operation::{Action, Charge};
+use crate::model::operation::{Action, Charge, MAX_USED};
 use crate::model::quota::{Algorithm, MAX_SPAN, Quota, QuotaFlaw, Rule};
 use crate::model::status::Status;
 use crate::model::time::Micros;
@@ -207,14 +207,14 @@ type Outcome<T> = Result<T, RateLimitError>;
 macro_rules! async_and_blocking {
     ($(
         $(#[$doc:meta])*
-        fn $name:ident / $blocking:ident($claim:ident $(, $argument:ident: $type:ty)?) -> $output:ty $body:block
+        fn $name:ident / $blocking:ident($claim:ident $(, $argument:ident: $type:ty)*) -> $output:ty $body:block
     )*) => {$(
         $(#[$doc])*
         ///
         /// # Errors
         ///
         /// If Redis does not answer, whatever the outage policy, or the limiter is invalid.
-        pub fn $name<S, K: Key<S>>(&self, key: K $(, $argument: $type)?) -> impl Future<Output = Outcome<$output>> + Send + use<S, K> {
+        pub fn $name<S, K: Key<S>>(&self, key: K $(, $argument: $type)*) -> impl Future<Output = Outcome<$output>> + Send + use<S, K> {
             let $claim = self.claim(key);
             async move { $body }
         }
@@ -224,7 +224,7 @@ macro_rules! async_and_blocking {
         /// # Errors
         ///
         #[doc = concat!("As `", stringify!($name), "`.")]
-        pub fn $blocking<S>(&self, key: impl Key<S> $(, $argument: $type)?) -> Outcome<$output> {
+        pub fn $blocking<S>(&self, key: impl Key<S> $(, $argument: $type)*) -> Outcome<$output> {
             let $claim = self.claim(key);
             block_on(async move { $body })
         }
@@ -259,14 +259,15 @@ impl Limiter {
             administer(&claim, Action::Peek).await
         }
 
-        /// Forgets the key's usage, in every process. A limiter that has a [`lockout`](Self::lockout)
-        /// also forgets the key's strikes, and lifts its lockout. Any other pause stays.
+        /// Forgets the key's usage and strikes in every process, and lifts its lockout. Any other pause
+        /// stays. If it fails to reach Redis, it is carried out when Redis is back.
         fn reset / reset_blocking(claim) -> () {
             administer(&claim, Action::Reset).await.map(drop)
         }
 
         /// Refuses the key in every process for this long, at most 366 days. It never shortens a
-        /// pause that is under way. If it fails to reach Redis, it holds in this process all the same.
+        /// pause that is under way. If it fails to reach Redis, it holds in this process, and in
+        /// the others when Redis is back.
         fn pause / pause_blocking(claim, duration: Duration) -> () {
             let refuse = |flaw| Err(RateLimitError::invalid(claim.request.name(), flaw));
             match Micros::from(duration) {
@@ -278,10 +279,22 @@ impl Limiter {
 
         /// Says that at most `remaining` permits are left, to follow a count that is kept elsewhere. It
         /// only ever raises the usage, so within a window it may be repeated, or called out of order.
-        ///
-        /// What [`OnOutage::Share`] has admitted and not yet charged comes on top.
+        /// No refund of an earlier call leaves more.
         fn cap_remaining / cap_remaining_blocking(claim, remaining: u64) -> () {
             administer(&claim, Action::CapRemaining(remaining)).await.map(drop)
+        }
+
+        /// Brings the key's usage up to `used`, from your own records, after Redis has lost it. It never
+        /// lowers the usage, so every process may call it; to do that, [`reset`](Self::reset) first.
+        fn restore / restore_blocking(claim, used: u64) -> () {
+            raise(claim, used, Micros::ZERO).await
+        }
+
+        /// [`restore`](Self::restore), for usage that counts until `ends`: the end of a counter's window,
+        /// which the clock alone does not give. Once that has passed, it does nothing.
+        fn restore_until / restore_until_blocking(claim, used: u64, ends: SystemTime) -> () {
+            let ends = ends.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            raise(claim, used, Micros::from(ends).clamp(Micros(1), Micros(1 << 53))).await
         }
 
         /// Lifts a pause. The usage stays.
@@ -289,6 +302,12 @@ impl Limiter {
             administer(&claim, Action::Resume).await.map(drop)
         }
     }
+}
+
+async fn raise(mut claim: Claim, used: u64, ends: Micros) -> Outcome<()> {
+    let charge = &mut claim.request.limit.charge;
+    (charge.cost, charge.rule) = (used.min(MAX_USED), charge.rule.coarsened());
+    administer(&claim, Action::Raise { ends }).await.map(drop)
 }
 
 pub(super) async fn administer(claim: &Claim, action: Action) -> Outcome<Status> {

@@ -139,7 +139,15 @@ impl Sandbox {
     pub fn set_outage(&self, down: bool) {
         if let Ok(admission) = self.0.admission() {
             admission.store.simulate_outage(down);
-            admission.send_arrears_now();
+            admission.catch_up_now();
+        }
+    }
+
+    /// Makes the store lose all of its data, as Redis does when it restarts empty. The process puts
+    /// back what it knows, at once or when an outage ends, unless [`Config::restore`] is off.
+    pub fn forget(&self) {
+        if let Ok(admission) = self.0.admission() {
+            admission.simulate_loss();
         }
     }
 

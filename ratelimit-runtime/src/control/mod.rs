@@ -1,6 +1,7 @@
 //! What lets an operator see and steer a fleet: the overrides in force, and the sync that fetches
 //! them and reports this process's statistics.
 
+mod news;
 pub(crate) mod overrides;
 pub(crate) mod record;
 mod replica;

@@ -1,13 +1,20 @@
 //! This process's copy of the board's overrides, and how a sync's reply brings it up to date.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use super::overrides::{Override, Table};
 use super::record::{Effect, Record};
 use crate::model::time::Micros;
 
-type ByIdentity = BTreeMap<String, Arc<Override>>;
+/// Each with its line, from which it can be restored.
+type ByIdentity = BTreeMap<String, (Arc<Override>, Box<str>)>;
+
+/// So many overrides keep Redis for a few milliseconds.
+const RESTORED_AT_ONCE: usize = 250;
+/// An override that ends within this may be gone from the board already.
+const ENDING: Micros = Micros::from_millis(5_000);
 
 #[derive(Default)]
 pub(super) struct Replica {
@@ -26,6 +33,8 @@ struct Loading {
 
 /// What a reply said and did.
 pub(super) struct Progress {
+    /// The store's time.
+    pub at: Micros,
     pub live_processes: u64,
     pub has_changed: bool,
     pub has_new_revision: bool,
@@ -39,7 +48,45 @@ impl Replica {
     }
 
     pub fn table(&self) -> Table {
-        self.by_identity.values().cloned().collect()
+        self.by_identity
+            .values()
+            .map(|(one, _)| Arc::clone(one))
+            .collect()
+    }
+
+    /// The identity of a random override that the board must have, or nothing.
+    pub fn witness(&self, now: Micros) -> String {
+        let mut lasting = self
+            .by_identity
+            .iter()
+            .filter(|(_, (one, _))| now + ENDING < one.ends);
+        let count = lasting.clone().count().max(1);
+        (lasting.nth(fastrand::usize(..count)))
+            .map_or_else(String::new, |(identity, _)| identity.clone())
+    }
+
+    /// The records of the next overrides `after` an identity, and the last one's if more follow.
+    pub fn page_to_restore(&self, after: &str) -> (Vec<String>, String) {
+        let rest = (self.by_identity).range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
+        let page: Vec<_> = rest.take(RESTORED_AT_ONCE).collect();
+        let restore = |(_, (_, line)): &(&String, &(_, Box<str>))| {
+            let mut record = Record::parse(line)?;
+            "restored after Redis lost it".clone_into(&mut record.reason);
+            let (identity, _) = line.split_once('\t')?;
+            Some(format!(
+                "{identity}\t{}\t{}\t{}",
+                record.ends.0,
+                record.revision,
+                record.details()
+            ))
+        };
+        let last = page
+            .get(RESTORED_AT_ONCE - 1)
+            .map(|(identity, _)| (*identity).clone());
+        (
+            page.iter().filter_map(restore).collect(),
+            last.unwrap_or_default(),
+        )
     }
 
     /// `None` if it is no reply of `sync.lua`.
@@ -49,13 +96,13 @@ impl Replica {
         let head: Option<Vec<u64>> = head.split(' ').map(|word| word.parse().ok()).collect();
         let [now, live_processes, reached, latest, is_whole] = *head?.first_chunk()?;
         let update = |by_identity: &mut ByIdentity| {
-            for record in lines.filter_map(Record::parse) {
+            for (record, line) in lines.filter_map(|line| Some((Record::parse(line)?, line))) {
                 match record.ends - Micros(now) {
                     _ if record.effect == Effect::Reset => None,
                     Micros::ZERO => by_identity.remove(&record.identity()),
                     left => {
                         let one = Override::new(&record, received + left);
-                        by_identity.insert(record.identity(), Arc::new(one))
+                        by_identity.insert(record.identity(), (Arc::new(one), line.into()))
                     }
                 };
             }
@@ -79,10 +126,13 @@ impl Replica {
                 self.loading = Some(loading);
             }
         }
-        self.by_identity.retain(|_, one| received < one.ends);
+        self.by_identity.retain(|_, (one, _)| received < one.ends);
         Some(Progress {
+            at: Micros(now),
             live_processes,
-            has_changed: self.revision != revision || self.by_identity.len() != count,
+            has_changed: self.revision != revision
+                || is_whole > 0
+                || self.by_identity.len() != count,
             has_new_revision: self.revision != revision && self.revision != Some(0),
             is_behind: self.loading.is_some() || self.revision != Some(latest),
         })

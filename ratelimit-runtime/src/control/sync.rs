@@ -2,7 +2,7 @@
 //! changes to the overrides.
 
 use std::mem;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
@@ -10,14 +10,17 @@ use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::news::News;
 use super::overrides::Overrides;
 use super::record::escape;
 use super::replica::Replica;
 use super::report::Reporter;
-use crate::model::failure::{Cause, Failure, Overload};
+use crate::model::failure::{Failure, Overload};
+use crate::model::key::Budget;
 use crate::model::time::{Clock, Micros};
+use crate::outage::Outage;
 use crate::store::Store;
-use crate::store::board::{BoardRequest, Statistics};
+use crate::store::board::{BoardRequest, Standing, Statistics};
 use crate::telemetry::{self, tally::Tallies};
 
 const INTERVAL: Micros = Micros::SECOND;
@@ -31,20 +34,18 @@ const MAX_REPORT_INTERVAL: Micros = Micros::from_millis(45_000);
 /// soon, for as long as so many deadlines.
 const RETRY: Micros = Micros::from_millis(20);
 const RETRY_DEADLINES: u64 = 10;
-/// After an outage, the first process that is back finds no other. So long has the rest of the fleet.
-const TIME_TO_RETURN: Micros = Micros::from_millis(10_000);
 
 pub(crate) struct Controller {
     pub overrides: Overrides,
     /// Until this time, a call has nothing to tell or to ask.
     fresh_until: AtomicU64,
-    live_processes: AtomicU32,
     /// Signalled when the overrides have come, or will not.
     synced: Notify,
     state: Mutex<State>,
     /// Only the thread that runs `maintain` holds it for long.
     work: Mutex<Work>,
     tallies: Arc<Tallies>,
+    outage: Arc<Outage>,
     clock: Clock,
     scheduler: Waker,
     id: String,
@@ -71,8 +72,12 @@ struct Work {
     report_at: Micros,
     /// Since when syncs have found the process overloaded, and when to try again.
     overloaded: Option<(Micros, Micros)>,
-    /// Until then, a smaller number of live processes is not believed.
-    fleet_is_back_at: Micros,
+    /// The identity after which the overrides are still to be put back, if Redis has lost them.
+    to_restore: Option<String>,
+    /// The store's time at the last sync, and the loss that it was told of.
+    synced_at: Micros,
+    told_loss: Option<Micros>,
+    news: News,
     /// The last sync said that this process is live.
     is_listed: bool,
     replica: Replica,
@@ -81,17 +86,17 @@ struct Work {
     is_repeat: bool,
     is_hastened: bool,
     has_warned: bool,
+    has_failed: bool,
 }
 
 impl Controller {
-    pub fn new(tallies: Arc<Tallies>, clock: Clock, scheduler: Waker) -> Self {
+    pub fn new(tallies: Arc<Tallies>, outage: Arc<Outage>, clock: Clock, scheduler: Waker) -> Self {
         // A forked child inherits the generator's state.
         let random = fastrand::u64(..) ^ u64::from(std::process::id());
         let host = gethostname::gethostname();
         Self {
             overrides: Overrides::default(),
             fresh_until: AtomicU64::new(0),
-            live_processes: AtomicU32::new(1),
             synced: Notify::new(),
             state: Mutex::default(),
             work: Mutex::default(),
@@ -102,6 +107,7 @@ impl Controller {
                 std::process::id()
             )),
             tallies,
+            outage,
             clock,
             scheduler,
         }
@@ -163,13 +169,11 @@ impl Controller {
         if store.is_shared() && work.is_listed && now < work.sync_at + INTERVAL {
             let statistics = work.reporter.report(&self.id, &self.tallies, now);
             work.is_listed = false;
-            store.board(self.request(&work, Some(statistics)), Box::new(drop));
+            store.board(
+                self.request(&work, Standing::default(), Some(statistics)),
+                Box::new(drop),
+            );
         }
-    }
-
-    /// How many processes there were when the store was last heard.
-    pub fn live_processes(&self) -> u32 {
-        self.live_processes.load(Ordering::Relaxed)
     }
 
     /// Has the next `maintain` sync and report, unless this process has never made a call.
@@ -179,16 +183,26 @@ impl Controller {
     }
 
     /// Takes in the last reply and starts the next sync, as they fall due. It calls `changed` if the
-    /// overrides have, and returns when to come back.
-    pub fn maintain(self: &Arc<Self>, store: &Store, changed: impl Fn()) -> Micros {
+    /// overrides have, or with a budget that has been reset, and returns when to come back.
+    pub fn maintain(self: &Arc<Self>, store: &Store, changed: impl Fn(Option<&Budget>)) -> Micros {
         let mut work = self.work.lock();
         loop {
             let reply = self.state.lock().reply.take();
             if let Some((reply, received)) = reply {
                 let outcome = reply.as_ref().map(|_| received).map_err(Failure::clone);
-                let will_go_on = match reply {
-                    Ok(text) => self.receive(&mut work, &text, received, &changed),
-                    Err(failure) => work.fail(failure, received, store.timeout()),
+                let is_late = !self.outage.restoring.note_awake(INTERVAL, self.clock.now());
+                let will_go_on = match (reply, work.to_restore.take()) {
+                    (Ok(text), Some(after)) => self.restored(&mut work, &text, &after, received),
+                    (Ok(text), None) => self.receive(&mut work, &text, received, is_late, &changed),
+                    (Err(failure), _) => {
+                        if matches!(failure, Failure::Outage(_)) && !failure.is_refusal() {
+                            self.outage
+                                .fleet
+                                .note_outage(store.is_one_server(), received);
+                            work.has_failed = true;
+                        }
+                        work.fail(failure, received, store.timeout())
+                    }
                 };
                 let (sent, mut state) = (work.sent.take().unwrap_or(received), self.state.lock());
                 state.current_until = sent + INTERVAL + INTERVAL + store.timeout();
@@ -206,10 +220,16 @@ impl Controller {
             if work.sent.is_some() || (last_call.is_none() && !is_stale) {
                 return Micros::MAX;
             }
+            let restoring = &self.outage.restoring;
+            let is_watching = store.is_shared() && restoring.is_watching();
             let due = match work.overloaded {
                 Some((_, retry_at)) if is_stale => retry_at,
                 _ if is_stale || work.is_hastened || !work.is_listed => now,
-                _ if last_call.is_none_or(|last| now > last + IDLE) => Micros::MAX,
+                _ if work.to_restore.is_some() || restoring.unreported_loss() > work.told_loss => {
+                    now
+                }
+                _ if last_call.is_none_or(|last| now > last + IDLE) && !is_watching => Micros::MAX,
+                _ if self.is_waiting_for_fleet() => work.sync_at - INTERVAL + INTERVAL / 4,
                 _ => work.sync_at,
             };
             if now < due {
@@ -220,29 +240,65 @@ impl Controller {
         }
     }
 
+    /// After an outage, calls are held back until the others have synced. A small fleet hurries.
+    fn is_waiting_for_fleet(&self) -> bool {
+        let fleet = &self.outage.fleet;
+        fleet.recovering_since().is_some() && fleet.live_processes() <= REPORTS_A_SECOND
+    }
+
     fn send(self: &Arc<Self>, work: &mut Work, store: &Store, now: Micros) {
-        (self.tallies.iter()).for_each(|tally| tally.sampler.sample_more());
-        let is_repeat = work.reporter.is_unconfirmed();
-        let statistics = (is_repeat || (work.is_listed && now >= work.report_at)).then(|| {
-            let seconds = u64::from(self.live_processes() / REPORTS_A_SECOND);
-            let interval = Micros(seconds * INTERVAL.0).min(MAX_REPORT_INTERVAL);
-            work.report_at = now + Micros(fastrand::u64(interval.0 / 2..=interval.0));
-            work.reporter.report(&self.id, &self.tallies, now)
-        });
-        (work.sent, work.sync_at, work.is_hastened) = (Some(now), now + INTERVAL, false);
-        work.is_repeat = is_repeat;
+        self.outage.restoring.note_awake(store.timeout(), now);
+        work.sent = Some(now);
+        let request = match (work.to_restore.clone(), work.replica.revision) {
+            (Some(after), Some(revision)) => {
+                let (records, last) = work.replica.page_to_restore(&after);
+                let process = self.id.clone();
+                BoardRequest::Restore {
+                    process,
+                    revision,
+                    after,
+                    last,
+                    records,
+                }
+            }
+            _ => self.next_sync(work, now),
+        };
         let awaited = Awaited {
             controller: Arc::downgrade(self),
             reply: None,
             wakes: store.is_shared(),
         };
-        let request = self.request(work, statistics);
         store.board(request, Box::new(move |reply| awaited.end(reply)));
     }
 
-    fn request(&self, work: &Work, statistics: Option<Statistics>) -> BoardRequest {
+    fn next_sync(&self, work: &mut Work, now: Micros) -> BoardRequest {
+        (self.tallies.iter()).for_each(|tally| tally.sampler.sample_more());
+        let is_repeat = work.reporter.is_unconfirmed();
+        let statistics = (is_repeat || (work.is_listed && now >= work.report_at)).then(|| {
+            let seconds = u64::from(self.outage.fleet.live_processes() / REPORTS_A_SECOND);
+            let interval = Micros(seconds * INTERVAL.0).min(MAX_REPORT_INTERVAL);
+            work.report_at = now + Micros(fastrand::u64(interval.0 / 2..=interval.0));
+            work.reporter.report(&self.id, &self.tallies, now)
+        });
+        (work.sync_at, work.is_hastened, work.is_repeat) = (now + INTERVAL, false, is_repeat);
+        work.told_loss = self.outage.restoring.unreported_loss();
+        let witness = || work.replica.witness(now);
+        let standing = work
+            .news
+            .tell(&self.outage, &self.tallies, work.is_listed, witness, now);
+        self.request(work, standing, statistics)
+    }
+
+    fn request(
+        &self,
+        work: &Work,
+        standing: Standing,
+        statistics: Option<Statistics>,
+    ) -> BoardRequest {
         BoardRequest::Sync {
-            process: format!("{} {}", self.id, self.label),
+            // Its third word tells it from a process of version 0.1.
+            process: format!("{} {} 2", self.id, self.label),
+            standing,
             is_live: work.is_listed,
             revision: work.replica.revision,
             cursor: work.replica.cursor(),
@@ -250,8 +306,25 @@ impl Controller {
         }
     }
 
+    /// Takes the reply to a page of overrides that were put back. Calls need not wait for the rest.
+    fn restored(&self, work: &mut Work, reply: &str, after: &str, now: Micros) -> bool {
+        if let Ok(restored) = reply.parse() {
+            (self.outage.restoring).note_restored_overrides(restored, work.synced_at, now);
+            let (_, last) = work.replica.page_to_restore(after);
+            work.to_restore = Some(last).filter(|last| !last.is_empty());
+        }
+        false
+    }
+
     /// Returns whether more overrides are to come.
-    fn receive(&self, work: &mut Work, reply: &str, received: Micros, changed: impl Fn()) -> bool {
+    fn receive(
+        &self,
+        work: &mut Work,
+        reply: &str,
+        received: Micros,
+        is_late: bool,
+        changed: impl Fn(Option<&Budget>),
+    ) -> bool {
         (work.has_warned, work.overloaded) = (false, None);
         work.reporter.confirm();
         if work.is_repeat {
@@ -261,15 +334,18 @@ impl Controller {
             return false;
         };
         let live = u32::try_from(progress.live_processes.max(1)).unwrap_or(u32::MAX);
-        let least = if received < work.fleet_is_back_at {
-            self.live_processes()
-        } else {
-            1
-        };
-        (self.live_processes).store(live.max(least), Ordering::Relaxed);
+        let tasks = work
+            .news
+            .hear(&self.outage, reply, (progress.at, live), is_late, received);
+        if mem::take(&mut work.has_failed) {
+            self.outage.fleet.note_return(progress.at, received);
+        }
+        (work.synced_at, work.is_hastened) = (progress.at, work.is_hastened || tasks.must_sync);
+        work.to_restore = (tasks.lacks_overrides && !is_late).then(String::new);
+        tasks.freed.iter().for_each(|budget| changed(Some(budget)));
         if progress.has_changed {
             self.overrides.replace(work.replica.table());
-            changed();
+            changed(None);
         }
         // Whoever made a change is waiting to hear that it is obeyed.
         work.is_hastened |= progress.has_new_revision || progress.is_behind;
@@ -280,23 +356,19 @@ impl Controller {
 impl Work {
     /// Returns whether the overrides are still worth waiting for.
     fn fail(&mut self, failure: Failure, now: Micros, timeout: Micros) -> bool {
+        let is_refusal = failure.is_refusal();
         let Failure::Outage(fault) = failure else {
             let since = self.overloaded.map_or(now, |(since, _)| since);
             let has_time = (now - since) / RETRY_DEADLINES < timeout;
             self.overloaded = has_time.then_some((since, now + RETRY));
             return has_time;
         };
-        (self.overloaded, self.fleet_is_back_at) = (None, now + TIME_TO_RETURN);
-        match fault.cause {
-            // The driver logs whatever ails Redis as a whole.
-            Cause::Permission | Cause::Forbidden | Cause::Unexpected
-                if !mem::replace(&mut self.has_warned, true) =>
-            {
-                telemetry::defer(move || {
-                    tracing::warn!(cause = %fault, "cannot sync overrides and statistics; limits go on as they were");
-                });
-            }
-            _ => {}
+        self.overloaded = None;
+        // The driver logs whatever ails Redis as a whole.
+        if is_refusal && !mem::replace(&mut self.has_warned, true) {
+            telemetry::defer(move || {
+                tracing::warn!(cause = %fault, "cannot sync overrides and statistics; limits go on as they were");
+            });
         }
         false
     }

@@ -13,6 +13,17 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
+    /// Redis is there, and will not do this however often it is asked.
+    pub fn is_refusal(&self) -> bool {
+        let is_refusal = |cause| {
+            matches!(
+                cause,
+                Cause::Permission | Cause::Forbidden | Cause::Unexpected
+            )
+        };
+        matches!(self, Self::Outage(fault) if is_refusal(fault.cause))
+    }
+
     pub fn may_have_run(&self) -> bool {
         matches!(self, Self::Outage(fault) if fault.may_have_run)
     }

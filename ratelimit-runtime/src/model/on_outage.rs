@@ -4,18 +4,20 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OnOutage {
-    /// Each process enforces the quota alone, divided by
-    /// [`Config::instances`](crate::Config::instances).
-    #[default]
+    /// Each process enforces the whole quota alone, divided by
+    /// [`Config::instances`](crate::Config::instances), and charges nothing afterwards.
     Local,
     /// Each process admits its part of what it last knew to be left, and charges that to Redis when
-    /// Redis returns. It is for quotas that cost money.
+    /// Redis returns.
     ///
-    /// The part is what was left, or the whole limit if the process has not seen the budget, divided
-    /// by the number of processes and rounded up. That number is of those that were live when Redis
-    /// was last heard, and at least [`Config::instances`](crate::Config::instances). A call beyond
-    /// the part is [`Unavailable`](crate::ErrorKind::Unavailable), and one beyond all that was left
-    /// is [`Exceeded`](crate::ErrorKind::Exceeded).
+    /// The part is divided by the number of processes that call the limit, and rounded up. On a window
+    /// longer than an hour, a process that has not heard of the budget for a minute gets a tenth of
+    /// its share of the limit at once, and the rest evenly over the window.
+    ///
+    /// A call beyond the part is [`Exceeded`](crate::ErrorKind::Exceeded) if it has room again within
+    /// a minute, or if nothing was left. Otherwise it is
+    /// [`Unavailable`](crate::ErrorKind::Unavailable), and a call that may wait tries again.
+    #[default]
     Share,
     /// Every call passes.
     Allow,

@@ -72,8 +72,12 @@ pub(crate) enum Action {
     },
     /// Add `cost` permits, whatever the limit.
     Owe,
-    /// Owe whatever leaves at most this many permits.
+    /// Owe whatever leaves at most this many permits. No refund of an earlier grant leaves more.
     CapRemaining(u64),
+    /// Owe whatever brings the usage to `cost`. It counts until `ends`, unless that is zero.
+    Raise {
+        ends: Micros,
+    },
     /// Forget the usage, and any strikes with their lockout. Keep any other pause.
     Reset,
     /// Refuse everything for this long. It never shortens a pause.
@@ -83,6 +87,70 @@ pub(crate) enum Action {
     Report {
         released: u64,
         taken: Option<u64>,
+    },
+    /// A reset that was asked for at this time, and had to wait. It runs only once.
+    LateReset(Micros),
+    /// Charge permits that were spent without the store. `cost` is their running total.
+    LateCharge(LateCharge),
+    /// Put back what the store has lost, if it has. The answer grants as much as that was.
+    Restore(Memory),
+}
+
+impl Action {
+    /// Whether it brings the store up to date with what has already happened.
+    pub fn is_settlement(&self) -> bool {
+        matches!(
+            self,
+            Self::Refund { .. }
+                | Self::Owe
+                | Self::Report { .. }
+                | Self::LateReset(_)
+                | Self::LateCharge(_)
+                | Self::Restore(_)
+        )
+    }
+}
+
+/// Sending it again is harmless. Its times are the store's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LateCharge {
+    pub id: u64,
+    /// The totals of one id are numbered from 1.
+    pub serial: u32,
+    /// The last total that the store confirmed, with its number.
+    pub confirmed: u64,
+    pub confirmed_serial: u32,
+    pub spent_at: Micros,
+    /// From then on the permits no longer count, and are not charged.
+    pub ends: Micros,
+}
+
+/// What a process remembers of a budget. Its times are the store's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Memory {
+    /// `cost` permits were in use.
+    Usage {
+        generation: u64,
+        heard_at: Micros,
+        ends: Micros,
+        /// The key cannot be older than this.
+        written_at: Micros,
+    },
+    /// With `strikes` it is a lockout, and those outlast it.
+    Pause {
+        ends: Micros,
+        heard_at: Micros,
+        strikes: u8,
+    },
+    /// A reset, with the generation and the lockout that it ended.
+    Reset {
+        at: Micros,
+        generation: u64,
+        lockout_ends: Micros,
+    },
+    Resume {
+        at: Micros,
+        pause_ends: Micros,
     },
 }
 
@@ -137,12 +205,25 @@ pub(crate) struct Answer {
     /// It may exceed the capacity, through debt or a lowered limit.
     pub used: u64,
     pub is_paused: bool,
-    /// The pause is a lockout.
-    pub is_locked_out: bool,
+    /// Above zero if the pause is a lockout.
+    pub strikes: u8,
     pub reset_after: Micros,
     /// How long one more call of this cost must wait; for a lease, how long it may live.
     pub retry_after: Micros,
+    /// During a pause nothing is granted, and its stamp is the pause's end.
     pub receipt: Receipt,
+    /// The store's time.
+    pub at: Micros,
+}
+
+impl Answer {
+    /// Zero if there is no pause.
+    pub fn pause_ends(&self) -> Micros {
+        match self.is_paused {
+            true => self.receipt.stamp,
+            false => Micros::ZERO,
+        }
+    }
 }
 
 /// An answer for each charge, in order.

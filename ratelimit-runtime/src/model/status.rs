@@ -54,7 +54,7 @@ impl Status {
             },
             reset_after: answer.reset_after,
             retry_after: answer.retry_after,
-            obstacle: match (answer.is_paused, answer.is_locked_out) {
+            obstacle: match (answer.is_paused, answer.strikes > 0) {
                 (true, true) => Obstacle::Lockout,
                 (true, false) => Obstacle::Pause,
                 _ if rule.is_slots() => Obstacle::Slots,

@@ -49,6 +49,15 @@ impl Subset {
     }
 }
 
+impl FromIterator<usize> for Subset {
+    fn from_iter<I: IntoIterator<Item = usize>>(indexes: I) -> Self {
+        indexes
+            .into_iter()
+            .map(Self::only)
+            .fold(Self::NONE, Self::bitor)
+    }
+}
+
 impl BitOr for Subset {
     type Output = Self;
 

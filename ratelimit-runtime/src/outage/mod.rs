@@ -1,9 +1,221 @@
-//! What decides while the store does not. A sandbox's outage runs the same code.
+//! One record for each budget, and what reads it when the store fails: the outage policy, late
+//! charges and restoring. A sandbox runs the same code.
 
-mod account;
-mod accounts;
-mod arrears;
-mod known;
+mod alone;
+mod announcements;
+mod fleet;
+mod heard;
+mod late;
+mod part;
+mod pauses;
 mod policy;
+mod record;
+mod restoring;
+mod review;
+mod sender;
 
-pub(crate) use policy::Outage;
+use std::sync::Arc;
+use std::task::Waker;
+
+use self::announcements::Announcements;
+pub(crate) use self::fleet::{Callers, Fleet};
+use self::record::Record;
+pub(crate) use self::restoring::Restoring;
+use self::sender::Sender;
+use crate::model::failure::{Failure, Overload};
+use crate::model::on_outage::OnOutage;
+use crate::model::operation::{Action, Answer, Charge};
+use crate::model::time::{Clock, Micros};
+use crate::slots::Holdings;
+use crate::store::bounded::{Bounded, Full};
+use crate::store::{Listener, Store};
+
+pub(crate) struct Outage {
+    pub fleet: Fleet,
+    pub restoring: Restoring,
+    /// A shard's mark is the id of the last record that heard of something worth restoring.
+    records: Bounded<Record>,
+    sender: Sender,
+    announcements: Announcements,
+    default_policy: OnOutage,
+    holdings: Arc<Holdings>,
+    clock: Clock,
+    scheduler: Waker,
+}
+
+pub(crate) struct Settings {
+    pub default_policy: OnOutage,
+    pub instances: u32,
+    pub max_keys: usize,
+    pub restores: bool,
+    /// Whether other processes can draw on the store.
+    pub is_shared: bool,
+}
+
+impl Outage {
+    pub fn new(
+        settings: &Settings,
+        holdings: Arc<Holdings>,
+        clock: Clock,
+        scheduler: Waker,
+    ) -> Self {
+        Self {
+            fleet: Fleet::new(settings.instances, settings.is_shared),
+            restoring: Restoring::new(settings.restores, settings.is_shared),
+            records: Bounded::new(settings.max_keys),
+            sender: Sender::default(),
+            announcements: Announcements::default(),
+            default_policy: settings.default_policy,
+            holdings,
+            clock,
+            scheduler,
+        }
+    }
+
+    /// Does the background work that is due, and returns when there next is some.
+    pub fn maintain(self: &Arc<Self>, store: &Store) -> Micros {
+        let now = self.clock.now();
+        (self.send(store))
+            .min(self.announce(store, now))
+            .min(self.warn_of_loss(now))
+            .min(self.fleet.maintain(now))
+    }
+
+    /// Waits for the fate of every settlement, and fails if one is still waiting or was given up.
+    pub async fn flush(self: &Arc<Self>, store: &Store) -> Result<(), Failure> {
+        loop {
+            self.send_now(store);
+            store.flush().await;
+            if self.sender.is_clear()? {
+                // The resets among them are announced only now.
+                if self.announce_now(store) {
+                    store.flush().await;
+                }
+                return self.sender.take_loss().map_or(Ok(()), Err);
+            }
+        }
+    }
+
+    /// Keeps a pause or a reset that the application asked for, and the store has not confirmed.
+    pub fn keep_for_later(&self, action: Action, charge: &Charge, asked: Micros) {
+        let _ = self.change(charge, self.clock.now(), |record| {
+            record.keep_request(action, asked)
+        });
+    }
+
+    /// Whether a call that the policy refuses as unavailable may yet pass, if it waits.
+    pub fn is_shared(&self, charge: &Charge) -> bool {
+        self.policy_of(charge) == OnOutage::Share
+    }
+
+    fn policy_of(&self, charge: &Charge) -> OnOutage {
+        charge.on_outage.unwrap_or(self.default_policy)
+    }
+
+    /// Changes the budget's record, which it opens if need be, and queues whatever that leaves unsent.
+    #[inline]
+    fn change<T>(
+        &self,
+        charge: &Charge,
+        now: Micros,
+        change: impl FnOnce(&mut Record) -> T,
+    ) -> Result<T, Full> {
+        let id = charge.budget.id;
+        let mut shard = self.records.lock(self.records.shard_of(id));
+        let record = match shard.by_id(id) {
+            Some(record) => record,
+            None => (self.records).insert(&mut shard, Record::new(charge), |_| false, now)?,
+        };
+        record.follow(charge);
+        let result = change(record);
+        let must_queue = record.claim_place_in_queue();
+        if charge.rule.is_long() {
+            shard.mark = id;
+        }
+        drop(shard);
+        if must_queue {
+            self.enqueue(id);
+        }
+        Ok(result)
+    }
+
+    fn visit<T>(&self, id: u64, visit: impl FnOnce(&mut Record) -> T) -> Option<T> {
+        let mut shard = self.records.lock(self.records.shard_of(id));
+        shard.by_id(id).map(visit)
+    }
+}
+
+impl Listener for Outage {
+    /// Every answer passes through here.
+    fn answered(
+        &self,
+        action: Action,
+        charge: &Charge,
+        answer: &Answer,
+        sent: Micros,
+        received: Micros,
+    ) {
+        self.fleet.note_answer(answer.at, received);
+        if charge.rule.is_slots() {
+            if matches!(action, Action::Report { released, taken } if taken > Some(released)) {
+                self.holdings.renewed(charge, sent);
+            }
+            let own = self
+                .holdings
+                .held(charge, answer.granted > 0 || action != Action::Take);
+            let _ = self.change(charge, received, |record| {
+                record.hear_of_slots(action, answer, own, sent, received)
+            });
+            return;
+        }
+        let news = self.change(charge, received, |record| {
+            let restores = self.restoring.trusts(record.heard.received, received);
+            let news = record.hear(action, charge, answer, sent, received, restores);
+            if news.is_back {
+                self.fleet.note_return(answer.at, received);
+            }
+            record.end_part_unless(|| self.holds_back(charge, received).is_some());
+            news
+        });
+        let is_news = news.as_ref().map_or(true, |news| !news.is_private);
+        if is_news
+            && matches!(
+                action,
+                Action::Reset | Action::LateReset(_) | Action::Resume
+            )
+        {
+            self.add_announcement(action, &charge.budget, answer.at);
+        }
+        if let (Action::Restore(memory), Ok(record::News { was_lost: true, .. })) = (action, news) {
+            self.note_restored(memory, answer, received);
+        }
+    }
+
+    fn unsettled(&self, action: Action, charge: &Charge, failure: Failure, now: Micros) {
+        // A holder of slots repeats its totals until they arrive.
+        if charge.rule.is_slots() {
+            return;
+        }
+        if matches!(failure, Failure::Outage(_)) {
+            self.fleet.note_outage(false, now);
+        }
+        // Only a reset can be sent again without harm.
+        let may_keep = action == Action::Reset || !failure.may_have_run();
+        let keep = |record: &mut Record| record.keep_settlement(action, charge, now);
+        match may_keep.then(|| self.change(charge, now, keep)) {
+            Some(Ok(true)) => {}
+            Some(Err(Full)) => self.sender.give_up(charge, Overload::Keys.into(), now),
+            _ => self.sender.give_up(charge, failure, now),
+        }
+    }
+
+    fn may_lease(&self, charge: &Charge, now: Micros) -> bool {
+        !self.is_wary()
+            || (self.holds_back(charge, now).is_none()
+                && self.visit(charge.budget.id, |record| record.is_behind()) != Some(true))
+    }
+
+    fn has_admitted(&self, charge: &Charge) -> bool {
+        self.visit(charge.budget.id, |record| record.resolve_doubt(charge.cost)) == Some(true)
+    }
+}

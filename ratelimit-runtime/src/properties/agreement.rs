@@ -300,7 +300,7 @@ impl Timeline {
                 self.boundary =
                     self.now + pick(&mut self.rng, &[answer.retry_after, answer.reset_after]);
                 let case = match (action, answer.granted, position.merged) {
-                    _ if answer.is_locked_out => "locked out",
+                    _ if answer.strikes > 0 => "locked out",
                     (Action::Take, 0, 1..) => "merged and refused",
                     (Action::Take, _, 1..) => "merged and admitted",
                     (Action::Take, 0, _) if answer.retry_after.is_zero() => {
@@ -356,7 +356,7 @@ fn fields(answers: &[Answer]) -> Vec<Expected> {
         remaining: answer.remaining,
         used: answer.used,
         is_paused: answer.is_paused,
-        is_locked_out: answer.is_locked_out,
+        strikes: answer.strikes,
         reset_after: answer.reset_after.0,
         retry_after: answer.retry_after.0,
         stamp: answer.receipt.stamp.0,

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::network::{Network, Process, decided_at};
+use super::network::{Network, Process};
 use super::redis::TimedRedis;
 use super::{START, charge, seeds};
 use crate::model::operation::{Action, Receipt};
@@ -98,7 +98,7 @@ impl World<'_> {
                 self.leased += call.cost;
                 call.began
             }
-            DecidedBy::Redis => decided_at(&permit.grant.answer),
+            DecidedBy::Redis => permit.grant.answer.at,
             other => panic!("decided by {other:?}"),
         };
         if self.gives_back && self.network.rng.u8(..20) == 0 {
@@ -201,13 +201,12 @@ fn with_every_speed_up_on_a_fleet_is_never_over_the_limit() {
             quota: Quota::per_second(limit).algorithm(algorithm),
             uses_leases: algorithm != Algorithm::TokenBucket && seed % 15 >= 5,
             gives_back: seed % 15 >= 5,
-            network: Network {
-                redis: &mut redis,
-                now: START + Micros(rng.u64(..PER.0)),
-                max_delay: Micros([2_000, 10_000, 30_000][rng.usize(..3)]),
-                lost: Vec::new(),
-                rng: rng.fork(),
-            },
+            network: Network::new(
+                &mut redis,
+                START + Micros(rng.u64(..PER.0)),
+                Micros([2_000, 10_000, 30_000][rng.usize(..3)]),
+                rng.fork(),
+            ),
             spends: Vec::new(),
             metered: 0,
             leased: 0,

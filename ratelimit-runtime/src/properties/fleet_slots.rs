@@ -6,7 +6,7 @@ use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::network::{Network, Process, decided_at};
+use super::network::{Network, Process};
 use super::redis::TimedRedis;
 use super::{START, charge, seeds};
 use crate::model::operation::Action;
@@ -28,13 +28,7 @@ fn process(rng: &mut Rng) -> Process {
 }
 
 fn network<'a>(redis: &'a mut TimedRedis, rng: &mut Rng) -> Network<'a> {
-    Network {
-        redis,
-        now: START,
-        max_delay: Micros(rng.u64(2_000..30_000)),
-        lost: Vec::new(),
-        rng: rng.fork(),
-    }
+    Network::new(redis, START, Micros(rng.u64(2_000..30_000)), rng.fork())
 }
 
 /// Takes out the calls that have ended, and returns what the admitted ones were given.
@@ -164,7 +158,7 @@ fn a_fleet_of_guessers_earns_one_strike_for_each_burst() {
                 calls.push(limiter.with_runtime(&process.runtime).acquire(seed).boxed());
                 network.carry(process);
                 let permits = admitted(calls, ErrorKind::Exceeded).into_iter();
-                grants.extend(permits.map(|permit| decided_at(&permit.grant.answer)));
+                grants.extend(permits.map(|permit| permit.grant.answer.at));
             }
         }
 

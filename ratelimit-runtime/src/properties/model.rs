@@ -9,7 +9,7 @@ pub struct Expected {
     pub remaining: u64,
     pub used: u64,
     pub is_paused: bool,
-    pub is_locked_out: bool,
+    pub strikes: u8,
     pub reset_after: u64,
     pub retry_after: u64,
     pub stamp: u64,
@@ -35,6 +35,8 @@ pub struct Model {
     /// When each lockout ended or will end, since the strikes were last forgotten.
     lockouts: Vec<u64>,
     strikes_until: u64,
+    /// The usage that a cap keeps, against the refunds of grants that were stamped until then.
+    floor: Option<(u64, u64)>,
 }
 
 impl Model {
@@ -106,7 +108,7 @@ impl Model {
         let (at, per) = (self.touch(now), rule.per.0);
         let is_bucket = rule.algorithm == Algorithm::TokenBucket;
         if self.used(rule, at) == 0 || (is_bucket && self.rate != rule.limit) {
-            self.grants.clear();
+            (self.grants, self.floor) = (Vec::new(), None);
         }
         let slice_end = (at + spent_within).div_ceil(rule.slice.0) * rule.slice.0;
         let (stamp, until) = match rule.algorithm {
@@ -161,6 +163,12 @@ impl Model {
         let mut may_empty = true;
         match action {
             Action::Report { .. } => panic!("slots have a model of their own"),
+            Action::Raise { .. }
+            | Action::LateReset(_)
+            | Action::LateCharge(_)
+            | Action::Restore(_) => {
+                panic!("the simulated fleet holds {action:?} to its totals")
+            }
             Action::Take | Action::Check | Action::Peek => {
                 let is_strike =
                     action != Action::Peek && !self.fits(charge, now) && !self.is_paused(now);
@@ -192,6 +200,17 @@ impl Model {
                     Some(index) if used > 0 => {
                         let time = self.touch(now);
                         let grant = &mut self.grants[index];
+                        let stamp = match rule.algorithm {
+                            Algorithm::TokenBucket => grant.at,
+                            _ if rule.is_sliding() => grant.until - rule.per.0,
+                            _ => 0,
+                        };
+                        let amount = match self.floor {
+                            Some((floor, until)) if stamp <= until => {
+                                amount.min(used.saturating_sub(floor))
+                            }
+                            _ => amount,
+                        };
                         let refilled = u128::from(time - grant.at) * u128::from(self.rate);
                         let outstanding =
                             (u128::from(grant.permits) * per).saturating_sub(refilled);
@@ -233,6 +252,20 @@ impl Model {
                 self.paused_until = 0;
             }
         }
+        if let Action::CapRemaining(left) = action
+            && left < rule.capacity
+            && self.used(rule, now) > 0
+        {
+            let (floor, time) = (rule.capacity - left, now.max(self.changed_at));
+            self.floor = Some(match rule.algorithm {
+                Algorithm::TokenBucket => (floor, time),
+                _ if rule.is_sliding() => (floor, time + rule.slice.0 + 1_000_000),
+                _ => (
+                    self.floor.map_or(floor, |(earlier, _)| earlier.max(floor)),
+                    0,
+                ),
+            });
+        }
         if may_empty && self.expiry(rule).is_some_and(|expiry| expiry <= now) {
             *self = Self {
                 lockouts: std::mem::take(&mut self.lockouts),
@@ -254,10 +287,17 @@ impl Model {
             remaining: self.room(rule, now),
             used: self.used(rule, now),
             is_paused: self.is_paused(now),
-            is_locked_out: is_asking && self.is_locked_out(now),
+            strikes: match is_asking && self.is_locked_out(now) {
+                true => self.lockouts.len().min(16) as u8,
+                false => 0,
+            },
             reset_after: self.idle_after(rule, now),
             retry_after: lease_life.unwrap_or_else(retry_after),
-            stamp,
+            stamp: if self.is_paused(now) {
+                self.paused_until
+            } else {
+                stamp
+            },
         }
     }
 }

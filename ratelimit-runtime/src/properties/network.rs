@@ -10,23 +10,28 @@ use parking_lot::Mutex;
 use super::redis::TimedRedis;
 use crate::model::failure::{Cause, Failure, Fault};
 use crate::model::key::Budget;
-use crate::model::operation::{Action, Answer, Answers, Operation};
+use crate::model::operation::{Answers, Operation};
 use crate::model::time::{Clock, Micros};
 use crate::runtime::assemble::assemble;
-use crate::store::redis::transport::{Command, OnReplies, Reclaim, Submission, Transport};
+use crate::store::redis::transport::{
+    Command, NodeReply, OnReplies, Reclaim, Submission, Transport,
+};
 use crate::{Config, Runtime};
 
 /// What the store has handed to the transport since the network last looked.
 #[derive(Clone, Default)]
-struct Outbox(Arc<Mutex<Vec<Submission>>>);
+struct Outbox(
+    Arc<Mutex<Vec<Submission>>>,
+    Arc<Mutex<Vec<(Command, OnReplies)>>>,
+);
 
 impl Transport for Outbox {
     fn submit(&self, submission: Submission) {
         self.0.lock().push(submission);
     }
 
-    fn run(&self, _: Command, _: Micros, _: OnReplies) {
-        panic!("the simulated network carries only operations on budgets");
+    fn run(&self, command: Command, _: Micros, reply: OnReplies) {
+        self.1.lock().push((command, reply));
     }
 
     fn outage(&self) -> Option<Fault> {
@@ -69,6 +74,8 @@ pub struct Network<'a> {
     pub max_delay: Micros,
     /// The refunds that would undo each grant whose reply was lost.
     pub lost: Vec<Operation>,
+    pub loses_one_in: u16,
+    pub lost_replies: u64,
 }
 
 impl Process {
@@ -96,16 +103,48 @@ impl Process {
         self.runtime.admission().unwrap().maintain();
     }
 
-    /// Fails what it has sent since the network last looked, as a server that is down does.
-    pub fn refuse_connection(&self) {
+    /// Fails all that it has sent, as a server that goes down does.
+    pub fn refuse_connection(&mut self) {
         let unsent = std::mem::take(&mut *self.outbox.0.lock());
-        for submission in unsent {
-            drop(
-                submission
-                    .recipient
-                    .deliver(Err(Failure::Outage(Cause::Unreachable.into()))),
-            );
+        let unreachable = || Failure::Outage(Cause::Unreachable.into());
+        let outbound = self
+            .outbound
+            .drain(..)
+            .map(|(_, submission)| (submission, lost()));
+        for (submission, failure) in
+            outbound.chain(unsent.into_iter().map(|one| (one, unreachable())))
+        {
+            drop(submission.recipient.deliver(Err(failure)));
         }
+        for (_, reply) in self.outbox.take_commands() {
+            reply(vec![NodeReply {
+                node: String::new(),
+                value: Err(unreachable()),
+            }]);
+        }
+        self.receive(Micros::MAX);
+    }
+
+    /// Delivers the replies that have arrived, and returns whether there were any.
+    fn receive(&mut self, now: Micros) -> bool {
+        let arrived = self
+            .inbound
+            .iter()
+            .take_while(|(arrives, _)| *arrives <= now)
+            .count();
+        for (
+            _,
+            Reply {
+                submission,
+                answers,
+            },
+        ) in self.inbound.drain(..arrived)
+        {
+            if let Some(Ok(answers)) = submission.recipient.deliver(answers.ok_or_else(lost)) {
+                (submission.operation.undo(&answers)).for_each(&self.reclaim);
+            }
+        }
+        arrived > 0
     }
 
     pub fn is_quiet(&self) -> bool {
@@ -113,7 +152,60 @@ impl Process {
     }
 }
 
-impl Network<'_> {
+impl Outbox {
+    fn take_commands(&self) -> Vec<(Command, OnReplies)> {
+        std::mem::take(&mut *self.1.lock())
+    }
+}
+
+fn lost() -> Failure {
+    Failure::Outage(Fault {
+        may_have_run: true,
+        ..Cause::ConnectionLost.into()
+    })
+}
+
+impl<'a> Network<'a> {
+    pub fn new(redis: &'a mut TimedRedis, now: Micros, max_delay: Micros, rng: Rng) -> Self {
+        Self {
+            redis,
+            now,
+            rng,
+            max_delay,
+            lost: Vec::new(),
+            loses_one_in: 40,
+            lost_replies: 0,
+        }
+    }
+
+    /// The scripts of the board take no time.
+    fn run_commands(&mut self, outbox: &Outbox) {
+        for (command, reply) in outbox.take_commands() {
+            let Command::Script {
+                script,
+                keys,
+                arguments,
+            } = command
+            else {
+                panic!("the simulation inspects no server");
+            };
+            let value = Ok(self
+                .redis
+                .eval(self.now, script.text, (keys.len(), keys, arguments)));
+            reply(vec![NodeReply {
+                node: String::new(),
+                value,
+            }]);
+        }
+    }
+
+    /// Ends a process as a normal exit does.
+    pub fn see_off(&mut self, process: Process) {
+        let outbox = process.outbox.clone();
+        drop(process);
+        self.run_commands(&outbox);
+    }
+
     fn arrival(&mut self) -> Micros {
         let is_stall = self.rng.u16(..300) == 0;
         let most = if is_stall { 250_000 } else { self.max_delay.0 };
@@ -131,13 +223,10 @@ impl Network<'_> {
             return;
         }
         let replies = self.redis.run(self.now, &operations);
-        let (arrives, is_lost) = (self.arrival(), self.rng.u8(..40) == 0);
+        let (arrives, is_lost) = (self.arrival(), self.rng.u16(..self.loses_one_in) == 0);
+        self.lost_replies += u64::from(is_lost);
         let batch = process.outbound.drain(..operations.len());
-        for ((_, submission), (_, mut answers)) in batch.zip(replies) {
-            if submission.operation.action == Action::Take {
-                let grants = answers.iter_mut().filter(|answer| answer.granted > 0);
-                grants.for_each(|answer| answer.reset_after = self.now);
-            }
+        for ((_, submission), (_, answers)) in batch.zip(replies) {
             if is_lost {
                 self.lost.extend(submission.operation.undo(&answers));
             }
@@ -151,31 +240,8 @@ impl Network<'_> {
 
     /// Moves everything that is due. Returns whether the process had any reply.
     pub fn carry(&mut self, process: &mut Process) -> bool {
+        self.run_commands(&process.outbox);
         self.send(process);
-        let arrived = (process.inbound.iter()).take_while(|(arrives, _)| *arrives <= self.now);
-        let arrived = arrived.count();
-        for (
-            _,
-            Reply {
-                submission,
-                answers,
-            },
-        ) in process.inbound.drain(..arrived)
-        {
-            let lost = Failure::Outage(Fault {
-                may_have_run: true,
-                ..Cause::ConnectionLost.into()
-            });
-            if let Some(Ok(answers)) = submission.recipient.deliver(answers.ok_or(lost)) {
-                (submission.operation.undo(&answers)).for_each(&process.reclaim);
-            }
-        }
-        arrived > 0
+        process.receive(self.now)
     }
-}
-
-/// When Redis admitted a call. The network writes that over the grant's `reset_after`, which no
-/// stage reads.
-pub fn decided_at(answer: &Answer) -> Micros {
-    answer.reset_after
 }

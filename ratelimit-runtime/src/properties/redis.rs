@@ -1,6 +1,8 @@
 //! The production script, under a prelude that tells it the time.
 
-use redis::{Connection, FromRedisValue};
+use std::collections::HashMap;
+
+use redis::{Arg, Connection, FromRedisValue, ToRedisArgs};
 use test_servers::Server;
 
 use crate::model::operation::{Action, Answer, Answers, Charge, Operation};
@@ -10,9 +12,11 @@ use crate::store::redis::script::{Position, Request, Source};
 
 /// Shadows `redis`, to answer `TIME` and to note each expiry, which Redis 6.2 cannot tell exactly.
 const PRELUDE: &str = "
-local real = redis
+local real, ARGV = redis, { unpack(ARGV) }
+local micros = table.remove(ARGV)
+local time = { table.remove(ARGV), micros }
 local redis = { pcall = real.pcall, call = function(command, ...)
-  if command == 'TIME' then return { ARGV[2], ARGV[3] } end
+  if command == 'TIME' then return time end
   if command == 'SET' or command == 'PEXPIREAT' then
     real.call('HSET', 'expiries', (...), select(-1, ...))
   end
@@ -20,9 +24,14 @@ local redis = { pcall = real.pcall, call = function(command, ...)
 end }
 ";
 
+/// Each value, with its key.
+#[derive(Default)]
+pub struct Snapshot(Vec<(Vec<u8>, Vec<u8>)>);
+
 pub struct TimedRedis {
     connection: Connection,
-    script: String,
+    /// The hash of each script, behind the prelude.
+    hashes: HashMap<&'static str, String>,
     seed: u64,
     _server: Server,
 }
@@ -30,10 +39,9 @@ pub struct TimedRedis {
 impl TimedRedis {
     pub fn start() -> Self {
         let server = Server::start();
-        let script = format!("{PRELUDE}{}", ratelimit_lua::SCRIPT);
         Self {
             connection: server.connection(),
-            script,
+            hashes: HashMap::new(),
             seed: 0,
             _server: server,
         }
@@ -58,16 +66,56 @@ impl TimedRedis {
             .map(|operation| request.add(operation))
             .collect();
         self.seed += 1_000;
-        let mut command = request.command(Source::Text(&self.script), "ratelimit", self.seed, now);
-        command.arg(now.0 / 1_000_000).arg(now.0 % 1_000_000);
-        let reply = Reply::new(
-            command.query(&mut self.connection).unwrap(),
-            request.records(),
-        )
-        .unwrap();
+        let command = request.command(Source::Cached, "ratelimit", self.seed, now);
+        let arguments = command
+            .args_iter()
+            .skip(2)
+            .filter_map(|argument| match argument {
+                Arg::Simple(bytes) => Some(bytes),
+                _ => None,
+            });
+        let reply = self.eval(now, ratelimit_lua::SCRIPT, Vec::from_iter(arguments));
+        let reply = Reply::new(reply, request.records()).unwrap();
         (positions.into_iter().zip(operations))
             .map(|(position, operation)| (position, reply.answers(position, operation)))
             .collect()
+    }
+
+    /// `arguments` start with the number of keys.
+    pub fn eval<T: FromRedisValue>(
+        &mut self,
+        now: Micros,
+        script: &'static str,
+        arguments: impl ToRedisArgs,
+    ) -> T {
+        let hash = self.hashes.entry(script).or_insert_with(|| {
+            let mut load = redis::cmd("SCRIPT");
+            load.arg("LOAD")
+                .arg(format!("{PRELUDE}{script}"))
+                .query(&mut self.connection)
+                .unwrap()
+        });
+        let mut command = redis::cmd("EVALSHA");
+        command
+            .arg(&*hash)
+            .arg(arguments)
+            .arg(now.0 / 1_000_000)
+            .arg(now.0 % 1_000_000);
+        command.query(&mut self.connection).unwrap()
+    }
+
+    pub fn snapshot(&mut self) -> Snapshot {
+        let keys: Vec<Vec<u8>> = self.query("KEYS", &[b"*"]);
+        Snapshot(
+            keys.into_iter()
+                .map(|key| (self.query("DUMP", &[&key]), key))
+                .collect(),
+        )
+    }
+
+    pub fn roll_back(&mut self, snapshot: &Snapshot) {
+        self.query::<()>("FLUSHALL", &[]);
+        (snapshot.0.iter()).for_each(|(value, key)| self.query("RESTORE", &[key, b"0", value]));
     }
 
     pub fn one(&mut self, now: Micros, action: Action, charge: &Charge) -> Answer {

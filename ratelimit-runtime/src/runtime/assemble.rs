@@ -7,7 +7,7 @@ use super::config::Config;
 use super::scheduler::Scheduler;
 use crate::admission::{Admission, Observer};
 use crate::model::time::{Clock, SteadyClock};
-use crate::outage::Outage;
+use crate::outage::{self, Outage};
 use crate::slots::Holdings;
 use crate::steering::Controller;
 use crate::store::Store;
@@ -51,11 +51,17 @@ pub(crate) fn assemble(
     let max_keys = config.max_local_keys;
     let waker = scheduler.clone().unwrap_or_else(|| Waker::noop().clone());
     let holdings = Arc::new(Holdings::new(waker.clone()));
-    let outage = Arc::new(Outage::new(
-        config.on_outage,
-        config.instances,
+    let settings = outage::Settings {
+        default_policy: config.on_outage,
+        instances: config.instances,
         max_keys,
+        restores: config.restores(),
+        is_shared: connect.is_some(),
+    };
+    let outage = Arc::new(Outage::new(
+        &settings,
         Arc::clone(&holdings),
+        clock.clone(),
         waker.clone(),
     ));
     let tallies = Arc::new(Tallies::default());
@@ -63,6 +69,7 @@ pub(crate) fn assemble(
     let controller = is_controlled.then(|| {
         Arc::new(Controller::new(
             Arc::clone(&tallies),
+            Arc::clone(&outage),
             clock.clone(),
             waker.clone(),
         ))

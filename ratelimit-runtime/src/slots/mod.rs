@@ -120,6 +120,13 @@ impl Holdings {
         answer
     }
 
+    /// The slots that this process holds, `with_pending` those that it has asked for.
+    pub fn held(&self, charge: &Charge, with_pending: bool) -> u64 {
+        let held = |one: &Holder| one.held() + if with_pending { one.pending } else { 0 };
+        (self.budgets.get(&charge.budget.id))
+            .map_or(0, |holding| holding.holders.iter().map(held).sum())
+    }
+
     pub fn release(&self, charge: &Charge, holder: u64) -> Option<Report> {
         self.with_holder(charge, holder, |holder| {
             holder.released = (holder.released + charge.cost).min(holder.taken);

@@ -1,4 +1,4 @@
-//! How the outage policy learns what a store has said.
+//! How a process's records learn what a store has said.
 
 use crate::model::failure::Failure;
 use crate::model::operation::{Action, Answer, Charge};
@@ -16,10 +16,13 @@ pub(crate) trait Listener: Send + Sync {
         received: Micros,
     );
 
-    /// How many permits this process admitted in an outage that the answer to a request made at
-    /// `sent` does not count. The store may have granted them again.
-    fn uncharged(&self, charge: &Charge, answer: &Answer, sent: Micros, now: Micros) -> u64;
-
     /// The store has not confirmed this refund, debt or reset.
     fn unsettled(&self, action: Action, charge: &Charge, failure: Failure, now: Micros);
+
+    /// False while the store may be granting permits that have been spent already.
+    fn may_lease(&self, charge: &Charge, now: Micros) -> bool;
+
+    /// The store has granted a call too late. True if the outage policy admitted it meanwhile, so
+    /// that the charge has to stand.
+    fn has_admitted(&self, charge: &Charge) -> bool;
 }

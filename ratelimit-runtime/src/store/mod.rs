@@ -1,6 +1,7 @@
 //! Where budgets are counted. This file is the only one that knows that there are two kinds of store.
 
 pub(crate) mod board;
+pub(crate) mod bounded;
 mod decision;
 mod hot_lock;
 mod listener;
@@ -18,6 +19,7 @@ use self::redis::transport::NodeReply;
 use self::redis::{RedisStore, Ticket};
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::Failure;
+use crate::model::key::Budget;
 use crate::model::operation::{Action, Answer, Charge, Receipt};
 use crate::model::subset::Subset;
 use crate::model::time::Micros;
@@ -32,6 +34,10 @@ pub(crate) enum Store {
 pub(crate) struct Pending(Ticket);
 
 impl Pending {
+    pub fn limits(&self) -> Subset {
+        self.0.limits
+    }
+
     /// The same call, for other limits of its stack, within the same deadline.
     pub fn for_limits(&self, limits: Subset) -> Self {
         Self(self.0.for_limits(limits))
@@ -197,6 +203,25 @@ impl Store {
     /// Whether other processes draw on its budgets, and its answers take time.
     pub fn is_shared(&self) -> bool {
         matches!(self, Self::Redis(_))
+    }
+
+    /// Whether it fails as a whole, as far as is known.
+    pub fn is_one_server(&self) -> bool {
+        matches!(self.topology(), None | Some(Topology::Single))
+    }
+
+    /// Drops the denials and the lease of a budget that has been reset elsewhere.
+    pub fn forget(&self, budget: &Budget) {
+        if let Self::Redis(store) = self {
+            store.forget(budget);
+        }
+    }
+
+    /// Empties a sandbox's store.
+    pub fn simulate_loss(&self) {
+        if let Self::Memory(store) = self {
+            store.forget();
+        }
     }
 
     /// Starts or ends a sandbox's outage.

@@ -71,6 +71,31 @@ pub(crate) fn breaker(node: &str, open: bool) {
     }
 }
 
+/// The permits that an outage has left to charge.
+pub(crate) fn uncharged(permits: u64) {
+    set_gauge("ratelimit_uncharged_permits", permits as f64);
+}
+
+pub(crate) fn last_loss(at: Micros) {
+    set_gauge(
+        "ratelimit_last_loss_timestamp_seconds",
+        at.duration().as_secs_f64(),
+    );
+}
+
+pub(crate) fn restored(permits: u64) {
+    #[cfg(feature = "metrics")]
+    super::defer(move || metrics::counter!("ratelimit_restored_permits_total").increment(permits));
+}
+
+fn set_gauge(name: &'static str, value: f64) {
+    #[cfg(feature = "metrics")]
+    super::defer(move || {
+        describe();
+        metrics::gauge!(name).set(value);
+    });
+}
+
 pub(crate) fn publish(tallies: &Tallies) {
     publish_samples();
     for tally in tallies.iter() {
@@ -120,6 +145,19 @@ fn describe() {
     describe_counter!(
         "ratelimit_settlements_lost_total",
         "Refunds and debts that Redis is not known to have recorded."
+    );
+    describe_gauge!(
+        "ratelimit_uncharged_permits",
+        "Permits that were admitted in an outage, and that Redis has yet to be charged."
+    );
+    describe_gauge!(
+        "ratelimit_last_loss_timestamp_seconds",
+        Unit::Seconds,
+        "When the fleet last found that Redis had lost data."
+    );
+    describe_counter!(
+        "ratelimit_restored_permits_total",
+        "Usage that Redis had lost, and that this process put back."
     );
     describe_gauge!(
         "ratelimit_breaker_open",

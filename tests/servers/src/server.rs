@@ -128,10 +128,10 @@ impl Server {
         self.read(&["KEYS", "*"])
     }
 
-    /// The keys in database 0 other than those of overrides and statistics.
+    /// The keys in database 0 other than those of overrides, statistics and histories.
     pub fn budgets(&self) -> Vec<String> {
         let mut keys = self.keys();
-        keys.retain(|key| !key.contains(":{control}:"));
+        keys.retain(|key| !key.contains(":{control}:") && !key.ends_with(":history"));
         keys
     }
 
@@ -160,6 +160,12 @@ impl Server {
         self.kill();
         // A replica has stored what its primary sent it.
         let _ = fs::remove_file(self.file("dump.rdb"));
+        self.restart_from_snapshot();
+    }
+
+    /// As `restart`, with the data of the last `SAVE`.
+    pub fn restart_from_snapshot(&mut self) {
+        self.kill();
         let started = (0..ATTEMPTS).any(|_| self.spawn());
         assert!(started, "the server does not restart:\n{}", self.log());
     }

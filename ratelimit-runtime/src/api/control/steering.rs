@@ -158,6 +158,8 @@ pub(super) async fn reset(
             admission.amend(Action::Reset, &reading.charge, now).await?;
         }
     }
+    // A process that obeys the change then knows of the reset too.
+    admission.catch_up_now();
     record.name = quotas.first().map(|known| known.name.clone());
     commit(admission, author, None, vec![record], &quotas).await
 }

@@ -39,9 +39,7 @@ pub(crate) struct Budget {
 impl Budget {
     #[inline(always)]
     pub fn new(name: &'static str, subject: &Subject, rule: &Rule, shadow: bool) -> Self {
-        // A window is below 2^48 microseconds, which leaves room beside it.
-        let flags = u64::from(rule.is_calendar()) << 1 | u64::from(shadow);
-        let kind = rule.window_id().0 << 16 | (rule.algorithm as u64) << 8 | flags;
+        let kind = kind(rule.window_id(), rule.window, rule.algorithm, shadow);
         let hasher = &*HASHER;
         let (name_id, subject_id) = (
             hash(hasher, name.as_bytes()),
@@ -67,6 +65,19 @@ impl Budget {
 
     pub fn window(&self) -> Micros {
         self.per
+    }
+
+    /// Three words from which another process can work out its own id for the budget.
+    pub fn identity(&self) -> String {
+        let kind = kind(self.per, self.window, self.algorithm, self.shadow);
+        let [name, subject] = [self.name.as_bytes(), self.subject.as_bytes()].map(hex::encode);
+        format!("{name} {kind} {subject}")
+    }
+
+    pub fn id_from(identity: &str) -> Option<u64> {
+        let [name, kind, subject] = *identity.split(' ').collect::<Vec<_>>().first_chunk()?;
+        let (name, subject) = (hex::decode(name).ok()?, hex::decode(subject).ok()?);
+        Some(HASHER.hash_one((id_of(&name) ^ kind.parse::<u64>().ok()?, id_of(&subject))))
     }
 
     pub fn shares_hash_tag(&self, other: &Self) -> bool {
@@ -111,6 +122,13 @@ impl Budget {
             }
         }
     }
+}
+
+/// A window is below 2^48 microseconds, which leaves room beside it. It is part of the stored format.
+#[inline(always)]
+fn kind(window_id: Micros, window: Window, algorithm: Algorithm, shadow: bool) -> u64 {
+    let flags = u64::from(matches!(window, Window::Calendar(_))) << 1 | u64::from(shadow);
+    window_id.0 << 16 | (algorithm as u64) << 8 | flags
 }
 
 /// The id of a name, or of the bytes of a subject.

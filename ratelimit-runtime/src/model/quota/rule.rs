@@ -80,6 +80,42 @@ impl Rule {
         matches!(self.window, Window::Calendar(_))
     }
 
+    /// Whether all of its usage ends together.
+    #[inline]
+    pub fn ends_at_once(&self) -> bool {
+        matches!(self.algorithm, Algorithm::Counter | Algorithm::FixedWindow)
+    }
+
+    #[inline]
+    pub fn is_sliding(&self) -> bool {
+        matches!(
+            self.algorithm,
+            Algorithm::SlidingLog | Algorithm::SlidingWindow
+        )
+    }
+
+    #[inline]
+    pub fn is_bucket(&self) -> bool {
+        self.algorithm == Algorithm::TokenBucket
+    }
+
+    /// Whether its usage is worth restoring after a loss. `amend.lua` draws the same line.
+    #[inline]
+    pub fn is_long(&self) -> bool {
+        self.per > Micros::from_millis(60_000)
+    }
+
+    /// The whole tokens that a bucket gains in that time.
+    pub fn refilled_in(&self, span: Micros) -> u64 {
+        let tokens = u128::from(span.0) * u128::from(self.limit) / u128::from(self.per.0.max(1));
+        tokens.try_into().unwrap_or(u64::MAX)
+    }
+
+    pub fn time_to_refill(&self, tokens: u64) -> Micros {
+        let micros = u128::from(tokens) * u128::from(self.per.0) / u128::from(self.limit.max(1));
+        Micros(micros.try_into().unwrap_or(u64::MAX)).min(MAX_SPAN + MAX_SPAN)
+    }
+
     /// The window of a counter, a fixed window or a calendar period that opens at `now`.
     #[inline]
     pub fn window_at(&self, now: Micros) -> Range<Micros> {

@@ -47,6 +47,7 @@ pub struct Config {
     pub(crate) remember_denials: bool,
     /// An error if the environment gave a value that is neither on nor off.
     control: Result<bool, ConfigError>,
+    restore: Result<bool, ConfigError>,
     #[cfg(feature = "_web")]
     pub(crate) web: WebSettings,
 }
@@ -89,7 +90,8 @@ impl Config {
             max_local_keys: 100_000,
             queue_capacity: 65_536,
             remember_denials: true,
-            control: control_from_env(),
+            control: switch_from_env("RATELIMIT_CONTROL"),
+            restore: switch_from_env("RATELIMIT_RESTORE"),
             #[cfg(feature = "_web")]
             web: WebSettings::from_env(),
         }
@@ -150,16 +152,18 @@ impl Config {
         self
     }
 
-    /// How many processes share the limits; 1 by default. Under [`OnOutage::Local`] each enforces
-    /// that share of every quota, rounded up.
+    /// The least number of processes that an outage divides a quota by; 1 by default.
+    /// [`OnOutage::Share`] counts them itself, so this matters only to a process that has never reached
+    /// Redis or has [`control`](Self::control) off, and under [`OnOutage::Local`].
     pub fn instances(mut self, instances: u32) -> Self {
         self.instances = instances;
         self
     }
 
-    /// The most keys that the in-process store holds; 100,000 by default. When full, it forgets
-    /// the least used keys of the largest limit, but never one that is exhausted, paused or busy. If
-    /// that limit has only such keys, the other limits may add as many again between them.
+    /// The most budgets that this process keeps a record of, and the most keys in the in-process
+    /// store; 100,000 by default. When full, it forgets the least used keys of the largest limit, but
+    /// no pause and nothing that it has yet to charge on a window longer than a minute. If that limit
+    /// has only such keys, the other limits may add as many again between them.
     pub fn max_local_keys(mut self, keys: usize) -> Self {
         self.max_local_keys = keys;
         self
@@ -187,6 +191,18 @@ impl Config {
     pub fn control(mut self, control: bool) -> Self {
         self.control = Ok(control);
         self
+    }
+
+    /// Whether this process puts back the usage, pauses and overrides that Redis loses. It is on by
+    /// default, unless `RATELIMIT_RESTORE` is `off`: that is for tests which flush Redis under a
+    /// running process. It needs [`control`](Self::control), by which a process hears of resets.
+    pub fn restore(mut self, restore: bool) -> Self {
+        self.restore = Ok(restore);
+        self
+    }
+
+    pub(crate) fn restores(&self) -> bool {
+        self.restore != Ok(false) && self.is_controlled()
     }
 
     pub(crate) fn is_controlled(&self) -> bool {
@@ -223,6 +239,7 @@ impl Config {
             "`connect_timeout` must be at most an hour",
         )?;
         self.control.clone()?;
+        self.restore.clone()?;
         require(self.instances > 0, "`instances` must be at least 1")?;
         require(
             self.max_local_keys > 0,
@@ -241,13 +258,13 @@ impl Config {
     }
 }
 
-fn control_from_env() -> Result<bool, ConfigError> {
-    let value = env::var_os("RATELIMIT_CONTROL").unwrap_or_default();
+fn switch_from_env(name: &str) -> Result<bool, ConfigError> {
+    let value = env::var_os(name).unwrap_or_default();
     match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
         "" | "on" | "true" | "yes" | "1" => Ok(true),
         "off" | "false" | "no" | "0" => Ok(false),
         other => Err(ConfigError::new(format_args!(
-            "RATELIMIT_CONTROL is {other:?}, and must be on or off"
+            "{name} is {other:?}, and must be on or off"
         ))),
     }
 }

@@ -17,6 +17,7 @@ pub(crate) struct MemoryBoard {
     process: Option<String>,
     counts: BTreeMap<(Micros, String), Vec<u64>>,
     latest: Option<Statistics>,
+    lost_at: Micros,
 }
 
 impl MemoryBoard {
@@ -25,13 +26,36 @@ impl MemoryBoard {
             BoardRequest::Sync {
                 process,
                 revision,
+                standing,
                 statistics,
                 ..
             } => {
                 let obeyed = revision.map_or("-1".to_owned(), |revision| revision.to_string());
                 self.process = Some(format!("{obeyed} {process}"));
                 (statistics.into_iter()).for_each(|statistics| self.add(statistics, now));
-                self.missed_changes(revision, now)
+                self.lost_at = self.lost_at.max(standing.lost_at);
+                match revision.filter(|&obeyed| standing.restores && obeyed > self.revision()) {
+                    Some(obeyed) => format!("{} 1 {obeyed} {obeyed} 0\t\n! 0 0 0 0 0 0 0 1", now.0),
+                    None => self.missed_changes(revision, now),
+                }
+            }
+            BoardRequest::Announce(_) => String::new(),
+            BoardRequest::Restore {
+                revision,
+                last,
+                records,
+                ..
+            } => {
+                let restored = records.len().to_string();
+                (self.overrides).extend(records.into_iter().filter_map(|record| {
+                    let mut fields = record.split('\t');
+                    let (identity, ends) =
+                        (fields.next()?.to_owned(), fields.next()?.parse().ok()?);
+                    Some((identity, (Micros(ends), record)))
+                }));
+                self.log
+                    .extend(last.is_empty().then(|| (revision, String::new())));
+                restored
             }
             BoardRequest::Change {
                 identity,
@@ -111,6 +135,7 @@ impl MemoryBoard {
             'q' => latest.flat_map(|latest| latest.quotas.clone()).collect(),
             'm' => latest.map(|latest| latest.met.clone()).collect(),
             's' => latest.map(|latest| latest.subjects.clone()).collect(),
+            'x' => vec![format!("{} 0", self.lost_at.0)],
             _ => Vec::new(),
         }
     }

@@ -22,7 +22,19 @@ pub(crate) enum BoardRequest {
         revision: Option<u64>,
         /// Where the last page of overrides ended. Empty unless more are to come.
         cursor: String,
+        standing: Standing,
         statistics: Option<Statistics>,
+    },
+    /// Resets and resumes, a line each.
+    Announce(Vec<String>),
+    /// The overrides that a process obeys whose identities come `after` one, up to the `last`. Those
+    /// are empty at either end.
+    Restore {
+        process: String,
+        revision: u64,
+        after: String,
+        last: String,
+        records: Vec<String>,
     },
     /// A span of zero ends the override.
     Change {
@@ -35,6 +47,26 @@ pub(crate) enum BoardRequest {
         parts: &'static str,
         history: Micros,
     },
+}
+
+/// How a process stands with the fleet. Its times are the store's, and zero if there is none.
+#[derive(Clone, Default)]
+pub(crate) struct Standing {
+    /// The last news that it has heard.
+    pub seen: u64,
+    pub registered_at: u64,
+    /// `None` if that is nothing, as the board knows.
+    pub uncharged: Option<u64>,
+    /// The end of an outage, to ask who has charged it.
+    pub returned_at: Micros,
+    pub lost_at: Micros,
+    /// It may put back overrides.
+    pub restores: bool,
+    /// The board is to check that it still has this process's registration, and the override `witness`.
+    pub checks: bool,
+    pub witness: String,
+    /// The limits to register it for, if that is due.
+    pub limits: String,
 }
 
 /// What a process reports besides its heartbeat.

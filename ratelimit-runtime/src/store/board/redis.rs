@@ -2,7 +2,7 @@
 
 use once_cell::sync::Lazy;
 
-use super::{BoardRequest, OnReply, spaced};
+use super::{BoardRequest, OnReply, Standing, spaced};
 use crate::model::failure::{Cause, Failure};
 use crate::store::redis::RedisStore;
 use crate::store::redis::transport::{NodeReply, Script};
@@ -12,21 +12,27 @@ static SYNC: Lazy<Script> = Lazy::new(|| Script {
     is_patient: true,
     ..Script::new(ratelimit_lua::SYNC)
 });
+static ANNOUNCE: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::ANNOUNCE));
+static RESTORE: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::RESTORE));
 static CHANGE: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::CHANGE));
 static READ: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::READ));
 
 /// In the order of `keys.lua`.
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 14] = [
     "log",
     "overrides",
     "processes",
     "revisions",
-    "census",
+    "news",
     "counts",
     "quotas",
     "met",
     "subjects",
     "reports",
+    "callers",
+    "resets",
+    "owing",
+    "restorer",
 ];
 
 pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, reply: OnReply) {
@@ -36,10 +42,17 @@ pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, 
             is_live,
             revision,
             cursor,
+            standing,
             statistics,
         } => {
             let revision = revision.map_or("-1".to_owned(), |revision| revision.to_string());
-            let mut arguments = vec![process, u8::from(is_live).to_string(), revision, cursor];
+            let mut arguments = vec![
+                process,
+                u8::from(is_live).to_string(),
+                revision,
+                cursor,
+                spell(&standing),
+            ];
             if let Some(statistics) = statistics {
                 let line =
                     |(name, calls): &(String, Vec<u64>)| format!("{name} {}\n", spaced(calls));
@@ -50,6 +63,23 @@ pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, 
             }
             (&SYNC, arguments)
         }
+        BoardRequest::Announce(lines) => (&ANNOUNCE, vec![lines.join("\n")]),
+        BoardRequest::Restore {
+            process,
+            revision,
+            after,
+            last,
+            records,
+        } => (
+            &RESTORE,
+            vec![
+                process,
+                revision.to_string(),
+                after,
+                last,
+                records.join("\n"),
+            ],
+        ),
         BoardRequest::Change {
             identity,
             span,
@@ -69,4 +99,22 @@ pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, 
         });
     };
     store.run_script(script, keys.into(), arguments, Box::new(read));
+}
+
+fn spell(standing: &Standing) -> String {
+    let Standing {
+        seen,
+        registered_at,
+        limits,
+        witness,
+        ..
+    } = standing;
+    let uncharged = (standing.uncharged).map_or("-1".to_owned(), |permits| permits.to_string());
+    let rest = spaced(&[
+        standing.returned_at.0,
+        standing.lost_at.0,
+        standing.restores.into(),
+        standing.checks.into(),
+    ]);
+    format!("{seen} {registered_at} {uncharged} {rest}\n{limits}\n{witness}")
 }

@@ -1,7 +1,6 @@
 //! The in-process store: for `memory://`, and for the sandbox.
 
 mod algorithm;
-mod eviction;
 mod table;
 
 use std::sync::Arc;
@@ -10,9 +9,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-pub(crate) use self::algorithm::Ledger;
-pub(crate) use self::table::{Full, Table};
+pub(crate) use self::algorithm::{Ledger, Strikes};
+pub(crate) use self::table::Table;
 use super::board::{BoardRequest, MemoryBoard};
+use super::bounded::Full;
 use super::decision::{Decision, Undecided};
 use super::listener::Listener;
 use crate::model::call::{Grant, Resolved};
@@ -41,6 +41,11 @@ impl MemoryStore {
             listener,
             is_down: AtomicBool::new(false),
         }
+    }
+
+    pub fn forget(&self) {
+        self.table.clear();
+        *self.board.lock() = MemoryBoard::default();
     }
 
     pub fn set_down(&self, down: bool) {

@@ -1,84 +1,95 @@
-//! Budgets in this process's memory: the in-process store's, and the outage policy's.
+//! The budgets of the in-process store.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Once;
 
-use crossbeam_utils::CachePadded;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
 use super::algorithm::Ledger;
-use super::eviction::{Census, Entries, Entry, forget_least_used};
 use crate::model::key::Budget;
 use crate::model::operation::{Action, Answer, Charge};
+use crate::model::quota::Rule;
 use crate::model::time::Micros;
-use crate::store::hot_lock;
+use crate::store::bounded::{self, Bounded, Full, Worth};
 use crate::telemetry;
 
-/// How long a full shard waits between searches for room.
-const SEARCH_INTERVAL: Micros = Micros::from_millis(10);
+/// A key that has been called twice, the last time within this, is never forgotten.
+const BUSY: Micros = Micros::from_millis(10_000);
 
-/// The store is full of keys that it may not drop.
-#[derive(Debug)]
-pub(crate) struct Full;
-
-/// A concurrent map would not do: a stacked call has to hold several keys at once.
 pub(crate) struct Table {
-    shards: Box<[CachePadded<Mutex<Shard>>]>,
-    keys_per_shard: usize,
-    has_warned: AtomicBool,
+    entries: Bounded<Entry>,
+    warning: Once,
 }
 
-#[derive(Default)]
-struct Shard {
-    entries: Entries,
-    generation: u64,
-    /// After a search for room has failed, another is pointless until then.
-    full_until: Micros,
-    census: Census,
+/// Its mark is the last generation that it gave out.
+type Shard = bounded::Shard<Entry>;
+
+struct Entry {
+    budget: Budget,
+    ledger: Ledger,
+    /// The rule of the latest call, by which the entry is judged when room is short.
+    rule: Rule,
+    calls: u8,
+}
+
+impl bounded::Entry for Entry {
+    #[inline]
+    fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// Forgetting an exhausted, paused or busy key would let a flood of new keys unlock it.
+    fn worth(&self, now: Micros) -> Worth {
+        let Self { ledger, rule, .. } = self;
+        let is_busy = self.calls > 1 && now < ledger.changed_at() + BUSY;
+        if ledger.is_unused(rule, now) {
+            Worth::Nothing
+        } else if is_busy || rule.is_slots() || ledger.room(rule, now) == 0 {
+            Worth::Everything
+        } else {
+            Worth::Some {
+                share: ledger.used(rule, now) as f64 / rule.capacity as f64,
+                rank: ledger.generation(),
+            }
+        }
+    }
 }
 
 impl Table {
     pub fn new(max_keys: usize) -> Self {
-        let shards = 1 << (max_keys / 1_024).clamp(1, 64).ilog2();
         Self {
-            shards: (0..shards).map(|_| CachePadded::default()).collect(),
-            keys_per_shard: max_keys / shards,
-            has_warned: AtomicBool::new(false),
+            entries: Bounded::new(max_keys),
+            warning: Once::new(),
         }
     }
 
     /// Admits a call on a budget that is in use and has ample room, as `run` would.
     #[inline(always)]
     pub fn admit(&self, charge: &Charge, now: Micros) -> Option<Answer> {
-        let (budget, shard) = (
-            &charge.budget,
-            &mut *hot_lock::lock(&self.shards[self.shard_of(charge)]),
-        );
+        let mut shard = self.entries.lock(self.shard_of(charge));
+        let generation = shard.mark + 1;
         // Finding by the id alone is inlined.
-        let entry = shard
-            .entries
-            .find_mut(budget.id, |e| e.budget.id == budget.id)?;
-        if entry.budget != *budget || entry.calls < 2 || entry.rule.capacity != charge.rule.capacity
+        let entry = shard.by_id(charge.budget.id)?;
+        if entry.budget != charge.budget
+            || entry.calls < 2
+            || entry.rule.capacity != charge.rule.capacity
         {
             return None;
         }
-        let answer = entry.ledger.admit(charge, now, shard.generation + 1)?;
+        let answer = entry.ledger.admit(charge, now, generation)?;
         if answer.used == charge.cost {
-            shard.generation += 1;
+            shard.mark = generation;
         }
         Some(answer)
     }
 
     /// Runs an operation on one budget.
     pub fn run(&self, action: Action, charge: &Charge, now: Micros) -> Result<Answer, Full> {
-        let mut shard = self.shards[self.shard_of(charge)].lock();
-        if let Some(answer) = shard.apply(action, charge, true, now) {
-            return Ok(answer);
-        }
-        if adds_usage(action, charge) {
+        let mut shard = self.entries.lock(self.shard_of(charge));
+        if adds_usage(action, charge) && shard.find(&charge.budget).is_none() {
             self.insert(&mut shard, charge, &[], now)?;
         }
-        Ok(shard.apply_or_answer_as_unused(action, charge, true, now))
+        Ok(apply(&mut shard, action, charge, true, now))
     }
 
     /// Runs a `Take` or a `Check` on several budgets, all or nothing.
@@ -92,9 +103,8 @@ impl Table {
         let mut order: SmallVec<[usize; 4]> = charges.iter().map(|c| self.shard_of(c)).collect();
         order.sort_unstable();
         order.dedup();
-        let mut shards: SmallVec<[MutexGuard<'_, Shard>; 4]> = order
-            .iter()
-            .map(|&index| self.shards[index].lock())
+        let mut shards: SmallVec<[MutexGuard<'_, Shard>; 4]> = (order.iter())
+            .map(|&index| self.entries.lock(index))
             .collect();
         let held = |charge: &Charge| order.partition_point(|&index| index < self.shard_of(charge));
 
@@ -117,16 +127,18 @@ impl Table {
                 }
             }
         }
-        let apply = |charge: &&Charge| {
-            shards[held(charge)].apply_or_answer_as_unused(action, charge, allowed, now)
-        };
+        let apply =
+            |charge: &&Charge| apply(&mut shards[held(charge)], action, charge, allowed, now);
         Ok(charges.iter().map(apply).collect())
+    }
+
+    pub fn clear(&self) {
+        (0..self.entries.shards()).for_each(|shard| self.entries.lock(shard).entries.clear());
     }
 
     #[inline]
     fn shard_of(&self, charge: &Charge) -> usize {
-        // The table goes by the id's lowest and highest bits.
-        (charge.budget.id >> 32) as usize & (self.shards.len() - 1)
+        self.entries.shard_of(charge.budget.id)
     }
 
     fn insert(
@@ -136,121 +148,52 @@ impl Table {
         keep: &[&Charge],
         now: Micros,
     ) -> Result<(), Full> {
-        let is_kept = |budget: &Budget| keep.iter().any(|charge| charge.budget == *budget);
-        let len = shard.entries.len();
-        if len >= self.keys_per_shard {
-            self.make_room(shard, charge.budget.name_id, is_kept, now)?;
-        } else if len >= 64 && len == shard.entries.capacity() {
-            // Sweeping before the table grows keeps it near the size of what is live.
-            shard.drop_unused(is_kept, now);
-            let more = shard.entries.len() / 2;
-            shard.entries.reserve(more, |e| e.budget.id);
-        }
         let entry = Entry {
             budget: charge.budget,
             ledger: Ledger::new(&charge.rule),
             rule: charge.rule,
             calls: 0,
         };
-        shard
-            .entries
-            .insert_unique(charge.budget.id, Box::new(entry), |e| e.budget.id);
-        Ok(())
-    }
-
-    /// Finds a place for a key of this limit. If the largest limit has no key that may be forgotten,
-    /// the others may go beyond the cap, to twice it at most.
-    #[cold]
-    fn make_room(
-        &self,
-        shard: &mut Shard,
-        limit: u64,
-        is_kept: impl Fn(&Budget) -> bool,
-        now: Micros,
-    ) -> Result<(), Full> {
-        let (cap, may_search) = (self.keys_per_shard, now >= shard.full_until);
-        if may_search {
-            shard.drop_unused(&is_kept, now);
-            if shard.entries.len() < cap {
-                return Ok(());
-            }
-            self.warn_once();
-            shard.census = Census::take(&shard.entries);
-            forget_least_used(&mut shard.entries, shard.census.largest(), &is_kept, now);
-            if shard.entries.len() < cap {
-                return Ok(());
-            }
-            shard.full_until = now + SEARCH_INTERVAL;
+        let is_kept = |budget: &Budget| keep.iter().any(|charge| charge.budget == *budget);
+        let inserted = self.entries.insert(shard, entry, is_kept, now).map(drop);
+        if self.entries.has_been_full() {
+            self.warning
+                .call_once(|| telemetry::defer(warn_of_being_full));
         }
-        let spare = cap.saturating_mul(2).saturating_sub(shard.entries.len());
-        let has_room = shard.census.admit(limit, spare)
-            || (may_search && forget_least_used(&mut shard.entries, limit, &is_kept, now));
-        if has_room { Ok(()) } else { Err(Full) }
+        inserted
     }
+}
 
-    fn warn_once(&self) {
-        if !self.has_warned.swap(true, Ordering::Relaxed) {
-            telemetry::defer(|| {
-                tracing::warn!(
-                    "the in-process rate limit store is full, and forgets its least used keys; \
-                     raise `Config::max_local_keys`"
-                );
-            });
-        }
-    }
+fn warn_of_being_full() {
+    tracing::warn!(
+        "the in-process rate limit store is full, and forgets its least used keys; \
+         raise `Config::max_local_keys`"
+    );
 }
 
 fn adds_usage(action: Action, charge: &Charge) -> bool {
     match action {
         Action::Take | Action::Lease { .. } | Action::Owe => charge.cost > 0,
-        Action::Pause(_) | Action::CapRemaining(_) => true,
+        Action::Pause(_) | Action::CapRemaining(_) | Action::Raise { .. } => true,
+        Action::LateCharge(_) | Action::Restore(_) => true,
         Action::Report { released, taken } => taken > Some(released),
-        Action::Check | Action::Peek | Action::Refund { .. } | Action::Reset | Action::Resume => {
-            false
-        }
+        Action::Check | Action::Peek | Action::Refund { .. } => false,
+        Action::Reset | Action::LateReset(_) | Action::Resume => false,
     }
 }
 
-impl Shard {
-    fn find(&self, budget: &Budget) -> Option<&Entry> {
-        self.entries
-            .find(budget.id, |e| e.budget == *budget)
-            .map(Box::as_ref)
+/// A budget without an entry answers as an unused one, and keeps nothing.
+fn apply(shard: &mut Shard, action: Action, charge: &Charge, allowed: bool, now: Micros) -> Answer {
+    if !matches!(action, Action::Take | Action::Check | Action::Peek) {
+        shard.full_until = Micros::ZERO;
     }
-
-    fn apply(
-        &mut self,
-        action: Action,
-        charge: &Charge,
-        allowed: bool,
-        now: Micros,
-    ) -> Option<Answer> {
-        let budget = &charge.budget;
-        let entry = self.entries.find_mut(budget.id, |e| e.budget == *budget)?;
-        match action {
-            Action::Take => {
-                (entry.rule, entry.calls) = (charge.rule, entry.calls.saturating_add(1));
-            }
-            Action::Check | Action::Peek => {}
-            _ => self.full_until = Micros::ZERO,
-        }
-        self.generation += 1;
-        Some((entry.ledger).apply(action, charge, allowed, now, self.generation))
+    shard.mark += 1;
+    let generation = shard.mark;
+    let Some(entry) = shard.find(&charge.budget) else {
+        return Ledger::new(&charge.rule).apply(action, charge, allowed, now, 0);
+    };
+    if action == Action::Take {
+        (entry.rule, entry.calls) = (charge.rule, entry.calls.saturating_add(1));
     }
-
-    /// A budget without an entry answers as an unused one, and keeps nothing.
-    fn apply_or_answer_as_unused(
-        &mut self,
-        action: Action,
-        charge: &Charge,
-        allowed: bool,
-        now: Micros,
-    ) -> Answer {
-        self.apply(action, charge, allowed, now)
-            .unwrap_or_else(|| Ledger::new(&charge.rule).apply(action, charge, allowed, now, 0))
-    }
-
-    fn drop_unused(&mut self, is_kept: impl Fn(&Budget) -> bool, now: Micros) {
-        (self.entries).retain(|e| !e.ledger.is_unused(&e.rule, now) || is_kept(&e.budget));
-    }
+    (entry.ledger).apply(action, charge, allowed, now, generation)
 }

@@ -44,7 +44,7 @@ struct Entry {
     remaining: u64,
     used: u64,
     is_paused: bool,
-    is_locked_out: bool,
+    strikes: u8,
     /// Timed from when the call was sent, so never later than Redis would admit it.
     until: Micros,
     /// Timed from when the reply came, so never earlier.
@@ -145,7 +145,7 @@ impl Denials {
             remaining: denial.answer.remaining,
             used: denial.answer.used,
             is_paused: denial.answer.is_paused,
-            is_locked_out: denial.answer.is_locked_out,
+            strikes: denial.answer.strikes,
             until: sent + denial.answer.retry_after,
             retry_at: received + denial.answer.retry_after,
             reset_at: received + denial.answer.reset_after,
@@ -205,7 +205,7 @@ impl Entry {
                 remaining: self.remaining,
                 used: self.used,
                 is_paused: self.is_paused,
-                is_locked_out: self.is_locked_out,
+                strikes: self.strikes,
                 reset_after: self.reset_at - now,
                 retry_after: self.retry_at - now,
                 ..Answer::default()

@@ -58,9 +58,11 @@ impl RedisStore {
             if !answers.is_empty() {
                 (store.listener).answered(action, &charge, &answer, sent, now);
             }
-            let has_room =
-                store.listener.uncharged(&charge, &answer, sent, now) <= answer.remaining;
-            let granted = if has_room { answer.granted } else { 0 };
+            let granted = if store.listener.may_lease(&charge, now) {
+                answer.granted
+            } else {
+                0
+            };
             if !(store.leases).receive(&charge.budget, &Answer { granted, ..answer }, sent) {
                 store.give_back(Operation::single(action, charge).undo(&answers));
             }

@@ -30,6 +30,7 @@ use super::decision::{AtHand, Decision, Undecided};
 use super::listener::Listener;
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::Failure;
+use crate::model::key::Budget;
 use crate::model::operation::{Action, Answer, Charge, Operation};
 use crate::model::refusal::{Denial, Origin};
 use crate::model::status::DecidedBy;
@@ -84,8 +85,13 @@ impl RedisStore {
         Arc::new_cyclic(|this: &Weak<Self>| {
             let store = this.clone();
             Self {
-                transport: connect(Box::new(move |refund| {
-                    if let Some(store) = store.upgrade() {
+                transport: connect(Box::new(move |refund: Operation| {
+                    if let Some(store) = store.upgrade()
+                        && !refund
+                            .charges
+                            .iter()
+                            .all(|one| store.listener.has_admitted(one))
+                    {
                         store.give_back([refund]);
                     }
                 })),
@@ -206,13 +212,17 @@ impl RedisStore {
         );
         let outcome = outcome.await;
         if action != Action::Peek {
-            self.forget_denials(charge);
-            self.give_back(self.leases.revoke(&charge.budget));
+            self.forget(&charge.budget);
         }
         let answers = outcome.unwrap_or_else(|_| Err(driver::stopped()))?;
         let answer = answers.first().copied().unwrap_or_default();
         (self.listener).answered(action, charge, &answer, sent, self.clock.now());
         Ok(answer)
+    }
+
+    pub fn forget(&self, budget: &Budget) {
+        (self.denials.iter()).for_each(|denials| denials.forget(budget));
+        self.give_back(self.leases.revoke(budget));
     }
 
     pub fn prefix(&self) -> &str {

@@ -9,7 +9,7 @@ use super::log_copies::is_costly;
 use super::transport::Outcome;
 use super::{RedisStore, Ticket, driver};
 use crate::model::call::{Grant, Resolved};
-use crate::model::failure::{Failure, Overload};
+use crate::model::failure::Failure;
 use crate::model::operation::{Action, Operation};
 use crate::model::refusal::{Denial, Origin};
 use crate::model::status::DecidedBy;
@@ -179,32 +179,9 @@ impl<'a> Round<'a> {
                 Action::Take => Denial::or_grant(limits, asked, &answers, DecidedBy::Redis, grants),
                 _ => Denial::among(limits, asked, &answers),
             };
-            if self.action == Action::Take && denial.is_none() {
-                // Other such grants may be about to be refunded, so no denial would have a true wait.
-                let overdrawn = self.count_uncharged(asked, grants, received);
-                replies
-                    .undecided
-                    .add(overdrawn, Overload::LateCharge.into());
-            }
             replies.denial = (replies.denial.into_iter().chain(denial)).reduce(Denial::longer);
         }
         replies
-    }
-
-    /// Adds to each grant the usage that Redis had yet to be charged, and returns the limits that
-    /// then have no room. A call can reach a Redis that has just returned before the late charge does.
-    fn count_uncharged(&self, asked: Subset, grants: &mut [Grant], now: Micros) -> Subset {
-        let mut overdrawn = Subset::NONE;
-        for (index, Resolved { charge, .. }) in asked.of(self.limits) {
-            let answer = &mut grants[index].answer;
-            let uncharged = (self.store.listener).uncharged(charge, answer, self.sent, now);
-            if uncharged > answer.remaining && charge.enforced && charge.cost > 0 {
-                overdrawn = overdrawn | Subset::only(index);
-            }
-            answer.remaining = answer.remaining.saturating_sub(uncharged);
-            answer.used = answer.used.saturating_add(uncharged);
-        }
-        overdrawn
     }
 }
 

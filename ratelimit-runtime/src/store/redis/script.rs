@@ -6,9 +6,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 use once_cell::sync::Lazy;
 use redis::Cmd;
+use smallvec::SmallVec;
 
 use crate::model::key::Budget;
-use crate::model::operation::{Action, Charge, MAX_USED, Operation};
+use crate::model::operation::{Action, Charge, MAX_USED, Memory, Operation};
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::Micros;
 
@@ -17,7 +18,12 @@ static SCRIPT: Lazy<redis::Script> = Lazy::new(|| redis::Script::new(ratelimit_l
 /// It is packed as -1.
 const NOT_STATED: u64 = u64::MAX;
 
+/// The name of budgets that exist only to be written and deleted, and so have no history.
+pub(crate) const PING: &str = "ratelimit-ping";
+
 const RECORD_LEN: usize = 47;
+/// The actions from this number on are those of `amend.lua`.
+const FIRST_AMENDMENT: u8 = 6;
 
 /// How the command names the script.
 #[derive(Clone, Copy)]
@@ -34,8 +40,8 @@ impl Source<'static> {
 /// Operations on their way to one script call.
 #[derive(Default)]
 pub(crate) struct Request {
-    /// In the order of `KEYS`: each budget, and whether the key is that of its strikes.
-    budgets: Vec<(Budget, bool)>,
+    /// In the order of `KEYS`: each budget, and what follows its name.
+    budgets: Vec<(Budget, &'static str)>,
     keys: HashMap<Budget, KeyUse>,
     records: Vec<Record>,
 }
@@ -43,8 +49,9 @@ pub(crate) struct Request {
 #[derive(Clone, Copy)]
 struct KeyUse {
     index: u16,
-    /// Zero until a lockout needs it.
+    /// These are zero until an operation needs them.
     strikes_index: u16,
+    history_index: u16,
     /// The first record of the latest operation on this key.
     latest: usize,
 }
@@ -60,6 +67,7 @@ struct Record {
     waits: bool,
     /// The steps, and the index of the strikes' key.
     lockout: Option<(&'static [Duration], u16)>,
+    history: Option<u16>,
     /// How many operations have merged into this one.
     calls: u64,
 }
@@ -128,22 +136,24 @@ impl Request {
         let first = self.records.len();
         for (index, charge) in operation.charges.iter().enumerate() {
             let key = self.keys.entry(charge.budget).or_insert_with(|| {
-                self.budgets.push((charge.budget, false));
+                self.budgets.push((charge.budget, ""));
                 KeyUse {
                     index: self.budgets.len() as u16,
                     strikes_index: 0,
+                    history_index: 0,
                     latest: first,
                 }
             });
             key.latest = first;
-            let has_lockout = !charge.lockout.is_empty()
-                && matches!(
-                    operation.action,
-                    Action::Take | Action::Check | Action::Peek | Action::Reset
-                );
-            if has_lockout && key.strikes_index == 0 {
-                self.budgets.push((charge.budget, true));
-                key.strikes_index = self.budgets.len() as u16;
+            let (has_strikes, has_history) = other_keys(operation.action, charge);
+            for (is_needed, index, suffix) in [
+                (has_strikes, &mut key.strikes_index, ":strikes"),
+                (has_history, &mut key.history_index, ":history"),
+            ] {
+                if is_needed && *index == 0 {
+                    self.budgets.push((charge.budget, suffix));
+                    *index = self.budgets.len() as u16;
+                }
             }
             self.records.push(Record {
                 action: operation.action,
@@ -154,7 +164,8 @@ impl Request {
                 cost: charge.cost,
                 holder: charge.holder,
                 waits: charge.waits,
-                lockout: has_lockout.then_some((charge.lockout, key.strikes_index)),
+                lockout: has_strikes.then_some((charge.lockout, key.strikes_index)),
+                history: has_history.then_some(key.history_index),
                 calls: 1,
             });
         }
@@ -190,12 +201,10 @@ impl Request {
         };
         command.arg(keys);
         let mut key = String::with_capacity(128);
-        for (budget, is_strikes) in &self.budgets {
+        for (budget, suffix) in &self.budgets {
             key.clear();
             budget.write_redis_key(prefix, &mut key);
-            if *is_strikes {
-                key.push_str(":strikes");
-            }
+            key.push_str(suffix);
             command.arg(&key);
         }
         command.arg(packed);
@@ -220,6 +229,22 @@ impl Request {
         };
         let run = rest.iter().zip(1..=u8::MAX).take_while(is_alike);
         run.last().map_or(0, |(_, step)| step)
+    }
+}
+
+/// Whether the action needs the keys of the budget's strikes and of its history.
+fn other_keys(action: Action, charge: &Charge) -> (bool, bool) {
+    match action {
+        Action::Take | Action::Check | Action::Peek => (!charge.lockout.is_empty(), false),
+        Action::Lease { .. } | Action::Report { .. } | Action::Owe | Action::Pause(_) => {
+            (false, false)
+        }
+        _ if charge.rule.is_slots() || charge.budget.name == PING => (false, false),
+        Action::Reset | Action::LateReset(_) | Action::Restore(Memory::Reset { .. }) => {
+            (true, true)
+        }
+        Action::Restore(Memory::Pause { strikes, .. }) => (strikes > 0, true),
+        _ => (false, true),
     }
 }
 
@@ -277,19 +302,7 @@ impl Record {
     }
 
     fn pack(&self, period: &Range<Micros>, alike: u8, packed: &mut Vec<u8>) {
-        let (action, argument) = match self.action {
-            Action::Take => (1, self.calls),
-            Action::Check => (2, 1),
-            Action::Lease { life } => (3, life.0),
-            Action::Refund { amount, .. } => (4, amount),
-            Action::Owe => (5, 0),
-            Action::Reset => (6, 0),
-            Action::Pause(span) => (7, span.0),
-            Action::Resume => (8, 0),
-            Action::Peek => (9, 1),
-            Action::CapRemaining(left) => (11, left.min(MAX_USED)),
-            Action::Report { taken, .. } => (10, taken.unwrap_or(NOT_STATED)),
-        };
+        let (action, argument, numbers) = self.encode_action();
         let cost = match self.action {
             Action::Report { released, .. } => released,
             _ => self.cost,
@@ -315,7 +328,9 @@ impl Record {
             low,
             high,
             algorithm,
-            u8::from(self.shadow) + 2 * u8::from(self.lockout.is_some()),
+            u8::from(self.shadow)
+                + 2 * u8::from(self.lockout.is_some())
+                + 4 * u8::from(self.history.is_some()),
             alike,
         ]);
         put(packed, [per.0, pace, rule.capacity, cost, argument]);
@@ -324,8 +339,56 @@ impl Record {
             packed.push(steps.len() as u8);
             (steps.iter()).for_each(|&step| put(packed, [Micros::from(step).0]));
         }
-        if let Action::Refund { receipt, .. } = self.action {
-            put(packed, [receipt.generation, receipt.stamp.0]);
+        packed.extend(self.history.into_iter().flat_map(u16::to_le_bytes));
+        if action >= FIRST_AMENDMENT {
+            packed.push(numbers.len() as u8);
+            numbers.into_iter().for_each(|number| put(packed, [number]));
+        }
+    }
+
+    /// Its number in `operation.lua`, its argument, and the numbers that follow its record.
+    fn encode_action(&self) -> (u8, u64, SmallVec<[u64; 5]>) {
+        let of = |code, argument, numbers: &[u64]| (code, argument, numbers.into());
+        match self.action {
+            Action::Take => of(1, self.calls, &[]),
+            Action::Check => of(2, 1, &[]),
+            Action::Peek => of(3, 1, &[]),
+            Action::Lease { life } => of(4, life.0, &[]),
+            Action::Report { taken, .. } => of(5, taken.unwrap_or(NOT_STATED), &[]),
+            Action::Refund { amount, receipt } => {
+                of(6, amount, &[receipt.generation, receipt.stamp.0])
+            }
+            Action::Owe => of(7, 0, &[]),
+            Action::CapRemaining(left) => of(8, left.min(MAX_USED), &[]),
+            Action::Raise { ends } => of(9, ends.0, &[]),
+            Action::Pause(span) => of(10, span.0, &[]),
+            Action::Resume => of(11, 0, &[]),
+            Action::Reset => of(12, 0, &[]),
+            Action::LateReset(asked_at) => of(13, asked_at.0, &[]),
+            Action::LateCharge(late) => {
+                let [serial, confirmed] = [late.serial, late.confirmed_serial].map(u64::from);
+                let numbers = [late.id, serial, confirmed, late.spent_at.0, late.ends.0];
+                of(14, late.confirmed, &numbers)
+            }
+            Action::Restore(memory) => match memory {
+                Memory::Usage {
+                    generation,
+                    heard_at,
+                    ends,
+                    written_at,
+                } => of(15, written_at.0, &[generation, heard_at.0, ends.0]),
+                Memory::Pause {
+                    ends,
+                    heard_at,
+                    strikes,
+                } => of(16, ends.0, &[heard_at.0, strikes.into()]),
+                Memory::Reset {
+                    at,
+                    generation,
+                    lockout_ends,
+                } => of(17, at.0, &[generation, lockout_ends.0]),
+                Memory::Resume { at, pause_ends } => of(18, at.0, &[pause_ends.0]),
+            },
         }
     }
 }

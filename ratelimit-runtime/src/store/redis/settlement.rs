@@ -68,7 +68,9 @@ impl RedisStore {
             self.forget_denials(&charge);
         }
         match action {
-            Action::Reset => self.give_back(self.leases.revoke(&charge.budget)),
+            Action::Reset | Action::LateReset(_) => {
+                self.give_back(self.leases.revoke(&charge.budget))
+            }
             Action::Owe => self.charged_beside_lease(&charge),
             _ => {}
         }

@@ -2,19 +2,32 @@
 //!
 //! This file mirrors `operation.lua`, and the others the scripts of the same names.
 
+macro_rules! with_usage {
+    ($any:expr, $usage:ident => $body:expr) => {
+        match $any {
+            AnyUsage::Window($usage) => $body,
+            AnyUsage::Log($usage) => $body,
+            AnyUsage::Bucket($usage) => $body,
+            AnyUsage::Slots($usage) => $body,
+        }
+    };
+}
+
+mod amend;
 mod bucket;
 mod lockout;
 mod sliding;
 mod slots;
 mod window;
 
+use amend::Floor;
 use bucket::Bucket;
-use lockout::Strikes;
+pub(crate) use lockout::Strikes;
 use sliding::Log;
 use slots::Slots;
 use window::Window;
 
-use crate::model::operation::{Action, Answer, Charge, LONG_LEASE_SHARE, MAX_USED, Receipt};
+use crate::model::operation::{Action, Answer, Charge, LONG_LEASE_SHARE, Receipt};
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::Micros;
 
@@ -39,17 +52,6 @@ enum AnyUsage {
     Slots(Slots),
 }
 
-macro_rules! with_usage {
-    ($any:expr, $usage:ident => $body:expr) => {
-        match $any {
-            AnyUsage::Window($usage) => $body,
-            AnyUsage::Log($usage) => $body,
-            AnyUsage::Bucket($usage) => $body,
-            AnyUsage::Slots($usage) => $body,
-        }
-    };
-}
-
 /// All that is known of one budget: what a Redis key holds.
 pub(crate) struct Ledger {
     generation: u64,
@@ -57,6 +59,7 @@ pub(crate) struct Ledger {
     clock: Micros,
     paused_until: Micros,
     strikes: Option<Box<Strikes>>,
+    floor: Option<Box<Floor>>,
     usage: AnyUsage,
 }
 
@@ -73,6 +76,7 @@ impl Ledger {
             clock: Micros::ZERO,
             paused_until: Micros::ZERO,
             strikes: None,
+            floor: None,
             usage,
         }
     }
@@ -88,6 +92,7 @@ impl Ledger {
             clock,
             paused_until,
             strikes: None,
+            floor: None,
             usage: AnyUsage::Log(slices.collect()),
         }
     }
@@ -146,13 +151,12 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn is_locked_out(&self, charge: &Charge, now: Micros) -> bool {
-        !charge.lockout.is_empty()
-            && self.is_paused(now)
-            && self
-                .strikes
-                .as_ref()
-                .is_some_and(|one| one.lockout_ends == self.paused_until)
+    fn strikes_behind_pause(&self, charge: &Charge, now: Micros) -> u8 {
+        let strikes = self
+            .strikes
+            .as_ref()
+            .filter(|_| !charge.lockout.is_empty() && self.is_paused(now));
+        (strikes.filter(|one| one.lockout_ends == self.paused_until)).map_or(0, |one| one.count())
     }
 
     #[cold]
@@ -202,6 +206,7 @@ impl Ledger {
             remaining: rule.capacity - before - cost,
             used: before + cost,
             reset_after: idle_at - now,
+            at: now,
             receipt: Receipt {
                 generation: self.generation,
                 stamp,
@@ -240,14 +245,14 @@ impl Ledger {
             }
             Action::Lease { life } => self.lease(charge, life, now, generation),
             _ => {
-                self.amend(action, charge, now, generation);
+                let restored = self.amend(action, charge, now, generation);
                 self.answer(
                     &Charge {
                         lockout: &[],
                         ..charge.costing(0)
                     },
                     now,
-                    0,
+                    restored,
                     Micros::ZERO,
                 )
             }
@@ -272,54 +277,8 @@ impl Ledger {
         }
         Answer {
             retry_after: life,
-            is_locked_out: false,
+            strikes: 0,
             ..self.answer(charge, now, granted, stamp)
-        }
-    }
-
-    fn amend(&mut self, action: Action, charge: &Charge, now: Micros, generation: u64) {
-        let Charge { rule, cost, .. } = charge;
-        let used = self.used(rule, now);
-        let debt = match action {
-            Action::CapRemaining(left) => rule.capacity.saturating_sub(used.saturating_add(left)),
-            _ => (*cost).min(MAX_USED.saturating_sub(used)),
-        };
-        match action {
-            Action::Refund { receipt, .. }
-                if used == 0 || receipt.generation != self.generation =>
-            {
-                return;
-            }
-            Action::Owe | Action::CapRemaining(_) if debt == 0 => return,
-            _ => self.advance(rule, now),
-        }
-        match action {
-            Action::Refund { amount, receipt } => {
-                with_usage!(&mut self.usage, usage => usage.refund(rule, *cost, amount, receipt.stamp));
-            }
-            Action::Owe | Action::CapRemaining(_) => {
-                let (rule, debt) = match &self.usage {
-                    AnyUsage::Bucket(bucket) => bucket.terms_of_debt(rule, debt),
-                    _ => (*rule, debt),
-                };
-                self.charge(&rule, debt, self.clock, generation);
-            }
-            Action::Reset => self.usage = Self::new(rule).usage,
-            Action::Pause(span) => self.paused_until = self.paused_until.max(self.clock + span),
-            Action::Resume => self.paused_until = Micros::ZERO,
-            _ => {}
-        }
-        if action == Action::Reset && !charge.lockout.is_empty() {
-            if self.is_locked_out(charge, now) {
-                self.paused_until = Micros::ZERO;
-            }
-            self.strikes = None;
-        }
-        if self.is_idle(rule, now) {
-            *self = Self {
-                strikes: self.strikes.take(),
-                ..Self::new(rule)
-            };
         }
     }
 
@@ -368,7 +327,7 @@ impl Ledger {
             },
             used,
             is_paused: paused,
-            is_locked_out: self.is_locked_out(charge, now),
+            strikes: self.strikes_behind_pause(charge, now),
             reset_after: wait_for(0),
             retry_after: match rule.capacity.checked_sub(*cost) {
                 Some(target) if *cost > 0 => wait_for(target),
@@ -376,8 +335,9 @@ impl Ledger {
             },
             receipt: Receipt {
                 generation: self.generation,
-                stamp,
+                stamp: if paused { self.paused_until } else { stamp },
             },
+            at: now,
         }
     }
 }

@@ -68,6 +68,7 @@ impl Slots {
             granted: granted.into(),
             remaining: charge.rule.capacity.saturating_sub(used),
             used,
+            at: now,
             receipt: Receipt {
                 generation: charge.holder,
                 ..Receipt::default()

@@ -7,7 +7,7 @@ use crate::model::time::Micros;
 #[derive(Default)]
 pub(super) struct Window {
     used: u64,
-    ends: Micros,
+    pub ends: Micros,
 }
 
 impl Usage for Window {

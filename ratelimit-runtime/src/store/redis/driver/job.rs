@@ -9,7 +9,7 @@ use foldhash::fast::FixedState;
 use super::command::Part;
 use super::period::Period;
 use crate::model::failure::{Cause, Failure, Fault, Overload};
-use crate::model::operation::{Action, Answers, Charge, Operation};
+use crate::model::operation::{Action, Answers, Charge, Memory, Operation};
 use crate::model::time::Micros;
 use crate::store::redis::transport::{Outcome, Recipient};
 
@@ -131,20 +131,20 @@ impl Job {
     pub fn is_settlement(&self) -> bool {
         match &self.work {
             Work::Operation(operation, recipient) => match operation.action {
-                Action::Refund { .. } | Action::Owe | Action::Report { .. } => true,
                 // That of `reset_if`, which no caller waits for.
                 Action::Reset => matches!(recipient, Some(Recipient::Callback(_))),
-                _ => false,
+                action => action.is_settlement(),
             },
             Work::Command(_) => false,
         }
     }
 
     pub fn may_empty_its_key(&self) -> bool {
-        matches!(
-            self.action(),
-            Some(Action::Refund { .. } | Action::Reset | Action::Resume | Action::Report { .. })
-        )
+        self.action().is_some_and(|action| match action {
+            Action::Owe | Action::Restore(Memory::Usage { .. } | Memory::Pause { .. }) => false,
+            Action::Reset | Action::Resume => true,
+            action => action.is_settlement(),
+        })
     }
 
     /// How long its caller was willing to wait.

@@ -12,6 +12,7 @@ use crate::model::operation::Charge;
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::{Micros, SteadyClock};
 use crate::store::redis::endpoint::{Layout, Servers, Topology};
+use crate::store::redis::script;
 use crate::store::redis::transport::Reclaim;
 use crate::telemetry;
 
@@ -95,9 +96,5 @@ pub(crate) fn ping_charge(subject: u32, algorithm: Algorithm) -> Charge {
         ..Rule::NONE
     };
     let subject = Subject::of(subject);
-    Charge::new(
-        Budget::new("ratelimit-ping", &subject, &rule, false),
-        rule,
-        0,
-    )
+    Charge::new(Budget::new(script::PING, &subject, &rule, false), rule, 0)
 }

@@ -105,12 +105,8 @@ impl Task {
             };
             let Some(answers) = reply.answers(position, operation) else {
                 (job.is_sent, job.is_no_outage) = (false, true);
-                if let Some((node, time)) = self
-                    .nodes
-                    .get_mut(&id)
-                    .zip(reply.time_of_putting_off(position))
-                {
-                    node.clock_lead = time.0.wrapping_sub(self.settings.clock.now().0) as i64;
+                if let Some(node) = self.nodes.get_mut(&id) {
+                    node.clock_lead = reply.time.0.wrapping_sub(self.settings.clock.now().0) as i64;
                 }
                 self.put_back(id, [job]);
                 continue;

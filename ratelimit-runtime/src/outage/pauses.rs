@@ -1,0 +1,239 @@
+//! What a process knows of a budget's pause and lockout, and of the last reset and resume.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::heard::Heard;
+use crate::model::operation::{Answer, Memory};
+use crate::model::time::Micros;
+use crate::store::memory::Strikes;
+
+/// Its times are the store's.
+#[derive(Default)]
+pub(super) struct Pauses {
+    plain: Option<Pause>,
+    /// The latest. Its strikes count long after it has ended.
+    lockout: Option<Pause>,
+    /// Each with the time until which some process may remember what it ended.
+    reset: Option<(Memory, Micros)>,
+    resume: Option<(Memory, Micros)>,
+}
+
+#[derive(Clone, Copy)]
+struct Pause {
+    ends: Micros,
+    heard_at: Micros,
+    strikes: u8,
+    standing: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Heard,
+    /// It was made here, and the store does not have it yet.
+    Unsent,
+    /// A later answer lacked it: it has been lifted, or lost.
+    Missing,
+}
+
+impl Pause {
+    fn memory(&self) -> Memory {
+        Memory::Pause {
+            ends: self.ends,
+            heard_at: self.heard_at,
+            strikes: self.strikes,
+        }
+    }
+}
+
+impl Pauses {
+    fn both(&self) -> impl Iterator<Item = &Pause> {
+        self.plain.iter().chain(&self.lockout)
+    }
+
+    /// The end of the pause that is in force, and its strikes.
+    pub fn in_force(&self, at: Micros) -> Option<(Micros, u8)> {
+        let running =
+            (self.both()).filter(|pause| pause.ends > at && pause.standing != Standing::Missing);
+        running.map(|pause| (pause.ends, pause.strikes)).max()
+    }
+
+    /// Whether the store has to be told of a pause, or asked about one.
+    pub fn is_behind(&self) -> bool {
+        self.both().any(|pause| pause.standing != Standing::Heard)
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        self.both().any(|pause| pause.standing == Standing::Unsent)
+    }
+
+    /// Until when it holds anything worth keeping.
+    pub fn matters_until(&self, steps: &[Duration]) -> Micros {
+        let strikes = self
+            .lockout
+            .map(|one| Strikes::new(1, one.ends, steps).forgotten_at);
+        let traces = self
+            .reset
+            .iter()
+            .chain(&self.resume)
+            .map(|&(_, until)| until);
+        let plain = self.plain.map(|one| one.ends);
+        traces.chain(strikes).chain(plain).max().unwrap_or_default()
+    }
+
+    /// `restored` is what the answer is to. Returns whether that had been made here.
+    pub fn hear(&mut self, answer: &Answer, restored: Option<Memory>, restores: bool) -> bool {
+        let (ends, mut was_unsent) = (answer.pause_ends(), false);
+        for place in [&mut self.plain, &mut self.lockout] {
+            let Some(pause) = place else { continue };
+            let is_about_it = restored == Some(pause.memory());
+            was_unsent |= is_about_it && pause.standing == Standing::Unsent;
+            // Calls that share a script share its time, and their callers wake in any order.
+            if !is_about_it && (pause.standing == Standing::Unsent || answer.at <= pause.heard_at) {
+                continue;
+            } else if pause.ends <= ends || (pause.ends <= answer.at && (restores || was_unsent)) {
+                pause.standing = Standing::Heard;
+            } else if restores && !is_about_it {
+                pause.standing = Standing::Missing;
+            } else {
+                *place = None;
+            }
+        }
+        // Only a call with the lockout in its code is told of the strikes.
+        let strikes = match self.lockout {
+            Some(known) if answer.strikes == 0 && known.ends == ends => known.strikes,
+            _ => answer.strikes,
+        };
+        let place = if strikes > 0 {
+            &mut self.lockout
+        } else {
+            &mut self.plain
+        };
+        if answer.is_paused && place.is_none_or(|known| known.ends <= ends) {
+            *place = Some(Pause {
+                ends,
+                heard_at: answer.at,
+                strikes,
+                standing: Standing::Heard,
+            });
+        }
+        was_unsent
+    }
+
+    pub fn pause_here(&mut self, span: Micros, at: Micros) {
+        if self.in_force(at).is_none_or(|(ends, _)| ends < at + span) {
+            self.plain = Some(Pause {
+                ends: at + span,
+                heard_at: at,
+                strikes: 0,
+                standing: Standing::Unsent,
+            });
+        }
+    }
+
+    /// Drops a lockout, or else a plain pause, that the store has yet to hear of.
+    pub fn withdraw(&mut self, is_lockout: bool) {
+        let place = if is_lockout {
+            &mut self.lockout
+        } else {
+            &mut self.plain
+        };
+        place.take_if(|pause| pause.standing == Standing::Unsent);
+    }
+
+    /// A lockout that is still unsent was earned after the reset that has landed at this time.
+    pub fn put_after(&mut self, reset_at: Micros) {
+        if let Some(lockout) = self
+            .lockout
+            .as_mut()
+            .filter(|one| one.standing == Standing::Unsent)
+        {
+            lockout.heard_at = reset_at + Micros(1);
+        }
+    }
+
+    /// The call would have fitted at `fits_at`.
+    pub fn strike(&mut self, steps: &[Duration], fits_at: Micros, at: Micros) {
+        let earlier = (self.lockout).map(|one| Strikes::new(one.strikes.into(), one.ends, steps));
+        let strikes = Strikes::after(earlier, steps, fits_at, at);
+        self.lockout = Some(Pause {
+            ends: strikes.lockout_ends,
+            heard_at: at,
+            strikes: strikes.count(),
+            standing: Standing::Unsent,
+        });
+    }
+
+    pub fn forgive(&mut self) {
+        self.lockout = None;
+    }
+
+    /// Whether the answer shows usage that a known reset has ended.
+    pub fn shows_ended_usage(&self, answer: &Answer) -> bool {
+        matches!(self.reset, Some((Memory::Reset { generation, .. }, _))
+            if answer.used > 0 && generation == answer.receipt.generation)
+    }
+
+    pub fn has_reset_since(&self, moment: Micros) -> bool {
+        matches!(self.reset, Some((Memory::Reset { at, .. }, _)) if at >= moment)
+    }
+
+    /// The usage of `generation` was remembered until `usage_ends`.
+    pub fn note_reset(
+        &mut self,
+        at: Micros,
+        generation: u64,
+        usage_ends: Micros,
+        steps: &[Duration],
+    ) {
+        let until = self.matters_until(steps).max(usage_ends);
+        let lockout = self.lockout.take_if(|lockout| lockout.heard_at <= at);
+        let lockout_ends = lockout.map_or(Micros::ZERO, |lockout| lockout.ends);
+        self.plain.take_if(|pause| pause.ends == lockout_ends);
+        let reset = Memory::Reset {
+            at,
+            generation,
+            lockout_ends,
+        };
+        self.reset = Some((reset, until));
+    }
+
+    pub fn note_resume(&mut self, at: Micros) {
+        let is_lifted = |pause: &mut Pause| pause.heard_at <= at && pause.ends > at;
+        let lifted = [
+            self.plain.take_if(is_lifted),
+            self.lockout.take_if(is_lifted),
+        ];
+        if let Some(pause_ends) = lifted.iter().flatten().map(|pause| pause.ends).max() {
+            self.resume = Some((Memory::Resume { at, pause_ends }, pause_ends));
+        }
+    }
+
+    /// Pauses that were made by this process's clock get the store's.
+    pub fn set_clock(&mut self, heard: &Heard) {
+        for pause in self.plain.iter_mut().chain(&mut self.lockout) {
+            (pause.ends, pause.heard_at) = (
+                heard.store_time(pause.ends),
+                heard.store_time(pause.heard_at),
+            );
+        }
+    }
+
+    /// What the store should have. Without `all`, only what it seems to lack.
+    pub fn memories(&self, all: bool, steps: &[Duration], at: Micros) -> SmallVec<[Memory; 2]> {
+        let traces = self.reset.iter().chain(&self.resume);
+        let traces = traces
+            .filter(|&&(_, until)| all && until > at)
+            .map(|&(trace, _)| trace);
+        let counts_until = |pause: &Pause| match pause.strikes {
+            0 => pause.ends,
+            _ => Strikes::new(1, pause.ends, steps).forgotten_at,
+        };
+        let pauses = self.both().filter(|pause| match pause.standing {
+            Standing::Unsent | Standing::Missing => true,
+            Standing::Heard => all && counts_until(pause) > at,
+        });
+        traces.chain(pauses.map(Pause::memory)).collect()
+    }
+}

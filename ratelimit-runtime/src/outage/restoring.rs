@@ -1,0 +1,351 @@
+//! Finds out that the store has lost data, and has every record put its own back.
+//!
+//! Each key's history says whether usage that is missing was refunded, reset or lost. So a process
+//! needs no marker: once a second it checks a few of its records, and after a loss it checks all.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use super::Outage;
+use crate::model::operation::{Answer, Memory};
+use crate::model::time::Micros;
+use crate::store::bounded::Entry;
+use crate::telemetry::{self, metrics};
+
+/// The whole fleet checks about so many records a second: half of them the latest to be heard of,
+/// which a lagging replica lacks, and half in turn. They lie on random shards of Redis.
+const CHECKS: usize = 32;
+const LEAST_CHECKS: usize = 2;
+const CHECK_INTERVAL: Micros = Micros::from_millis(900);
+/// The most records that one round of checks looks through for those that are worth restoring.
+const MAX_VISITS: usize = 4_096;
+/// A record that was heard of so lately is likely to be again, which is check enough.
+const IN_USE: Micros = Micros::from_millis(500);
+/// A process that has not synced for this long may have missed a reset.
+const ASLEEP: Micros = Micros::from_millis(5_000);
+/// While Redis keeps evicting, a process checks everything for one part in this many of its time.
+const REST: u64 = 10;
+/// The warning waits until nothing has been restored for `QUIET`.
+const QUIET: Micros = Micros::from_millis(500);
+const WARNING_INTERVAL: Micros = Micros::from_millis(5_000);
+
+pub(crate) struct Restoring {
+    is_on: bool,
+    /// What was heard until then may have been reset, with nothing left to show it.
+    trusted_after: AtomicU64,
+    /// Until then this process counts as following the resets of the fleet.
+    awake_until: AtomicU64,
+    has_slept: AtomicBool,
+    /// Some record may be worth restoring.
+    is_watching: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    to_check: VecDeque<u64>,
+    failed: foldhash::HashSet<u64>,
+    check_at: Micros,
+    /// The shard and the place in it where the checks in turn go on.
+    cursor: (usize, usize),
+    /// Whether they have met anything worth restoring since they were last at the start.
+    has_met_any: bool,
+    sweep: Option<Sweep>,
+    /// The store's time of the last loss that a sweep was planned for.
+    swept_for: Micros,
+    sweep_at: Micros,
+    /// The store's time of a loss that the board has not been told of.
+    unreported: Option<Micros>,
+    totals: Totals,
+    warn_at: Option<Micros>,
+    warned_at: Option<Micros>,
+}
+
+/// A check of every record that was heard of before the store's time `lost_at`.
+struct Sweep {
+    lost_at: Micros,
+    next_shard: usize,
+    began: Option<Micros>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    budgets: u64,
+    permits: u64,
+    pauses: u64,
+    resets: u64,
+    overrides: u64,
+}
+
+impl Restoring {
+    /// Nobody else resets a store that is not shared.
+    pub(super) fn new(is_on: bool, is_shared: bool) -> Self {
+        Self {
+            is_on,
+            trusted_after: AtomicU64::new(0),
+            awake_until: AtomicU64::new(if is_shared { 0 } else { u64::MAX }),
+            has_slept: AtomicBool::new(false),
+            is_watching: AtomicBool::new(false),
+            state: Mutex::default(),
+        }
+    }
+
+    /// Whether this process would know if what it `heard` then had been reset since.
+    #[inline]
+    pub(super) fn trusts(&self, heard: Micros, now: Micros) -> bool {
+        self.is_awake(now) && heard.0 >= self.trusted_after.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn is_awake(&self, now: Micros) -> bool {
+        self.is_on
+            && now.0 < self.awake_until.load(Ordering::Relaxed)
+            && !self.has_slept.load(Ordering::Relaxed)
+    }
+
+    /// A sync is sent, or has ended. The next sign of life comes within `span`, or soon after.
+    /// Returns whether this one has come in time.
+    pub fn note_awake(&self, span: Micros, now: Micros) -> bool {
+        let until = self.awake_until.load(Ordering::Relaxed);
+        self.has_slept.fetch_or(now.0 >= until, Ordering::Relaxed);
+        if until < u64::MAX {
+            (self.awake_until).store((now + span + ASLEEP).0, Ordering::Relaxed);
+        }
+        now.0 < until
+    }
+
+    /// This process has heard of every reset that the board still has.
+    pub fn note_caught_up(&self) {
+        self.has_slept.store(false, Ordering::Relaxed);
+    }
+
+    /// Nothing that is heard before then is restored. It is only read again.
+    pub fn distrust_until(&self, moment: Micros) {
+        self.trusted_after.fetch_max(moment.0, Ordering::Relaxed);
+    }
+
+    /// Whether the process should go on syncing, though it has no calls.
+    pub fn is_watching(&self) -> bool {
+        self.is_watching.load(Ordering::Relaxed)
+    }
+
+    pub fn unreported_loss(&self) -> Option<Micros> {
+        self.state.lock().unreported
+    }
+
+    pub fn note_reported(&self, lost_at: Micros) {
+        self.state.lock().unreported.take_if(|at| *at == lost_at);
+    }
+
+    /// The store has lost all or much of its data, by its time `at`.
+    pub fn note_wipe(&self, at: Micros) {
+        let mut state = self.state.lock();
+        (state.unreported, state.sweep_at) = (Some(at), Micros::ZERO);
+        drop(state);
+        self.sweep(at);
+    }
+
+    /// Some process has found data lost, at the store's time `at`.
+    pub fn note_loss(&self, at: Micros) {
+        if at > self.state.lock().swept_for {
+            self.sweep(at);
+        }
+    }
+
+    /// Checks every record that was heard of until the store's time `lost_at`.
+    pub fn sweep(&self, lost_at: Micros) {
+        let mut state = self.state.lock();
+        state.swept_for = state.swept_for.max(lost_at);
+        let is_under_way = state
+            .sweep
+            .as_ref()
+            .is_some_and(|sweep| sweep.began.is_some());
+        // One that began lately will do for the others' news of the same loss.
+        if self.is_on && !(is_under_way && state.sweep_at > Micros::ZERO) {
+            // It covers those that are waiting too.
+            state.to_check.clear();
+            state.sweep = Some(Sweep {
+                lost_at,
+                next_shard: 0,
+                began: None,
+            });
+        }
+    }
+
+    pub fn note_restored_overrides(&self, overrides: u64, at: Micros, now: Micros) {
+        if overrides > 0 {
+            let mut state = self.state.lock();
+            state.totals.overrides += overrides;
+            (state.warn_at, state.unreported) = (Some(now + QUIET), Some(at));
+        }
+    }
+
+    pub(super) fn check_again(&self, id: u64) {
+        self.state.lock().failed.insert(id);
+    }
+
+    pub(super) fn retry_checks(&self) {
+        let State {
+            to_check, failed, ..
+        } = &mut *self.state.lock();
+        if to_check.is_empty() {
+            to_check.extend(failed.drain());
+        }
+    }
+}
+
+impl Outage {
+    /// Picks the next few records to check, if that is due.
+    pub fn watch(&self, now: Micros) {
+        let mut state = self.restoring.state.lock();
+        if !self.restoring.is_on || now < state.check_at {
+            return;
+        }
+        state.check_at = now + CHECK_INTERVAL;
+        let most = (CHECKS / self.fleet.live_processes() as usize).max(LEAST_CHECKS);
+        let mut latest = Vec::new();
+        for shard in 0..self.records.shards() {
+            let mut shard = self.records.lock(shard);
+            let mark = shard.mark;
+            let record = shard.by_id(mark).filter(|one| one.is_worth_restoring(now));
+            latest.extend(record.map(|record| (now - record.heard.received, mark)));
+        }
+        let mut is_watching = !latest.is_empty();
+        latest.retain(|&(age, _)| age >= IN_USE);
+        latest.sort_unstable();
+        let mut picked: Vec<u64> = latest.iter().take(most / 2).map(|&(_, id)| id).collect();
+
+        let (mut visits, mut shards) = (0, 0);
+        while picked.len() < most && visits < MAX_VISITS && shards <= self.records.shards() {
+            let shard = self.records.lock(state.cursor.0);
+            let mut rest = shard.entries.iter().skip(state.cursor.1);
+            while picked.len() < most
+                && let Some(record) = rest.next()
+            {
+                (visits, state.cursor.1) = (visits + 1, state.cursor.1 + 1);
+                if record.is_worth_restoring(now) {
+                    (is_watching, state.has_met_any) = (true, true);
+                    let id = record.budget().id;
+                    let is_due = now >= record.heard.received + IN_USE && !picked.contains(&id);
+                    picked.extend(is_due.then_some(id));
+                }
+            }
+            if rest.next().is_none() {
+                (state.cursor, shards) = (
+                    ((state.cursor.0 + 1) % self.records.shards(), 0),
+                    shards + 1,
+                );
+                if state.cursor.0 == 0 && !std::mem::take(&mut state.has_met_any) {
+                    self.restoring.is_watching.store(false, Ordering::Relaxed);
+                }
+            }
+        }
+        (self.restoring.is_watching).fetch_or(is_watching, Ordering::Relaxed);
+        drop(state);
+        self.restoring.retry_checks();
+        let to_check = &mut self.restoring.state.lock().to_check;
+        picked.into_iter().for_each(|id| to_check.push_front(id));
+    }
+
+    /// The id of a record to check, or when there may next be one.
+    pub(super) fn next_to_check(&self, now: Micros) -> Result<u64, Micros> {
+        let is_checking = self.sender.is_checking();
+        let State {
+            to_check,
+            sweep: place,
+            sweep_at,
+            ..
+        } = &mut *self.restoring.state.lock();
+        while to_check.is_empty()
+            && let Some(sweep) = place
+        {
+            if sweep.began.is_none() {
+                if now < *sweep_at {
+                    return Err(*sweep_at);
+                }
+                (sweep.began, *sweep_at) = (Some(now), now);
+            }
+            if sweep.next_shard == self.records.shards() {
+                if !is_checking {
+                    *sweep_at =
+                        now + Micros((now - sweep.began.unwrap_or(now)).0.saturating_mul(REST));
+                    *place = None;
+                }
+                break;
+            }
+            let shard = self.records.lock(sweep.next_shard);
+            let unheard = (shard.entries.iter())
+                .filter(|one| one.heard.at <= sweep.lost_at || one.pauses.is_some())
+                .filter(|one| one.is_worth_restoring(now));
+            to_check.extend(unheard.map(|record| record.budget().id));
+            sweep.next_shard += 1;
+        }
+        to_check.pop_front().ok_or(Micros::MAX)
+    }
+
+    /// The store has been given something that it had lost.
+    #[cold]
+    pub(super) fn note_restored(&self, memory: Memory, answer: &Answer, now: Micros) {
+        let mut state = self.restoring.state.lock();
+        let totals = &mut state.totals;
+        match memory {
+            Memory::Usage { .. } => {
+                (totals.budgets, totals.permits) = (
+                    totals.budgets + 1,
+                    totals.permits.saturating_add(answer.granted),
+                );
+            }
+            Memory::Pause { .. } => totals.pauses += 1,
+            Memory::Reset { .. } | Memory::Resume { .. } => totals.resets += 1,
+        }
+        state.warn_at = Some(now + QUIET);
+        if state.sweep.is_none() {
+            state.unreported = Some(answer.at);
+            drop(state);
+            self.restoring.sweep(answer.at);
+            self.scheduler.wake_by_ref();
+        }
+    }
+
+    /// Logs what has been restored, once that is all. Returns when it may be.
+    pub fn warn_of_loss(&self, now: Micros) -> Micros {
+        let mut state = self.restoring.state.lock();
+        let is_sweeping = state
+            .sweep
+            .as_ref()
+            .is_some_and(|sweep| sweep.began.is_some());
+        let Some(due) = state.warn_at.filter(|_| !is_sweeping) else {
+            return Micros::MAX;
+        };
+        let due = due.max(
+            state
+                .warned_at
+                .map_or(Micros::ZERO, |at| at + WARNING_INTERVAL),
+        );
+        if now < due {
+            return due;
+        }
+        (state.warn_at, state.warned_at) = (None, Some(self.clock.now()));
+        let Totals {
+            budgets,
+            permits,
+            pauses,
+            resets,
+            overrides,
+        } = std::mem::take(&mut state.totals);
+        metrics::restored(permits);
+        telemetry::defer(move || {
+            tracing::warn!(
+                budgets,
+                permits,
+                pauses,
+                resets,
+                overrides,
+                "Redis has lost data, and this process has put back what it knew"
+            );
+        });
+        Micros::MAX
+    }
+}
