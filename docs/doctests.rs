@@ -18,6 +18,10 @@ mod control {}
 #[doc = include_str!("operations.md")]
 mod operations {}
 
+#[cfg(all(unix, feature = "axum"))]
+#[doc = include_str!("processes.md")]
+mod processes {}
+
 #[cfg(feature = "serde")]
 #[doc = include_str!("recipes.md")]
 mod recipes {}

@@ -22,6 +22,10 @@ pub enum Contestant {
     Bare(Command),
     BareBlocking(Command),
     BareCluster(Command),
+    /// A process for each call, with our defaults or with the bare counter script.
+    OneCall {
+        is_ours: bool,
+    },
     Trypema,
     TrypemaHybrid,
     Governor,

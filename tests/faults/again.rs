@@ -28,8 +28,13 @@ pub struct Again {
 
 impl Again {
     pub fn with(url: &str) -> Self {
+        Self::with_variables(url, &[])
+    }
+
+    pub fn with_variables(url: &str, variables: &[(&str, &str)]) -> Self {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
+        command.envs(variables.iter().copied());
         command.env(URL, url).stdin(Stdio::piped());
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();

@@ -16,7 +16,10 @@ mod control;
 mod credentials;
 mod delivery;
 mod distance;
+mod ending;
 mod hung_shard;
+#[cfg(feature = "lambda")]
+mod lambda;
 mod migration;
 mod outage;
 mod overload;

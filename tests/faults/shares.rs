@@ -219,18 +219,17 @@ fn a_call_that_is_admitted_in_a_stall_is_charged_once() {
 fn a_process_that_starts_in_the_outage_gets_a_tenth_and_cannot_flush() {
     let mut server = Server::start();
     server.kill();
-    for (instances, tenth) in [(8, 12), (1, 100)] {
+    let processes = [(8, 12), (1, 100)].map(|(instances, tenth)| {
         let process = Process::start(patient(server.url()).instances(instances), &TOKENS);
         assert_eq!(process.admitted("acme", 1_000), tenth);
         assert_eq!(
             refusal(process.runtime.flush_blocking()),
             ErrorKind::Unavailable
         );
-        if instances == 1 {
-            restart(&mut server, &[process]);
-        }
-    }
-    assert_eq!(used(&server.url(), "acme"), Some(100));
+        process
+    });
+    restart(&mut server, &processes);
+    assert_eq!(used(&server.url(), "acme"), Some(112));
 }
 
 #[test]

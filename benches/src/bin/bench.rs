@@ -40,6 +40,9 @@ struct Options {
 }
 
 fn main() -> Result<()> {
+    if let Some(outcome) = worker::call_if_asked() {
+        return outcome;
+    }
     let options = Options::parse();
     if let Some(job) = &options.job {
         return worker::work(job);

@@ -50,6 +50,7 @@ pub fn all(quick: bool) -> Vec<Scenario> {
         round_trips::threads("threads-hot", 1, 3.0),
         round_trips::threads("threads", MANY_KEYS, 2.0),
         round_trips::lone(),
+        round_trips::one_call(),
         round_trips::cluster(),
         distance::crowd("distance-1ms", 1),
         distance::crowd("distance-10ms", 10),

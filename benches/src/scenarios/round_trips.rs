@@ -2,7 +2,7 @@
 
 use super::{MANY_KEYS, SLIDING, TASKS, in_words, timed};
 use crate::figure::Figure::*;
-use crate::job::{Command::*, Contestant::*, Function::*, Load};
+use crate::job::{Command::*, Contestant::*, Function::*, Length, Load};
 use crate::scenario::Scenario;
 use crate::store::Topology;
 use crate::target::Bound::*;
@@ -86,6 +86,22 @@ pub fn lone() -> Scenario {
         .entry("ours", Ours(Counter))
         .versus(BARE_COUNTER, P50, AtMost(1.8))
         .headline("One call at a time, on loopback", Some(BARE_COUNTER))
+}
+
+pub fn one_call() -> Scenario {
+    let load = Load {
+        callers: 1,
+        length: Length::Calls(30),
+        timed_every: 1,
+        ..TASKS
+    };
+    Scenario::new("one-call", "A whole process that makes one call", load)
+        .method("Each is timed from before its start until after its exit. Ours connects, finds out what is behind the URL, fetches the overrides, calls, and reports its statistics as it exits.")
+        .rounds(5)
+        .figures(&[P50, P99, ScriptsPerAdmitted])
+        .entry(BARE_COUNTER, OneCall { is_ours: false })
+        .entry("ours", OneCall { is_ours: true })
+        .wants(ScriptsPerAdmitted, AtMost(12.0))
 }
 
 pub fn cluster() -> Scenario {

@@ -3,6 +3,7 @@
 
 mod bare;
 mod caller;
+mod one_call;
 mod open_loop;
 mod ours;
 mod peers;
@@ -17,6 +18,7 @@ use std::{process, thread};
 use anyhow::Result;
 
 use crate::job::{Contestant, Job, Length, Progress};
+pub use one_call::call_if_asked;
 use stage::Stage;
 
 /// How far a turn may overrun before it counts as hung.
@@ -36,6 +38,7 @@ pub fn work(job: &str) -> Result<()> {
         Contestant::Bare(command) => bare::multiplexed(&stage, command),
         Contestant::BareBlocking(command) => bare::blocking(&stage, command),
         Contestant::BareCluster(command) => bare::cluster(&stage, command),
+        Contestant::OneCall { is_ours } => one_call::run(&stage, is_ours),
         Contestant::Trypema => peers::trypema(&stage),
         Contestant::TrypemaHybrid => peers::trypema_hybrid(&stage),
         Contestant::Governor => peers::governor(&stage),

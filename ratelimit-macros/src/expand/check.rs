@@ -31,9 +31,10 @@ impl Context<'_> {
             };
             let granted = format_ident!("__granted_{at}");
             patterns.push(quote!(#granted));
-            values.push(match limit.takes_slots() {
-                true => quote!(#runtime::__private::slot(#granted)),
-                false => quote!(#granted),
+            values.push(match &limit.permit {
+                _ if limit.takes_slots() => quote!(#runtime::__private::slot(#granted)),
+                Some(PermitUse::Bind(_)) => quote!(__debts.watch(#granted)),
+                _ => quote!(#granted),
             });
             names.push(name);
         }
@@ -45,6 +46,14 @@ impl Context<'_> {
         });
 
         let private = quote!(#runtime::__private);
+        let debts = self.may_owe().then(|| {
+            names.push(format_ident!("__debts"));
+            values.push(match self.is_async {
+                true => quote!(__debts),
+                false => quote!(__debts.awaited_on_drop()),
+            });
+            quote!(let __debts = #private::Debts::none();)
+        });
         let verdict = match (names.is_empty(), self.is_async) {
             // A `match` would keep the shortcut's result in the function's future.
             (true, true) => quote!('__admit: {
@@ -72,14 +81,16 @@ impl Context<'_> {
             let (#(#names,)*) = {
                 #check
                 #headers
+                #debts
                 let [#(#patterns),*] = __permits;
                 (#(#values,)*)
             };
         }
     }
 
-    /// The epilogue, which follows a body whose value is in `__result`.
-    pub(super) fn finish(&self) -> TokenStream {
+    /// The epilogue, which follows a body whose value is in `__result`: what that settles, and the
+    /// function's value.
+    pub(super) fn finish(&self) -> (TokenStream, TokenStream) {
         let runtime = &self.runtime;
         let (mut settlements, mut slots) = (Vec::new(), Vec::new());
         for (at, limit) in self.stack.limits.iter().enumerate() {
@@ -115,7 +126,32 @@ impl Context<'_> {
             }
             None => quote!(__result),
         };
-        quote!(#(#settlements)* #result)
+        (quote!(#(#settlements)*), result)
+    }
+
+    /// Follows the statements that define `__result` with a wait for the debts that they settled.
+    pub(super) fn await_debts(&self, statements: TokenStream) -> TokenStream {
+        if !(self.is_async && self.may_owe()) {
+            return statements;
+        }
+        let runtime = &self.runtime;
+        quote! {
+            let __result = '__debts: {
+                let __held = {
+                    #statements
+                    {
+                        use #runtime::__private::{Hold as _, HoldNothing as _};
+                        let __type = #runtime::__private::ResultType::of(&__result);
+                        match (&&&&__type).hold(__result, &__debts) {
+                            ::core::ops::ControlFlow::Continue(__held) => __held,
+                            ::core::ops::ControlFlow::Break(__result) => break '__debts __result,
+                        }
+                    }
+                };
+                __debts.arrived().await;
+                __held.release()
+            };
+        }
     }
 
     /// Defines `__output`, which stands for the type that the user's code returns. A `return` that

@@ -23,7 +23,7 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::{ReturnType, Signature, parse_quote};
 
 use self::site::{Runtime, Site};
-use crate::model::{PermitUse, Stack};
+use crate::model::{Limit, PermitUse, Stack};
 use crate::parse::{Body, Function, Parameter, Statements};
 
 /// What every part of one expansion needs to know.
@@ -78,7 +78,14 @@ impl Context<'_> {
     fn needs_result(&self) -> bool {
         let mut permits = self.stack.limits.iter().map(|limit| &limit.permit);
         self.stack.http.is_some()
+            || (self.is_async && self.may_owe())
             || permits.any(|permit| matches!(permit, Some(PermitUse::ByResult { .. })))
+    }
+
+    /// Whether the body has a permit, with which it can settle a debt.
+    fn may_owe(&self) -> bool {
+        let binds = |limit: &Limit| matches!(limit.permit, Some(PermitUse::Bind(_)));
+        (self.stack.limits.iter()).any(|limit| binds(limit) && !limit.takes_slots())
     }
 
     fn return_limited(&self, signature: &mut Signature) {
@@ -91,17 +98,18 @@ impl Context<'_> {
     }
 
     fn guard(&self, statements: Statements, parameters: &[Parameter]) -> TokenStream {
-        let (mut check, mut finish) = (self.check(), self.finish());
+        let (mut check, (mut settle, value)) = (self.check(), self.finish());
         if parameters
             .iter()
             .any(|parameter| parameter.name == "__self")
         {
-            (check, finish) = (rename_self(check), rename_self(finish));
+            (check, settle) = (rename_self(check), rename_self(settle));
         }
         let block = body::block(statements);
         if self.needs_result() {
             let result = self.enclose(&body::capture(parameters), &block);
-            quote!(#check let __result = #result; #finish)
+            let run = self.await_debts(quote!(let __result = #result; #settle));
+            quote!(#check #run #value)
         } else {
             quote!(#check #block)
         }

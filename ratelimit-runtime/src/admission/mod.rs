@@ -8,6 +8,7 @@
 //! allocating or waiting. Any other becomes a future, which runs the same stages. The commonest
 //! calls are answered sooner still, by [`Admission::shortcut`].
 
+mod close;
 mod decide;
 mod first_call;
 mod lowered;
@@ -198,13 +199,5 @@ impl Admission {
     /// How many calls are asleep, waiting for permits.
     pub fn sleepers(&self) -> usize {
         self.queues.sleepers()
-    }
-}
-
-impl Drop for Admission {
-    fn drop(&mut self) {
-        if let Some(controller) = &self.controller {
-            controller.leave(&self.store);
-        }
     }
 }

@@ -10,11 +10,13 @@ use crate::model::operation::{Action, Charge, MAX_USED};
 use crate::model::status::{DecidedBy, Status};
 use crate::model::time::Micros;
 use crate::slots::Report;
+use crate::store::Waiter;
 use crate::telemetry;
 
 impl Admission {
     /// Corrects the cost of a grant to `actual`. Every refund, debt and release takes this path.
-    pub fn settle(&self, charge: &Charge, grant: &Grant, actual: u64) {
+    /// `waiter` is dropped once the store has the change, or it is waiting out an outage.
+    pub fn settle(&self, charge: &Charge, grant: &Grant, actual: u64, waiter: Option<Waiter>) {
         let (cost, receipt) = (charge.cost, grant.answer.receipt);
         if charge.rule.is_slots() && grant.counted {
             let report = self.holdings.release(charge, receipt.generation);
@@ -39,25 +41,28 @@ impl Admission {
                 (Action::Owe, debt)
             }
         };
-        self.send(action, &charge, grant);
+        self.send(action, &charge, grant, waiter);
     }
 
     /// Clears the usage and the strikes of a grant's budget, as `settle` sends a refund.
     pub fn forgive(&self, charge: &Charge, grant: &Grant) {
         if !charge.rule.is_unlimited() {
-            self.send(Action::Reset, charge, grant);
+            self.send(Action::Reset, charge, grant, None);
         }
     }
 
-    fn send(&self, action: Action, charge: &Charge, grant: &Grant) {
+    fn send(&self, action: Action, charge: &Charge, grant: &Grant, waiter: Option<Waiter>) {
         match grant.decided_by {
             DecidedBy::Outage => {
                 (self.outage).settle(action, charge, &grant.answer, self.clock.now());
                 if action == Action::Reset {
                     self.store.forget(&charge.budget);
                 }
+                if let Some(waiter) = waiter {
+                    (self.outage).send_if_back(&self.store, charge.budget.id, waiter);
+                }
             }
-            _ => self.store.settle(action, charge),
+            _ => self.store.settle(action, charge, waiter),
         }
         if grant.decided_by == DecidedBy::Outage && !self.store.is_shared() {
             // A sandbox has no scheduler to do it.
@@ -68,7 +73,7 @@ impl Admission {
 
     /// Tells the store of slots that have been released, or are still held.
     pub(super) fn report(&self, Report { action, charge }: Report) {
-        self.store.settle(action, &charge);
+        self.store.settle(action, &charge, None);
     }
 
     /// Undoes the grants of a call that was refused or cancelled.
@@ -86,7 +91,7 @@ impl Admission {
     fn undo(&self, charge: &Charge, grant: &Grant) {
         let is_leased = grant.decided_by == DecidedBy::Lease;
         if !(is_leased && self.store.return_to_lease(charge, grant.answer.receipt)) {
-            self.settle(charge, grant, 0);
+            self.settle(charge, grant, 0, None);
         }
     }
 

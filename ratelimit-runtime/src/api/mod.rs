@@ -7,6 +7,7 @@ pub(crate) mod concurrency;
 pub mod control;
 pub(crate) mod limiter;
 pub(crate) mod peek;
+pub(crate) mod pending;
 pub(crate) mod permit;
 pub(crate) mod slot;
 pub mod testing;

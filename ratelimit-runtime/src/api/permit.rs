@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::admit::Keep;
 use super::claim::Claim;
+use super::pending::Pending;
 use crate::admission::Admission;
 use crate::model::call::{Grant, Resolved};
 use crate::model::operation::Charge;
@@ -19,6 +20,8 @@ pub struct Permit {
     pub(crate) runtime: Option<Runtime>,
     /// Such a permit stays inside a [`Slot`](crate::Slot).
     pub(crate) is_for_slots: bool,
+    /// Those of the limited function whose body has the permit.
+    pub(crate) debts: Option<Pending>,
 }
 
 impl Keep for Permit {
@@ -30,6 +33,7 @@ impl Keep for Permit {
             grant: *grant,
             runtime: runtime.cloned(),
             is_for_slots: claim.request.limit.coded.is_slots(),
+            debts: None,
         }
     }
 }
@@ -76,17 +80,37 @@ impl Permit {
     /// What was not used goes back to the window that was charged, unless that has passed. An
     /// excess is recorded as debt, even beyond the limit, and later calls wait it out.
     ///
-    /// It never waits: the change is queued ahead of this process's next call. In an outage the
-    /// change waits for Redis, unless it was already on its way. It is lost if the process exits
-    /// first, which [`flush`](crate::flush) prevents.
+    /// It never waits: the change is queued ahead of this process's next call, and a normal exit
+    /// sends it. In an outage it waits for Redis, unless it was already on its way.
+    ///
+    /// A function with `permit = …` does not return until a debt that its body settled has reached
+    /// Redis. Elsewhere, use [`settle_and_wait`](Self::settle_and_wait) if the process may be frozen
+    /// or killed.
     pub fn settle(self, actual: u64) {
-        self.correct(actual);
+        self.send(actual, self.debts.filter(|_| actual > self.charge.cost));
+    }
+
+    /// [`settle`](Self::settle), with a future that ends once the change has reached Redis, or is
+    /// waiting out an outage. The change is sent even if the future is dropped.
+    pub fn settle_and_wait(self, actual: u64) -> impl Future<Output = ()> + Send {
+        let pending = Pending::new();
+        self.send(actual, Some(pending));
+        pending.arrived()
+    }
+
+    /// [`settle_and_wait`](Self::settle_and_wait), for a caller that is not async.
+    pub fn settle_and_wait_blocking(self, actual: u64) {
+        pollster::block_on(self.settle_and_wait(actual));
+    }
+
+    fn send(&self, actual: u64, pending: Option<Pending>) {
+        if let Some(admission) = self.admission() {
+            admission.settle(&self.charge, &self.grant, actual, pending.map(Pending::add));
+        }
     }
 
     pub(crate) fn correct(&self, actual: u64) {
-        if let Some(admission) = self.admission() {
-            admission.settle(&self.charge, &self.grant, actual);
-        }
+        self.send(actual, None);
     }
 
     pub(crate) fn admission(&self) -> Option<&Admission> {

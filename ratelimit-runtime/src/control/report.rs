@@ -51,6 +51,17 @@ impl Reporter {
         self.unconfirmed.insert(report).0.clone()
     }
 
+    /// The reports that leave nothing untold, if each of them arrives.
+    pub fn last_reports(&mut self, id: &str, tallies: &Tallies, now: Micros) -> Vec<Statistics> {
+        let fresh = tallies.iter().count().div_ceil(MAX_LIMITS).max(1);
+        let reports = (0..fresh + usize::from(self.is_unconfirmed())).map(|_| {
+            let report = self.report(id, tallies, now);
+            self.confirm();
+            report
+        });
+        reports.collect()
+    }
+
     pub fn is_unconfirmed(&self) -> bool {
         self.unconfirmed.is_some()
     }

@@ -166,13 +166,15 @@ impl Controller {
     /// Sends the last statistics, and takes this process off the list of the live ones.
     pub fn leave(&self, store: &Store) {
         let (mut work, now) = (self.work.lock(), self.clock.now());
-        if store.is_shared() && work.is_listed && now < work.sync_at + INTERVAL {
-            let statistics = work.reporter.report(&self.id, &self.tallies, now);
-            work.is_listed = false;
-            store.board(
-                self.request(&work, Standing::default(), Some(statistics)),
-                Box::new(drop),
-            );
+        // Other threads may go on calling while the process exits, and must not list it again.
+        self.fresh_until.store(u64::MAX, Ordering::Release);
+        if self.state.lock().last_call.take().is_none() {
+            return;
+        }
+        work.is_listed = false;
+        for statistics in work.reporter.last_reports(&self.id, &self.tallies, now) {
+            let request = self.request(&work, Standing::default(), Some(statistics));
+            store.board(request, Box::new(drop));
         }
     }
 

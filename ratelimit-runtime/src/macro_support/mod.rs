@@ -1,6 +1,7 @@
 //! What the attribute's expansion calls. None of it is public API.
 
 mod call;
+mod debts;
 mod default_name;
 mod function_path;
 #[cfg(not(any(feature = "axum", feature = "actix")))]
@@ -13,6 +14,7 @@ mod values;
 pub use call::{
     acquire, acquire_blocking, admit, admit_blocking, claim, cost, reset, shortcut, slot,
 };
+pub use debts::{Debts, Hold, HoldNothing, ResultType};
 pub use default_name::DefaultName;
 pub use output::{Output, branch, holds};
 pub use refusal::{fall_back, kind_of, refuse};

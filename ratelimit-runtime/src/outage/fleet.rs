@@ -92,6 +92,10 @@ impl Fleet {
         }
     }
 
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.is_cut_off.load(Ordering::Relaxed)
+    }
+
     pub(super) fn failed_at(&self) -> Micros {
         Micros(self.failed_at.load(Ordering::Relaxed))
     }

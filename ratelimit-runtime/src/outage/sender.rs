@@ -1,6 +1,6 @@
 //! Sends what the records have for the store, a few budgets at a time.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,7 +12,7 @@ use super::record::Record;
 use crate::model::failure::Failure;
 use crate::model::operation::{Action, Charge};
 use crate::model::time::Micros;
-use crate::store::Store;
+use crate::store::{Store, Waiter};
 use crate::telemetry::{self, metrics};
 
 /// So many budgets at a time keep Redis for a few milliseconds, and no live call waits longer. The
@@ -45,6 +45,7 @@ struct State {
     retry_at: Micros,
     /// Why something was given up, since the last flush.
     loss: Option<Failure>,
+    given_up: u64,
     warn_at: Micros,
 }
 
@@ -57,7 +58,7 @@ impl Sender {
     pub fn give_up(&self, charge: &Charge, failure: Failure, now: Micros) {
         metrics::lost_settlement();
         let (name, mut state) = (charge.budget.name, self.state.lock());
-        state.loss = Some(failure);
+        (state.loss, state.given_up) = (Some(failure), state.given_up + 1);
         if state.warn_at <= now {
             state.warn_at = now + WARNING_INTERVAL;
             telemetry::defer(move || {
@@ -156,10 +157,53 @@ impl Outage {
 
     /// Sends what one record has, and waits for the store's answers.
     pub(super) async fn catch_up(self: &Arc<Self>, store: &Store, id: u64) {
-        let (done, answered) = oneshot::channel();
+        let (done, answered) = oneshot::channel::<()>();
         self.sender.state.lock().sending += 1;
-        self.take_turn(store, id, Purpose::Awaited { _done: done });
+        self.take_turn(
+            store,
+            id,
+            Purpose::Awaited {
+                _done: Box::new(done),
+            },
+        );
         let _ = answered.await;
+    }
+
+    /// The same for a settlement that somebody waits for, unless the outage is known to go on.
+    pub fn send_if_back(self: &Arc<Self>, store: &Store, id: u64, waiter: Waiter) {
+        if !self.fleet.is_cut_off() && self.visit(id, |record| record.has_unsent()) == Some(true) {
+            self.sender.state.lock().sending += 1;
+            self.take_turn(store, id, Purpose::Awaited { _done: waiter });
+        }
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent().is_empty()
+    }
+
+    /// The limits of which the store has missed something, each with its uncharged permits.
+    fn unsent(&self) -> BTreeMap<&'static str, u64> {
+        let (mut limits, now) = (BTreeMap::<_, u64>::new(), self.clock.now());
+        self.for_each_record(|record| {
+            if record.has_unsent() {
+                let permits = limits.entry(record.charge.budget.name).or_default();
+                *permits = permits.saturating_add(record.uncharged(now));
+            }
+        });
+        limits
+    }
+
+    /// What the store will never have if this process ends now, in words.
+    pub fn losses(&self) -> Vec<String> {
+        let describe = |(name, permits)| match permits {
+            0 => format!("refunds, resets or pauses of {name:?}"),
+            _ => format!("{permits} permits of {name:?}"),
+        };
+        let mut losses = Vec::from_iter(self.unsent().into_iter().map(describe));
+        if let given_up @ 1.. = self.sender.state.lock().given_up {
+            losses.push(format!("debts or refunds that were given up: {given_up}"));
+        }
+        losses
     }
 
     /// The permits that were spent without the store, and that it has not been charged yet.
@@ -250,7 +294,7 @@ enum Purpose {
     Ahead,
     /// Out of turn, for a call that waits until this is dropped.
     Awaited {
-        _done: oneshot::Sender<()>,
+        _done: Waiter,
     },
     /// To see whether the store has lost anything.
     Check,

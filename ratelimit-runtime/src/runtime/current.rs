@@ -60,9 +60,9 @@ pub fn ping_blocking() -> Result<(), RateLimitError> {
 
 /// Gives back leased permits, and waits until Redis has every refund and debt made so far.
 ///
-/// Those are sent in the background, so a program that exits straight after its last call would
-/// lose them. Call this last in a job or a command, and when a service shuts down. Limits go on
-/// working afterwards.
+/// Those are sent in the background, and a normal exit flushes by itself. Call this to learn the
+/// outcome, before the process is frozen, or before `process::exit` on Windows. Limits go on working
+/// afterwards.
 ///
 /// # Errors
 ///

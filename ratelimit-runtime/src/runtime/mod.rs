@@ -3,6 +3,7 @@
 pub(crate) mod assemble;
 pub(crate) mod config;
 pub(crate) mod current;
+mod exit;
 mod scheduler;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::{fmt, mem};
 use pollster::block_on;
 
 use self::config::Config;
+use self::exit::Open;
 use crate::admission::Admission;
 use crate::model::config_error::ConfigError;
 use crate::model::error::RateLimitError;
@@ -23,14 +25,14 @@ use crate::telemetry::warning;
 /// global one that [`configure`](crate::configure) sets up.
 ///
 /// Bind a limiter to it with [`Limiter::with_runtime`](crate::Limiter::with_runtime). Clones are
-/// cheap, and its connections close when the last is dropped.
+/// cheap. When the last is dropped, or the process exits, it [flushes](crate::flush) and closes.
 #[derive(Clone)]
 pub struct Runtime(Arc<Shared>);
 
 struct Shared {
     config: Config,
     /// An error only in a forked child that can no longer read a file which the URL names.
-    admission: PerProcess<Result<Arc<Admission>, ConfigError>>,
+    admission: PerProcess<Result<Open, ConfigError>>,
 }
 
 /// What a new runtime has to say. A subscriber may call a limited function, so it is said only once
@@ -67,14 +69,14 @@ impl Runtime {
     }
 
     pub(crate) fn around(admission: Arc<Admission>, config: Config) -> Self {
-        let admission = PerProcess::new(Ok(admission));
+        let admission = PerProcess::new(Ok(Open::new(admission)));
         Self(Arc::new(Shared { config, admission }))
     }
 
     #[inline(always)]
     pub(crate) fn admission(&self) -> Result<&Admission, RateLimitError> {
         let config = &self.0.config;
-        let after_fork = || Ok(assemble::live(config, config.check()?));
+        let after_fork = || Ok(Open::new(assemble::live(config, config.check()?)));
         match self.0.admission.get(after_fork) {
             Ok(admission) => Ok(admission),
             Err(error) => Err(RateLimitError::misconfigured(error.clone())),

@@ -134,6 +134,19 @@ impl Holdings {
         })
     }
 
+    /// Gives up every slot, and those that are being asked for.
+    pub fn release_all(&self) -> Vec<Report> {
+        let mut reports = Vec::new();
+        self.budgets.retain(|_, holding| {
+            for holder in &mut holding.holders {
+                (holder.released, holder.pending) = (holder.taken, 0);
+                reports.push(holder.report(&holding.charge));
+            }
+            false
+        });
+        reports
+    }
+
     /// The store has taken in a report of a closed holder, which was sent at `sent`.
     pub fn renewed(&self, charge: &Charge, sent: Micros) {
         self.with_holder(charge, charge.holder, |holder| {

@@ -30,6 +30,9 @@ pub(crate) enum Store {
     Redis(Arc<RedisStore>),
 }
 
+/// Whoever waits for a settlement is woken when this is dropped.
+pub(crate) type Waiter = Box<dyn Send + Sync>;
+
 /// A call that the store has begun, and that only [`Store::submit`] can finish.
 pub(crate) struct Pending(Ticket);
 
@@ -95,10 +98,10 @@ impl Store {
     }
 
     /// Applies a refund or a debt, ahead of this process's next call. It never waits.
-    pub fn settle(&self, action: Action, charge: &Charge) {
+    pub fn settle(&self, action: Action, charge: &Charge, waiter: Option<Waiter>) {
         match self {
             Self::Memory(store) => store.settle(action, charge),
-            Self::Redis(store) => store.settle(action, charge),
+            Self::Redis(store) => store.settle(action, charge, waiter),
         }
     }
 
@@ -173,6 +176,22 @@ impl Store {
         match self {
             Self::Memory(_) => Micros::ZERO,
             Self::Redis(store) => store.longest_wait(),
+        }
+    }
+
+    /// When it last showed that it is answering.
+    pub fn heard_at(&self) -> Micros {
+        match self {
+            Self::Memory(_) => Micros::ZERO,
+            Self::Redis(store) => store.heard_at(),
+        }
+    }
+
+    /// How many refunds, debts and resets are on their way.
+    pub fn unconfirmed(&self) -> usize {
+        match self {
+            Self::Memory(_) => 0,
+            Self::Redis(store) => store.unconfirmed(),
         }
     }
 

@@ -42,6 +42,8 @@ pub(crate) struct RedisStore {
     denials: Option<Denials>,
     log_copies: LogCopies,
     leases: Leases,
+    /// Each settlement under way holds a clone.
+    settlements: Arc<()>,
     prefix: String,
     timeout: Micros,
     clock: Clock,
@@ -98,6 +100,7 @@ impl RedisStore {
                 denials: settings.remember_denials.then(Denials::new),
                 log_copies: LogCopies::default(),
                 leases: Leases::default(),
+                settlements: Arc::default(),
                 prefix: settings.prefix,
                 timeout: settings.timeout,
                 clock: settings.clock,
@@ -235,6 +238,10 @@ impl RedisStore {
 
     pub fn longest_wait(&self) -> Micros {
         self.timeout + self.transport.connect_timeout()
+    }
+
+    pub fn heard_at(&self) -> Micros {
+        self.transport.heard_at()
     }
 
     /// Runs a script other than the one for budgets. `reply` runs by the deadline.

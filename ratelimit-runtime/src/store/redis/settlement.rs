@@ -7,6 +7,7 @@ use super::{RedisStore, driver};
 use crate::model::failure::Failure;
 use crate::model::operation::{Action, Answer, Charge, Operation};
 use crate::model::time::Micros;
+use crate::store::Waiter;
 
 /// A settlement under way. If it is dropped unanswered, nobody knows whether Redis ran it.
 struct Unconfirmed<F: FnOnce(Result<Answer, Failure>)>(Option<F>);
@@ -33,13 +34,20 @@ impl<F: FnOnce(Result<Answer, Failure>)> Drop for Unconfirmed<F> {
 
 impl RedisStore {
     /// Queues a refund or a debt, ahead of this process's next call. The listener hears its fate.
-    pub fn settle(&self, action: Action, &charge: &Charge) {
+    pub fn settle(&self, action: Action, &charge: &Charge, waiter: Option<Waiter>) {
+        // Slots lapse by themselves.
+        let count = (!charge.rule.is_slots()).then(|| Arc::clone(&self.settlements));
         let (listener, clock) = (Arc::clone(&self.listener), self.clock.clone());
         self.settle_then(action, &charge, move |outcome| {
             if let Err(failure) = outcome {
                 listener.unsettled(action, &charge, failure, clock.now());
             }
+            drop((count, waiter));
         });
+    }
+
+    pub fn unconfirmed(&self) -> usize {
+        Arc::strong_count(&self.settlements) - 1
     }
 
     /// As `settle`, but a failure is for `done` to deal with. It is never sent twice.
@@ -79,7 +87,7 @@ impl RedisStore {
     /// Settles refunds that the store has made itself.
     pub(super) fn give_back(&self, refunds: impl IntoIterator<Item = Operation>) {
         for Operation { action, charges } in refunds {
-            (charges.iter()).for_each(|charge| self.settle(action, charge));
+            (charges.iter()).for_each(|charge| self.settle(action, charge, None));
         }
     }
 

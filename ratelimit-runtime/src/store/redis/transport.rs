@@ -43,6 +43,11 @@ pub(crate) trait Transport: Send + Sync {
         Micros::ZERO
     }
 
+    /// When a server last showed that it is answering.
+    fn heard_at(&self) -> Micros {
+        Micros::ZERO
+    }
+
     /// Writes to every primary.
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>>;
 

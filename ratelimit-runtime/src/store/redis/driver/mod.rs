@@ -135,6 +135,10 @@ impl Transport for Driver {
         self.settings.connect_timeout
     }
 
+    fn heard_at(&self) -> Micros {
+        self.settings.heard_at.load()
+    }
+
     fn outage(&self) -> Option<Fault> {
         self.settings.outage.load().map(Fault::from)
     }

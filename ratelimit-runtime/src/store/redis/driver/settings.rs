@@ -26,6 +26,8 @@ pub(super) struct Settings {
     pub reclaim: Reclaim,
     /// Set while the breaker of the only node is open, which spares callers the hop to the task.
     pub outage: AtomicCell<Option<Cause>>,
+    /// When a server that was well last replied, or answered a step of connecting.
+    pub heard_at: AtomicCell<Micros>,
     /// What the latest connection found.
     found: AtomicCell<Option<Topology>>,
     /// A subject of [`ping_charge`] for each primary of a Cluster.
@@ -44,6 +46,7 @@ impl Settings {
             reclaim,
             clock,
             outage: AtomicCell::new(None),
+            heard_at: AtomicCell::new(Micros::ZERO),
             found: AtomicCell::new(None),
             ping_subjects: Mutex::new(vec![0]),
             eviction_warning: Once::new(),

@@ -105,6 +105,7 @@ impl Task {
                 if node.breaker.open().is_some() {
                     node.record_success();
                 }
+                self.settings.heard_at.store(now);
                 node.has_hung |= was_bypassed;
                 self.review_lanes(now);
             }

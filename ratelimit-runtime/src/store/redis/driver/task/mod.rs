@@ -209,6 +209,11 @@ impl Task {
     fn expire(&mut self, now: Micros) {
         let (timeout, connect_timeout) = (self.settings.timeout, self.settings.connect_timeout);
         for node in self.nodes.values_mut() {
+            if let (Link::Connecting { progress, .. }, None) = (&node.link, node.breaker.failing())
+            {
+                let heard_at = &self.settings.heard_at;
+                heard_at.store(heard_at.load().max(progress.stepped_at()));
+            }
             node.give_up_if_silent(now, timeout);
         }
         if self.expire_at <= now {

@@ -44,6 +44,7 @@ impl Task {
         let Some(flight) = node.land(flight, now) else {
             return;
         };
+        self.settings.heard_at.store(now);
         metrics::round_trip(now - flight.departure.at);
 
         let (mut decided, mut failed) = (false, None);
