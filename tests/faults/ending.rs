@@ -111,13 +111,35 @@ fn a_process_that_is_refused_its_one_call_is_counted_in_twelve_scripts() {
 }
 
 #[test]
+fn processes_that_have_exited_get_no_part_of_a_quota_in_an_outage() {
+    if let Some(url) = url_of_child() {
+        configure(patient(url)).unwrap();
+        return drop(LOGIN.acquire_blocking("bob").unwrap());
+    }
+    let mut server = Server::start();
+    (0..3).for_each(|_| drop(Again::with(&server.url()).assert_passes()));
+    let runtime = runtime(patient(server.url()));
+    let login = LOGIN.with_runtime(&runtime);
+    assert_eq!(take_shared(&login, "ann"), 4);
+    runtime.flush_blocking().unwrap();
+    server.kill();
+    std::thread::sleep(A_WHILE);
+    assert_eq!(
+        (0..9).flat_map(|_| login.acquire_blocking("ann")).count(),
+        4
+    );
+}
+
+#[test]
 fn an_exit_with_redis_gone_takes_one_timeout_and_says_what_was_lost() {
     const TIMEOUT: Duration = Duration::from_secs(3);
     if let Some(url) = url_of_child() {
         configure(patient(url).timeout(TIMEOUT)).unwrap();
         let permit = TOKENS.claim("ann").cost(100).acquire_blocking().unwrap();
         pause();
-        return permit.settle(1_000);
+        permit.settle(1_000);
+        let _held = std::io::stderr().lock();
+        process::exit(0);
     }
     for is_killed in [true, false] {
         let mut server = Server::start();

@@ -6,6 +6,7 @@ use futures_util::future::select;
 
 use super::Admission;
 use crate::model::time::Micros;
+use crate::telemetry;
 
 /// Redis may have returned since the driver last tried it. So long does its next try take to come.
 const RETRY_FOR: Micros = Micros::from_millis(600);
@@ -15,6 +16,7 @@ impl Admission {
     /// It gives up once Redis has been silent for a timeout, and says what is lost.
     pub async fn close(&self) -> Result<(), String> {
         select(pin!(self.send_the_rest()), pin!(self.patience())).await;
+        telemetry::catch_up().await;
         let mut losses = self.outage.losses();
         if let unconfirmed @ 1.. = self.store.unconfirmed() {
             losses.push(format!(

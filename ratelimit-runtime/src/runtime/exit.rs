@@ -63,14 +63,24 @@ impl Closer {
         let close = move || {
             self.closed.call_once_force(|_| {
                 if let Err(loss) = pollster::block_on(self.admission.close()) {
-                    // By now the application's subscriber may have stopped writing.
-                    let _ = writeln!(io::stderr(), "warning: {loss}");
+                    let _ = print(&format!("warning: {loss}\n"));
                 }
             });
         };
         let thread = thread::Builder::new().name("ratelimit-close".into());
         thread.spawn(close).ok()
     }
+}
+
+/// By now the application's subscriber may have stopped writing, and the thread that exits may hold
+/// the lock on standard error.
+fn print(line: &str) -> io::Result<()> {
+    #[cfg(unix)]
+    let mut stream =
+        std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned()?);
+    #[cfg(not(unix))]
+    let mut stream = io::stderr();
+    stream.write_all(line.as_bytes())
 }
 
 fn open() -> MutexGuard<'static, Vec<Weak<Closer>>> {
