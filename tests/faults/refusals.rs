@@ -179,10 +179,12 @@ fn a_debt_that_is_refused_for_want_of_replicas_waits_for_them() {
     let permit = limiter.acquire_blocking("ann").unwrap();
     server.run(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
     permit.settle(30);
-    assert_mentions(
-        &runtime.flush_blocking().unwrap_err().to_string(),
-        "replicas",
-    );
+    let flushed = runtime.flush_blocking();
+    match server.info("redis_version").unwrap().starts_with("6.") {
+        // It lets scripts write all the same.
+        true => flushed.unwrap(),
+        false => assert_mentions(&flushed.unwrap_err().to_string(), "replicas"),
+    }
 
     server.run(&["CONFIG", "SET", "min-replicas-to-write", "0"]);
     wait_until("the debt is charged", || {

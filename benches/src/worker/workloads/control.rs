@@ -98,7 +98,7 @@ pub fn sync(stage: &Stage) -> Result<Tally> {
     let runtimes = (0..stage.load.keys)
         .map(start)
         .collect::<Result<Vec<_>, _>>()?;
-    // Connecting takes some 40 scripts. A thousand at once would last into the measurement.
+    // A thousand connections at once would last into the measurement.
     for runtime in &runtimes {
         stage.tokio.block_on(runtime.ping())?;
     }
