@@ -220,3 +220,36 @@ fn steps_out_of_range_and_a_lease_are_invalid() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn calls_that_wait_all_pass_and_only_one_that_gives_up_is_a_strike() {
+    use ratelimit_runtime::{Config, Runtime};
+    const STEPS: &[Duration] = &[Duration::from_secs(300)];
+    let server = test_servers::Server::start();
+    for url in [server.url(), "memory://".to_owned()] {
+        let runtime = Runtime::new(Config::new(url).timeout(Duration::from_secs(30))).unwrap();
+        let limiter = Limiter::new("api", Quota::per_second(5))
+            .lockout(STEPS)
+            .with_runtime(&runtime);
+        let calls = (0..8).map(|_| limiter.claim("ann").wait(Duration::from_secs(60)).acquire());
+        let calls = futures::executor::block_on(futures::future::join_all(calls));
+        assert!(calls.iter().all(Result::is_ok), "{calls:?}");
+        assert_ne!(
+            limiter.peek_blocking("ann").unwrap().reason(),
+            Some(Reason::Lockout)
+        );
+
+        let slow = limiter.with_quota(Quota::per_minute(1));
+        let call = || {
+            slow.claim("eve")
+                .wait(Duration::from_secs(1))
+                .acquire_blocking()
+        };
+        call().unwrap();
+        for _ in 0..2 {
+            let error = call().unwrap_err();
+            assert_eq!(error.reason(), Some(Reason::Lockout));
+            assert!(error.retry_after().unwrap() > Duration::from_secs(240));
+        }
+    }
+}

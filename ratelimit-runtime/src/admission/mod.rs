@@ -95,7 +95,7 @@ impl Admission {
     ) -> Begun<'a, S::Of<P>> {
         let now = self.clock.now();
         let has_overrides = self.has_overrides(now);
-        if !has_overrides || stack.has_slots() {
+        if !has_overrides || stack.has_slots() || stack.waits_with_lockout() {
             return Begun::Unfinished(self.begin_later(stack.requests(), has_overrides, now));
         }
         let as_coded = match stack.items() {

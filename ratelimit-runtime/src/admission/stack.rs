@@ -35,6 +35,13 @@ pub(crate) trait Stack {
         (self.items().iter()).any(|item| item.as_request().limit.coded.is_slots())
     }
 
+    /// A refusal is no strike for a call that goes on waiting, so its tries need other requests.
+    #[inline(always)]
+    fn waits_with_lockout(&self) -> bool {
+        !self.max_wait().is_zero()
+            && (self.items().iter()).any(|item| item.as_request().limit.has_lockout)
+    }
+
     fn requests(&self) -> Vec<Request> {
         self.items().iter().map(|item| *item.as_request()).collect()
     }

@@ -6,10 +6,10 @@ use std::pin::pin;
 use foldhash::quality::FixedState;
 use futures_util::future::{Either, select};
 
-use super::Admission;
 use super::decide::Progress;
 use super::queue::{Place, Turn};
 use super::unfinished::Call;
+use super::{Admission, Stack};
 use crate::model::call::{Grant, Request, Resolved, Terms};
 use crate::model::error::{ErrorKind, RateLimitError};
 use crate::model::operation::Charge;
@@ -87,11 +87,34 @@ impl Admission {
 }
 
 /// For a call that has been resolved and no more, perhaps without the overrides.
+///
+/// Only giving up is a strike. So the call waits without its lockouts, and then tries once with them.
 pub(super) async fn from_the_start(
     call: &mut Call<'_>,
     requests: &[Request],
     began: Micros,
 ) -> Result<(), Refusal> {
+    if !requests.waits_with_lockout() {
+        return wait(call, requests, began).await;
+    }
+    let mut lenient = requests.to_vec();
+    (lenient.iter_mut()).for_each(|request| request.limit.charge.lockout = &[]);
+    match wait(call, &lenient, began).await {
+        Ok(()) => {
+            // Its permits may yet clear the strikes.
+            for (limit, request) in call.limits.to_mut().iter_mut().zip(requests) {
+                limit.charge.lockout = request.limit.charge.lockout;
+            }
+            Ok(())
+        }
+        Err(refusal) if refusal.error.kind() == ErrorKind::Exceeded => {
+            call.run(requests, None).await
+        }
+        refused => refused,
+    }
+}
+
+async fn wait(call: &mut Call<'_>, requests: &[Request], began: Micros) -> Result<(), Refusal> {
     // Only the overrides can give it a queue.
     if !call.limits.iter().any(can_refuse) && !call.admission.has_overrides(began) {
         let verdict = call.run_first(requests, began).await;

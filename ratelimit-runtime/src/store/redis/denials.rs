@@ -85,7 +85,9 @@ impl Denials {
                 continue;
             }
             call.write_u64(budget.id.wrapping_add(index as u64));
-            [*cost, rule.limit, rule.capacity]
+            // A refusal without a lockout must not stand in for one that is a strike.
+            let strikes = u64::from(!charge.lockout.is_empty()) << 63;
+            [*cost, rule.limit, rule.capacity | strikes]
                 .into_iter()
                 .for_each(|number| call.write_u64(number));
             epoch = epoch.wrapping_add(self.epoch_of(budget).load(Ordering::Acquire));
