@@ -29,5 +29,9 @@ fn limit(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream> 
     let function: Function = syn::parse2(item)?;
     let attributes = Arguments::of_stack(arguments, &function.stacked)?;
     let stack = validate::stack(&attributes, &function)?;
-    Ok(expand::function(function, &stack))
+    let errors = validate::missing_names(&stack, &attributes, &function);
+    Ok(errors
+        .into_iter()
+        .chain(expand::function(function, &stack))
+        .collect())
 }

@@ -39,7 +39,7 @@ fn nothing(error: RateLimitError) {
     drop(error);
 }
 
-#[rate_limit(quota = Quota::per_day(1), fallback = nothing, refund_if = |()| false)]
+#[rate_limit(name = "lints", quota = Quota::per_day(1), fallback = nothing, refund_if = |()| false)]
 async fn wrapped(_guard: String, _: String, mut count: u8, seen: &mut Vec<u8>) {
     count += 1;
     seen.push(count);

@@ -153,7 +153,7 @@ fn punctuation_between_placeholders_is_no_name() {
 #[rate_limit(per = "hour", limit = 1, skip_if = only != 1)]
 #[rate_limit(per = "day", limit = 1, algorithm = "sliding_log", skip_if = only != 2)]
 #[rate_limit(per = "24h", limit = 1, algorithm = "counter", skip_if = only != 3)]
-#[rate_limit(quota = Quota::per_second(1), skip_if = only != 4)]
+#[rate_limit(name = "attribute::names::stack#3", quota = Quota::per_second(1), skip_if = only != 4)]
 #[rate_limit(per = "hour", limit = 1, skip_if = only != 5)]
 #[rate_limit(per = "day", limit = 1, key = "sms", skip_if = only != 6)]
 #[rate_limit(per = "day", limit = 1, name = "sms", skip_if = only != 7)]
@@ -174,4 +174,43 @@ fn only_limits_that_could_share_a_budget_get_an_ordinal() {
     ];
     assert_eq!(names[..6], function);
     assert_eq!(names[6..], ["sms#2", "sms"]);
+}
+
+#[rate_limit(name = "attribute::names::upgraded", quota = Quota::per_hour(1), skip_if = only != 0)]
+#[rate_limit(per = "hour", limit = 1, skip_if = only != 1)]
+fn upgraded(only: usize) -> Outcome {
+    Ok(())
+}
+
+#[test]
+fn naming_a_computed_quota_renames_no_other_limit() {
+    assert_eq!(
+        [0, 1].map(|only| name(|| upgraded(only))),
+        ["~::upgraded", "~::upgraded#2"]
+    );
+}
+
+#[test]
+fn every_default_name_gives_the_same_budget_as_an_explicit_one() {
+    macro_rules! assert_same {
+        ($default:expr, $name:literal) => {{
+            #[rate_limit(name = $name, per = "day", limit = 1)]
+            fn named() -> Outcome {
+                Ok(())
+            }
+            let _entered = Sandbox::new().enter();
+            named().unwrap();
+            assert_eq!($default.unwrap_err().name(), $name);
+        }};
+    }
+    assert_same!(free(), "attribute::names::free");
+    assert_same!(stack(3), "attribute::names::stack#2");
+    assert_same!(
+        Client::<Vec<&str>>::get(),
+        "attribute::names::Client<Vec<&str>>::get"
+    );
+    assert_same!(
+        Sms::required(),
+        "<attribute::names::Sms as attribute::names::Notify>::required"
+    );
 }

@@ -171,11 +171,11 @@ fn burst_is_the_capacity_of_the_bucket() {
 
 #[test]
 fn a_quota_may_come_from_the_arguments() {
-    #[rate_limit(quota = plan, key = org)]
+    #[rate_limit(name = "plan", quota = plan, key = org)]
     fn call(org: u32, plan: &Quota) -> Outcome {
         Ok(())
     }
-    #[rate_limit(quota = plan, algorithm = "token_bucket", burst = 9)]
+    #[rate_limit(name = "bucket", quota = plan, algorithm = "token_bucket", burst = 9)]
     fn bursting(plan: Quota) -> Outcome {
         Ok(())
     }

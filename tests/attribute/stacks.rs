@@ -40,7 +40,7 @@ fn the_wait_is_the_longest_of_the_stack() {
 #[test]
 fn user_seven_and_organisation_seven_are_different_budgets() {
     #[rate_limit(per = "minute", limit = 2, key = user)]
-    #[rate_limit(quota = Quota::per_minute(5), key = org)]
+    #[rate_limit(name = "org", quota = Quota::per_minute(5), key = org)]
     fn call(user: u32, org: u32) -> Outcome {
         Ok(())
     }
@@ -81,7 +81,7 @@ fn expressions_run_once_from_top_to_bottom_before_the_body() {
         limit = note(log, "limit", 5),
         skip_if = note(log, "skip_if", false)
     )]
-    #[rate_limit(quota = note(log, "quota", Quota::per_hour(5)))]
+    #[rate_limit(name = "noted", quota = note(log, "quota", Quota::per_hour(5)))]
     fn call(log: &mut Vec<&'static str>) -> Outcome {
         note(log, "body", Ok(()))
     }

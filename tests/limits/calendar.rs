@@ -207,7 +207,7 @@ fn the_attribute_takes_a_zone_and_an_anchor_from_its_arguments() {
         zone: String,
         subscribed_at: SystemTime,
     }
-    #[rate_limit(per = "Month", limit = 1, zone = &org.zone, anchor = org.subscribed_at)]
+    #[rate_limit(name = "plan", per = "Month", limit = 1, zone = &org.zone, anchor = org.subscribed_at)]
     #[rate_limit(per = "day", limit = 9, zone = "Asia/Tokyo")]
     fn call(org: &Org) -> Result<(), ratelimit_runtime::RateLimitError> {
         Ok(())

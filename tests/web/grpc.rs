@@ -19,7 +19,7 @@ struct Service;
 #[tonic::async_trait]
 impl Health for Service {
     #[rate_limit(
-        per = "30d",
+        name = "check", per = "30d",
         limit = 2,
         key = ClientIp::try_from(&request)?,
         cost = request.get_ref().service.parse().unwrap_or(1),

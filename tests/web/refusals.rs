@@ -183,7 +183,7 @@ async fn overload_is_a_503_even_under_allow() {
 
 #[tokio::test]
 async fn an_invalid_limit_is_a_500_that_keeps_its_cause_from_the_client() {
-    #[rate_limit(quota = Quota::new(1, Duration::ZERO), http)]
+    #[rate_limit(name = "invalid", quota = Quota::new(1, Duration::ZERO), http)]
     async fn broken() -> &'static str {
         ""
     }

@@ -14,6 +14,7 @@ mod value;
 use proc_macro2::{Span, TokenStream, TokenTree};
 use syn::{Error, Expr, Path, Result};
 
+pub use self::names::missing_names;
 use crate::model::{CLAIMS, Limit, PermitUse, Stack, Wait};
 use crate::parse::{Argument, Arguments, Body, Function, without_parentheses};
 
@@ -24,7 +25,7 @@ pub fn stack(attributes: &[Arguments], function: &Function) -> Result<Stack> {
         .iter()
         .map(|arguments| limit::limit(arguments, function));
     let mut limits = limits.collect::<Result<Vec<_>>>()?;
-    names::tell_apart(&mut limits)?;
+    names::tell_apart(&mut limits, function)?;
     check_permit_names(&limits)?;
 
     let once = |pick| at_most_once(attributes, pick);

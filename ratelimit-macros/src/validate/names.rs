@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use quote::ToTokens;
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote_spanned};
 use ratelimit_quota::Period;
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
 use syn::{Error, Result};
 
 use super::value;
-use crate::model::{Algorithm, Key, Limit, Name, Quota, Rate, Source, Stem};
-use crate::parse::Argument;
+use crate::model::{Algorithm, Key, Limit, Name, Quota, Rate, Source, Stack, Stem};
+use crate::parse::{Argument, Arguments, Function};
+
+const DAY: Duration = Duration::from_secs(86_400);
 
 pub fn name(explicit: Option<&Argument>, key: &Key) -> Result<Name> {
     let stem = match (explicit, key) {
@@ -34,7 +39,7 @@ pub fn name(explicit: Option<&Argument>, key: &Key) -> Result<Name> {
 
 /// Gives each default name the lowest ordinal at which it cannot share a Redis key with another
 /// limit of the stack. Adding a limit with another window, or in shadow, thus renames nothing.
-pub fn tell_apart(limits: &mut [Limit]) -> Result<()> {
+pub fn tell_apart(limits: &mut [Limit], function: &Function) -> Result<()> {
     let own = limits
         .iter_mut()
         .filter_map(|limit| match &mut limit.source {
@@ -46,6 +51,16 @@ pub fn tell_apart(limits: &mut [Limit]) -> Result<()> {
 
     let mut taken: Vec<Budget> = Vec::new();
     for (budget, name) in explicit {
+        // A computed quota that is given its old default name leaves the others theirs.
+        if let (Known::Text(text), None) = (&budget.stem, budget.window)
+            && let Some(ordinal) = ordinal_in(text, function)
+        {
+            taken.push(Budget {
+                stem: Known::Function,
+                ordinal,
+                ..budget
+            });
+        }
         if budget.window.is_some() && taken.contains(&budget) {
             let message = "another limit of this function has the same name, algorithm and window, \
                            so the two would share a budget; give this one its own name";
@@ -61,6 +76,68 @@ pub fn tell_apart(limits: &mut [Limit]) -> Result<()> {
         taken.push(budget);
     }
     Ok(())
+}
+
+/// The ordinal of a name that is spelt like a default name of this function.
+fn ordinal_in(name: &str, function: &Function) -> Option<usize> {
+    let (_, last) = name.rsplit_once("::")?;
+    let (stem, ordinal) = last.split_once('#').unwrap_or((last, "1"));
+    (function.signature.ident.unraw() == stem).then(|| ordinal.parse().ok())?
+}
+
+/// An error for each limit that would lose more than a day's usage if its function were renamed or
+/// moved. Only the compiler knows the module's path, so these are tokens and not `Error`s.
+pub fn missing_names(stack: &Stack, attributes: &[Arguments], function: &Function) -> TokenStream {
+    let error = |(limit, arguments): (&Limit, &Arguments)| {
+        let Source::Own {
+            name:
+                Name {
+                    stem: Stem::Function,
+                    ordinal,
+                },
+            quota,
+        } = &limit.source
+        else {
+            return None;
+        };
+        let (what, argument) = match quota.rate {
+            Rate::Computed(_) => ("a `quota` expression", &arguments.quota),
+            Rate::Calendar { .. } => ("a window of over a day", &arguments.per),
+            Rate::Spelt { per, .. } if per > DAY => ("a window of over a day", &arguments.per),
+            Rate::Spelt { .. } | Rate::Slots(_) => return None,
+        };
+        let span = argument
+            .as_ref()
+            .map_or(Span::call_site(), |one| one.value.span());
+        let why = format!(
+            "a limit with {what} needs a `name`, or renaming or moving its function would reset \
+             everyone's usage\nto keep the usage that is stored, "
+        );
+        let lookup = "give it the name that `ratelimit limits` lists";
+        if function.signature.receiver().is_some() {
+            let message = format!("{why}{lookup}");
+            return Some(quote_spanned!(span=> ::core::compile_error!(#message);));
+        }
+        let suffix = if *ordinal > 1 {
+            format!("#{ordinal}")
+        } else {
+            String::new()
+        };
+        let start = format!("{why}add `name = \"");
+        let end = format!(
+            "::{}{suffix}\"`\nif the function is inside an `impl`, a trait or another function, {lookup} instead",
+            function.signature.ident.unraw()
+        );
+        Some(quote_spanned! {span=>
+            ::core::compile_error!(::core::concat!(#start, ::core::module_path!(), #end));
+        })
+    };
+    stack
+        .limits
+        .iter()
+        .zip(attributes)
+        .filter_map(error)
+        .collect()
 }
 
 /// The tokens of a name that the user wrote.

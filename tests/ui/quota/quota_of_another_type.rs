@@ -1,6 +1,6 @@
 use ratelimit_runtime::{RateLimitError, rate_limit};
 
-#[rate_limit(quota = plan)]
+#[rate_limit(name = "plan", quota = plan)]
 fn send(plan: u64) -> Result<(), RateLimitError> {
     Ok(())
 }
