@@ -11,5 +11,6 @@ for _, script in ipairs({ "callers", "sync", "announce", "restore", "change", "r
     "REPORTS", "CALLERS", "RESETS", "OWING", "RESTORER", "SECOND", "LIVE", "HISTORY", "LONGEST",
     "MAX_LOG", "MAX_RESETS", "call", "now", "whole", "latest_revision", "since", "expiry", "add",
     "remove", "keep_last", "is_kind", "news", "stamp_news", "save_news", "callers",
+    "LASTING", "with_identity",
   } }
 end

@@ -11,13 +11,14 @@
 --   COUNTS     a limit's name, the start of 5 seconds, and its calls by outcome; by that start
 --   REPORTS    each process with the number of its last statistics, by when those came
 --   QUOTAS, MET, SUBJECTS   records that only clients read, by when they were last reported
+--   LASTING    the QUOTAS of long windows and lockouts, by when those end
 --   CALLERS    who calls each limit, as callers.lua describes
 --   RESETS     the last resets and resumes, by when they were announced
 --   OWING      each process that has yet to charge an outage, by the permits
 --   RESTORER   the process that is putting the overrides back, and its revision
 
 local LOG, OVERRIDES, PROCESSES, REVISIONS, NEWS, COUNTS, QUOTAS, MET, SUBJECTS, REPORTS, CALLERS,
-  RESETS, OWING, RESTORER = unpack(KEYS)
+  RESETS, OWING, RESTORER, LASTING = unpack(KEYS)
 local SECOND = 1000000
 local LIVE, HISTORY, LONGEST = 3.5 * SECOND, 900 * SECOND, 367 * 86400 * SECOND
 local MAX_LOG, MAX_RESETS = 1000, 1000
@@ -61,6 +62,10 @@ end
 
 local function is_kind(record, kind)
   return string.sub(record, 1, #kind + 1) == kind .. ' '
+end
+
+local function with_identity(identity)
+  return call('ZRANGE', OVERRIDES, '[' .. identity .. '\t', '(' .. identity .. '\n', 'BYLEX')
 end
 
 local the_news

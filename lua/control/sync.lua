@@ -2,8 +2,8 @@
 --
 -- ARGV   the process; 1 if it is live, or 0 to be left out; the revision that it obeys, or -1; the
 --        cursor, if it is fetching every override; its STANDING. With statistics, then: their number,
---        its records for MET and SUBJECTS, its counts (lines of a name and numbers), and its records
---        for QUOTAS.
+--        its records for MET and SUBJECTS, its counts (lines of a name and numbers), its records for
+--        LASTING (lines of a span and a record), and those for QUOTAS.
 -- STANDING   a line of "the news that it has seen, when it registered, its uncharged permits or -1,
 --        when Redis returned or 0, when it found data lost or 0, 1 if it can restore, 1 to check that
 --        the board has lost nothing"; a line of its limits, to register; an override that it obeys.
@@ -20,7 +20,7 @@ local BUCKET = 5 * SECOND
 local MAX_QUOTAS, MAX_SUBJECT_REPORTS = 4096, 128
 
 -- Calls wait behind this script and its reply, so both stay small.
-local PAGE, PAGE_BYTES = '1000', 64 * 1024
+local PAGE, PAGE_BYTES, STEP, FETCHED_BYTES = 1000, 64 * 1024, 100, 640 * 1024
 
 local process, is_live, obeyed, cursor = ARGV[1], ARGV[2] == '1', ARGV[3], ARGV[4]
 local id = string.match(process, '^%S*')
@@ -46,6 +46,7 @@ local function count_processes(joined)
   remove(OWING, gone)
   forget_before(COUNTS, now - HISTORY)
   forget_before(QUOTAS, now - HISTORY)
+  forget_before(LASTING, now)
   forget_before(REPORTS, now - HISTORY)
   forget_before(MET, now - 60 * SECOND)
   callers.forget_lapsed()
@@ -79,7 +80,17 @@ local function add_counts(lines)
   remove(COUNTS, old)
 end
 
-local function add_statistics(number, met, subjects, counts)
+local function add_lasting(lines)
+  local added = 0
+  for span, record in string.gmatch(lines, '(%d+) ([^\n]+)') do
+    added = added + call('ZADD', LASTING, 'GT', whole(now + span), record)
+  end
+  local last = lines ~= '' and call('ZRANGE', LASTING, '-1', '-1', 'WITHSCORES')[2]
+  if last then call('PEXPIREAT', LASTING, expiry(last - now)) end
+  if added > 0 then keep_last(LASTING, MAX_QUOTAS) end
+end
+
+local function add_statistics(number, met, subjects, counts, lasting)
   local moment, quotas = whole(now), {}
   -- A process sends the same statistics until it has had a reply.
   if add(REPORTS, HISTORY, moment, process .. ' ' .. number) == 0 then return end
@@ -88,7 +99,8 @@ local function add_statistics(number, met, subjects, counts)
   add(SUBJECTS, 60 * SECOND, moment, subjects)
   keep_last(SUBJECTS, MAX_SUBJECT_REPORTS)
   add_counts(counts)
-  for index = 10, #ARGV do
+  add_lasting(lasting)
+  for index = 11, #ARGV do
     quotas[#quotas + 1] = moment
     quotas[#quotas + 1] = ARGV[index]
   end
@@ -107,6 +119,17 @@ local function shorten(record)
   return short, tonumber(ends), tonumber(revision)
 end
 
+-- The start of a range. Long reasons take time to read, though they are not sent.
+local function fetch(key, from, to, by)
+  local records, bytes = {}, 0
+  repeat
+    local found = call('ZRANGE', key, from, to, by, 'LIMIT', whole(#records), whole(STEP))
+    for _, record in ipairs(found) do records[#records + 1], bytes = record, bytes + #record end
+    records.has_more = #found == STEP
+  until not records.has_more or #records >= PAGE or bytes >= FETCHED_BYTES
+  return records
+end
+
 -- Returns as many of the records as fit a reply, and the last that it read if more may follow.
 local function page(records, keeps_ended)
   local lines, bytes = {}, 0
@@ -115,7 +138,7 @@ local function page(records, keeps_ended)
     if short and (keeps_ended or now < ends) then
       lines[#lines + 1], bytes = short, bytes + #short
     end
-    if bytes >= PAGE_BYTES or index == tonumber(PAGE) then return lines, record end
+    if bytes >= PAGE_BYTES or index == #records and records.has_more then return lines, record end
   end
   return lines
 end
@@ -135,8 +158,7 @@ local function has_lost_revision()
 end
 
 local function lacks_witness()
-  return witness ~= ''
-    and not call('ZRANGE', OVERRIDES, '[' .. witness .. '\t', '(' .. witness .. '\n', 'BYLEX')[1]
+  return witness ~= '' and not with_identity(witness)[1]
 end
 
 -- The log is enough if it still holds the change that the process saw last. Returns nothing if the
@@ -148,7 +170,7 @@ local function missed_changes(latest)
     if not lacks_witness() then return {}, latest, 0, '' end
     if can_restore then return end
   elseif not is_loading and call('ZRANGE', LOG, obeyed, obeyed, 'BYSCORE')[1] then
-    local missed = since(LOG, obeyed + 1)
+    local missed = fetch(LOG, whole(obeyed + 1), '+inf', 'BYSCORE')
     if not has_kind(missed, 'reload') then
       local lines, last = page(missed, true)
       return lines, last and select(3, shorten(last)) or latest, 0, ''
@@ -157,7 +179,7 @@ local function missed_changes(latest)
     return
   end
   local from = cursor == '' and '-' or '(' .. cursor .. '\n'
-  local lines, last = page(call('ZRANGE', OVERRIDES, from, '+', 'BYLEX', 'LIMIT', '0', PAGE))
+  local lines, last = page(fetch(OVERRIDES, from, '+', 'BYLEX'))
   return lines, latest, 1, last and string.match(last, '^[^\t]*') or ''
 end
 
@@ -204,7 +226,7 @@ if tonumber(lost_at) > news().lost_at then
   news().lost_at, news().is_changed = tonumber(lost_at), true
 end
 count_processes(joined)
-if ARGV[6] then add_statistics(ARGV[6], ARGV[7], ARGV[8], ARGV[9]) end
+if ARGV[6] then add_statistics(unpack(ARGV, 6, 10)) end
 save_news()
 
 local latest = latest_revision()

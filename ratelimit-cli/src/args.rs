@@ -91,6 +91,7 @@ pub enum FleetCommand {
     #[command(after_help = "Examples:
   ratelimit set tokens acme --limit 5M --for 24h --reason migration
   ratelimit set search --limit 200 --per minute --for 2h
+  ratelimit set tokens --plan 1M --limit 2M --for 7d
   ratelimit set search --mode shadow --for 30m")]
     Set(Set),
 
@@ -106,7 +107,7 @@ pub enum FleetCommand {
   ratelimit reset geocoder    # a limit without a key")]
     Reset(Target),
 
-    /// Refuse a subject on every limit, or on one, for a while
+    /// Refuse a subject and the tuples that begin with it, for a while
     #[command(after_help = "Examples:
   ratelimit block 203.0.113.7 --for 1h --reason scraping
   ratelimit block acme --name export --for 1d")]
@@ -165,6 +166,14 @@ pub struct Set {
     /// Which window, if the limit has several, such as minute or 10s
     #[arg(long, value_name = "SPAN")]
     pub per: Option<String>,
+
+    /// Only for callers whose code has this quota, such as 100, 100/day or unlimited
+    #[arg(long, value_name = "QUOTA", conflicts_with_all = ["subject", "mode", "all"])]
+    pub plan: Option<String>,
+
+    /// For every caller, whatever its quota
+    #[arg(long, conflicts_with_all = ["subject", "mode"])]
+    pub all: bool,
 
     #[command(flatten)]
     pub terms: Terms,

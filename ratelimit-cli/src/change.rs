@@ -30,6 +30,13 @@ pub fn set(control: &Control, set: Set) -> Result<Report, Error> {
         what += &format!(" per {per}");
         change = change.per(per);
     }
+    if let Some(plan) = set.plan {
+        what += &format!(" for the plan {plan}");
+        change = change.plan(plan);
+    } else if set.all {
+        what += " for every plan";
+        change = change.all_plans();
+    }
     let change = change.reason(set.terms.reason.unwrap_or_default());
     let applied = (control.set_blocking(change, set.terms.span))
         .map_err(|error| explain(control, error, Some(&name)))?;
@@ -66,10 +73,12 @@ pub fn block(control: &Control, block: Block) -> Result<Report, Error> {
     let applied = (control.set_blocking(change, block.terms.span))
         .map_err(|error| explain(control, error, block.name.as_deref()))?;
     let (subject, lasts, limits) = (subject(&applied), span(block.terms.span), limits(&applied));
-    Ok(report(
+    let mut report = report(
         &applied,
         &format!("Blocked {subject} for {lasts}, on {limits}."),
-    ))
+    );
+    report.note("A block also covers the tuples that begin with its subject.");
+    Ok(report)
 }
 
 pub fn unblock(control: &Control, typed: &Subject) -> Result<Report, Error> {
@@ -104,6 +113,7 @@ fn target(applied: &Applied) -> String {
 fn report(applied: &Applied, what: &str) -> Report {
     let mut report = Report::new(json::applied(applied));
     report.line(what);
+    (applied.warnings.iter()).for_each(|warning| report.note(format!("warning: {warning}")));
     match (applied.obeying, applied.lagging.len()) {
         (0, 0) => report.note(format!(
             "The change is recorded for processes to come. {NO_PROCESS}"
@@ -131,8 +141,12 @@ fn explain(control: &Control, error: ControlError, name: Option<&str>) -> Error 
         (ControlErrorKind::Ambiguous, Some(name)) => {
             Some(match closest(name, error.candidates()) {
                 Some(_) => "Give the whole name.".to_owned(),
-                None => "Name the window with --per.".to_owned(),
+                None => "Name a window with --per, and a plan with a subject, --plan or --all."
+                    .to_owned(),
             })
+        }
+        (ControlErrorKind::Invalid, _) if error.to_string().contains("which window") => {
+            Some("Name it with --per.".to_owned())
         }
         (ControlErrorKind::Unavailable, _) => Some(
             "If a reply was lost, the change may have been made: see `ratelimit log`.".to_owned(),

@@ -4,14 +4,34 @@ use std::time::Duration;
 use std::{env, io};
 
 use ratelimit_runtime::control::Control;
-use ratelimit_runtime::{Config, Runtime};
+use ratelimit_runtime::{Config, ErrorKind, Runtime};
 
 use crate::error::Error;
 
 /// Each run connects cold, perhaps with TLS and from far away.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub fn control(url: Option<String>, prefix: Option<String>) -> Result<Control, Error> {
+pub struct Connected {
+    pub control: Control,
+    pub health: Health,
+}
+
+/// Writes as a call would. It has a connection of its own, so that reading goes on when that fails.
+#[derive(Clone)]
+pub struct Health(Runtime);
+
+impl Health {
+    /// Why Redis cannot decide the fleet's calls, if it cannot.
+    pub fn trouble(&self) -> Option<String> {
+        let error =
+            (self.0.ping_blocking().err()).filter(|one| one.kind() == ErrorKind::Unavailable)?;
+        Some(format!(
+            "calls follow their outage policy, and processes may not report: {error}"
+        ))
+    }
+}
+
+pub fn connect(url: Option<String>, prefix: Option<String>) -> Result<Connected, Error> {
     let variables = ["RATELIMIT_REDIS_URL", "REDIS_URL"].map(env::var_os);
     let from_env = (variables.into_iter().flatten())
         .map(|url| url.to_string_lossy().into_owned())
@@ -28,16 +48,19 @@ pub fn control(url: Option<String>, prefix: Option<String>) -> Result<Control, E
         ));
     }
     // This process is no part of the fleet, and must not be listed or counted in it.
-    let mut config = Config::new(url).timeout(TIMEOUT).control(false);
+    let mut config = Config::new(url).timeout(TIMEOUT).for_operator();
     if let Some(prefix) = prefix {
         config = config.prefix(prefix);
     }
-    let runtime = Runtime::new(config).map_err(Error::usage)?;
+    let runtime = Runtime::new(config.clone()).map_err(Error::usage)?;
 
     // The runtime has printed its warnings about the URL. Without a subscriber it would go on to
     // print each failure, which would repeat our error or write over the screen of `top`.
     let _ = tracing_subscriber::fmt().with_writer(io::sink).try_init();
-    Ok(Control::new().with_runtime(&runtime).author(author()))
+    Ok(Connected {
+        control: Control::new().with_runtime(&runtime).author(author()),
+        health: Health(Runtime::new(config).map_err(Error::usage)?),
+    })
 }
 
 /// Each half is cut so that the whole fits the log's 256 bytes.

@@ -18,6 +18,8 @@ pub fn fleet(fleet: &Fleet) -> Value {
     json!({
         "now": moment(fleet.now),
         "interval_seconds": fleet.interval.as_secs(),
+        "last_loss": fleet.last_loss.map(moment),
+        "uncharged": fleet.uncharged,
         "processes": list(&fleet.processes, process),
         "limits": list(&fleet.limits, limit),
     })
@@ -28,7 +30,7 @@ fn process(process: &Process) -> Value {
 }
 
 fn limit(limit: &Limit) -> Value {
-    let heavy = |heavy: &HeavySubject| json!({ "subject": heavy.subject.to_string(), "estimated_calls": heavy.estimated_calls });
+    let heavy = |heavy: &HeavySubject| json!({ "subject": heavy.subject.to_string(), "estimated_calls": heavy.estimated_calls, "blocked": heavy.is_blocked });
     json!({
         "name": limit.name,
         "quotas": list(&limit.quotas, |one| json!({ "quota": one.to_string(), "shadow": one.is_shadow() })),
@@ -45,6 +47,7 @@ fn counts(counts: &Counts) -> Value {
         "admitted": counts.admitted(),
         "would_refuse": counts.would_refuse(),
         "refused": counts.refused(),
+        "blocked": counts.blocked(),
         "unavailable": counts.refused_as(ErrorKind::Unavailable),
         "overloaded": counts.refused_as(ErrorKind::Overloaded),
     })
@@ -52,32 +55,36 @@ fn counts(counts: &Counts) -> Value {
 
 pub fn usage(usage: &[Usage]) -> Value {
     let seconds = |span: Duration| (!span.is_zero()).then_some(span.as_secs_f64());
-    list(
-        usage,
-        |Usage {
-             quota,
-             status,
-             mode,
-             is_overridden,
-             ..
-         }| {
-            let is_limited = status.limit() != u64::MAX;
-            json!({
-                "name": status.name(),
-                "quota": quota.to_string(),
-                "shadow": quota.is_shadow(),
-                "mode": mode.map(word),
-                "overridden": is_overridden,
-                "limit": is_limited.then(|| status.limit()),
-                "used": status.used(),
-                "remaining": is_limited.then(|| status.remaining()),
-                "reason": status.reason().map(word),
-                "window_seconds": seconds(status.window()),
-                "reset_after_seconds": seconds(status.reset_after()),
-                "retry_after_seconds": status.retry_after().and_then(seconds),
-            })
-        },
-    )
+    list(usage, |usage| {
+        let Usage {
+            quota,
+            status,
+            other_quotas,
+            ..
+        } = usage;
+        let has_limit = usage.is_limit_known && status.limit() != u64::MAX;
+        let quotas = other_quotas.iter().chain([quota]).map(ToString::to_string);
+        json!({
+            "name": status.name(),
+            "quota": other_quotas.is_empty().then(|| quota.to_string()),
+            "quotas": Value::from_iter(quotas),
+            "shadow": quota.is_shadow(),
+            "mode": usage.mode.map(word),
+            "overridden": usage.is_overridden,
+            "seen": usage.is_seen,
+            "limit_known": usage.is_limit_known,
+            "limit": has_limit.then(|| status.limit()),
+            "used": status.used(),
+            "remaining": has_limit.then(|| status.remaining()),
+            "reason": status.reason().map(word),
+            "causes": list(&usage.causes, |&(reason, span)| json!({ "reason": word(reason), "seconds": span.as_secs_f64() })),
+            "recent_refusals": usage.recent_refusals,
+            "refused_cost": usage.refused_cost,
+            "window_seconds": seconds(status.window()),
+            "reset_after_seconds": seconds(status.reset_after()),
+            "retry_after_seconds": status.retry_after().and_then(seconds),
+        })
+    })
 }
 
 pub fn changes(changes: &[Change]) -> Value {
@@ -93,6 +100,7 @@ pub fn changes(changes: &[Change]) -> Value {
             "mode": mode,
             "name": change.name,
             "per": change.per,
+            "plan": change.plan,
             "subject": change.subject.as_ref().map(Subject::to_string),
             "at": moment(change.at),
             "until": change.until.map(moment),
@@ -106,6 +114,7 @@ pub fn applied(applied: &Applied) -> Value {
     json!({
         "limits": applied.limits,
         "subject": applied.subject.as_ref().map(Subject::to_string),
+        "warnings": applied.warnings,
         "obeying": applied.obeying,
         "lagging": list(&applied.lagging, process),
     })

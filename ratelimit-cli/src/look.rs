@@ -3,19 +3,16 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use ratelimit_runtime::Reason;
-use ratelimit_runtime::control::{
-    Change, Control, Counts, Effect, Finding, Fleet, Level, Mode, Subject, Usage,
-};
+use ratelimit_runtime::control::{Change, Control, Counts, Effect, Finding, Fleet, Level};
 
 use crate::error::Error;
 use crate::json;
-use crate::output::{Report, Row, Tone};
-use crate::snapshot::{NO_PROCESS, Snapshot, callers, effect, estimate, quota, scope};
+use crate::output::{Report, Tone};
+use crate::snapshot::{NO_PROCESS, Snapshot, callers, effect, estimate, quota, refused, scope};
 use crate::text::{counted, moment, number, span, word};
 
 pub fn limits(control: &Control, last: Duration) -> Result<Report, Error> {
-    let snapshot = Snapshot::read(control, last)?;
+    let snapshot = Snapshot::read(&mut control.watch(last))?;
     let mut report = Report::new(json::fleet(&snapshot.fleet));
     add_limits(&mut report, &snapshot, last);
     Ok(report)
@@ -24,7 +21,7 @@ pub fn limits(control: &Control, last: Duration) -> Result<Report, Error> {
 /// All that `top` shows, for every limit and with nothing cut short.
 pub fn everything(control: &Control) -> Result<Report, Error> {
     let last = Duration::from_secs(60);
-    let snapshot = Snapshot::read(control, last)?;
+    let snapshot = Snapshot::read(&mut control.watch(last))?;
     let mut json = json::fleet(&snapshot.fleet);
     json["overrides"] = json::changes(&snapshot.overrides);
     let mut report = Report::new(json);
@@ -34,12 +31,7 @@ pub fn everything(control: &Control) -> Result<Report, Error> {
     for limit in &snapshot.fleet.limits {
         rows.extend(callers(limit, 5).into_iter().map(|caller| {
             let (admitted, refused) = (estimate(caller.admitted), estimate(caller.refused));
-            let cells = [
-                limit.name.clone(),
-                caller.subject.to_string(),
-                admitted,
-                refused,
-            ];
+            let cells = [limit.name.clone(), caller.label(), admitted, refused];
             (Tone::Plain, cells)
         }));
     }
@@ -54,7 +46,7 @@ pub fn everything(control: &Control) -> Result<Report, Error> {
     Ok(report)
 }
 
-fn note_if_idle(report: &mut Report, fleet: &Fleet) {
+pub fn note_if_idle(report: &mut Report, fleet: &Fleet) {
     if fleet.processes.is_empty() {
         report.note(NO_PROCESS);
     }
@@ -63,6 +55,9 @@ fn note_if_idle(report: &mut Report, fleet: &Fleet) {
 fn add_limits(report: &mut Report, snapshot: &Snapshot, last: Duration) {
     let fleet = &snapshot.fleet;
     note_if_idle(report, fleet);
+    if let Some(recovery) = snapshot.recovery() {
+        report.note(recovery);
+    }
     if !fleet.limits.is_empty() {
         let processes = counted(fleet.processes.len(), "process", "processes");
         report.line(&format!(
@@ -73,20 +68,24 @@ fn add_limits(report: &mut Report, snapshot: &Snapshot, last: Duration) {
     let mut rows = Vec::new();
     for limit in &fleet.limits {
         let calls: Counts = limit.history.iter().copied().sum();
-        let tone = match (calls.refused(), calls.would_refuse()) {
+        let tone = match (refused(&calls), calls.would_refuse()) {
             (0, 0) => Tone::Plain,
             (0, _) => Tone::Warning,
             _ => Tone::Bad,
         };
+        let mut overrides = snapshot.overrides_of(limit);
+        if calls.blocked() > 0 {
+            overrides.push(format!("blocked calls: {}", number(calls.blocked())));
+        }
         let mut quotas = limit.quotas.iter().map(quota);
         let cells = [
             limit.name.clone(),
             quotas.next().unwrap_or_default(),
             number(limit.processes as u64),
             number(calls.admitted()),
-            number(calls.refused()),
+            number(refused(&calls)),
             number(calls.would_refuse()),
-            snapshot.overrides_of(limit).join(", "),
+            overrides.join(", "),
         ];
         rows.push((tone, cells));
         for quota in quotas {
@@ -107,58 +106,8 @@ fn add_limits(report: &mut Report, snapshot: &Snapshot, last: Duration) {
     report.table(headings, rows);
 }
 
-pub fn usage(control: &Control, subject: &Subject) -> Result<Report, Error> {
-    let fleet = control.fleet_blocking(Duration::ZERO)?;
-    let usage = control.usage_blocking(subject)?;
-    let mut report = Report::new(json::usage(&usage));
-    note_if_idle(&mut report, &fleet);
-    if usage.is_empty() {
-        report.note("No limit with a key has been called in the last 15 minutes.");
-    }
-    let headings = ["LIMIT", "QUOTA", ">USED", ">LEFT", ">RESETS IN", "STATE"];
-    report.table(headings, usage.iter().map(usage_row).collect());
-    Ok(report)
-}
-
-fn usage_row(usage: &Usage) -> Row<6> {
-    let status = &usage.status;
-    let is_in_shadow = (usage.mode).map_or(usage.quota.is_shadow(), |mode| mode == Mode::Shadow);
-    let cause = match (status.reason(), status.retry_after()) {
-        (Some(reason), Some(wait)) => Some(format!("{}, for {}", word(reason), span(wait))),
-        (Some(reason), None) => Some(word(reason)),
-        (None, _) => (status.remaining() == 0).then(|| "none left".to_owned()),
-    };
-    let is_blocked = status.reason() == Some(Reason::Block);
-    let (tone, state) = match cause {
-        _ if !is_blocked && usage.mode == Some(Mode::Off) => (Tone::Plain, "off".to_owned()),
-        Some(cause) if !is_blocked && is_in_shadow => {
-            (Tone::Warning, format!("would refuse: {cause}"))
-        }
-        Some(cause) => (Tone::Bad, format!("refused: {cause}")),
-        None => (Tone::Plain, "ok".to_owned()),
-    };
-    let mut quota = quota(&usage.quota);
-    if usage.is_overridden {
-        quota += &format!(", set to {}", number(status.limit()));
-    }
-    if let Some(mode) = usage.mode {
-        quota += &format!(", mode {}", word(mode));
-    }
-    let if_known = |is_known: bool, text| if is_known { text } else { "-".to_owned() };
-    let is_limited = status.limit() != u64::MAX;
-    let cells = [
-        status.name().to_owned(),
-        quota,
-        if_known(is_limited, number(status.used())),
-        if_known(is_limited, number(status.remaining())),
-        if_known(!status.reset_after().is_zero(), span(status.reset_after())),
-        state,
-    ];
-    (tone, cells)
-}
-
 pub fn overrides(control: &Control) -> Result<Report, Error> {
-    let snapshot = Snapshot::read(control, Duration::ZERO)?;
+    let snapshot = Snapshot::read(&mut control.watch(Duration::ZERO))?;
     let mut report = Report::new(json::changes(&snapshot.overrides));
     if snapshot.overrides.is_empty() {
         report.note("No override or block is in force.");

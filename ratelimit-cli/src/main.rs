@@ -5,6 +5,8 @@ mod top;
 
 mod change;
 
+mod usage;
+
 mod look;
 
 mod connect;
@@ -27,6 +29,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::args::{Args, Command, FleetCommand};
+use crate::connect::Connected;
 use crate::error::Error;
 
 fn main() -> ExitCode {
@@ -48,14 +51,18 @@ fn run(args: Args) -> Result<ExitCode, Error> {
             return Ok(ExitCode::SUCCESS);
         }
     };
-    let control = &connect::control(args.url, args.prefix)?;
+    let Connected { control, health } = &connect::connect(args.url, args.prefix)?;
+    let looks = matches!(
+        command,
+        FleetCommand::Top { .. } | FleetCommand::Limits { .. } | FleetCommand::Usage { .. }
+    );
     let report = match command {
         FleetCommand::Top { once: false } if !args.json && output::is_screen() => {
-            return top::watch(control);
+            return top::watch(control, health);
         }
         FleetCommand::Top { .. } => look::everything(control),
         FleetCommand::Limits { last } => look::limits(control, last),
-        FleetCommand::Usage { subject } => look::usage(control, &subject),
+        FleetCommand::Usage { subject } => usage::usage(control, &subject),
         FleetCommand::Overrides => look::overrides(control),
         FleetCommand::Log => look::log(control),
         FleetCommand::Doctor => look::doctor(control),
@@ -65,5 +72,9 @@ fn run(args: Args) -> Result<ExitCode, Error> {
         FleetCommand::Block(block) => change::block(control, block),
         FleetCommand::Unblock { subject } => change::unblock(control, &subject),
     };
-    report?.print(args.json)
+    let mut report = report?;
+    if let Some(trouble) = looks.then(|| health.trouble()).flatten() {
+        report.note(format!("warning: {trouble}"));
+    }
+    report.print(args.json)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ratelimit_runtime::control::{
-    Allowance, Change, Control, ControlError, Effect, Fleet, HeavySubject, Limit, Subject,
+    Allowance, Change, ControlError, Counts, Effect, Fleet, HeavySubject, Limit, Subject, Watch,
 };
 
 use crate::text::{counted, number, span, word};
@@ -22,14 +22,13 @@ pub struct Caller<'a> {
     pub subject: &'a Subject,
     pub admitted: Option<u64>,
     pub refused: Option<u64>,
+    pub is_blocked: bool,
 }
 
 impl Snapshot {
-    pub fn read(control: &Control, history: Duration) -> Result<Self, ControlError> {
-        Ok(Self {
-            fleet: control.fleet_blocking(history)?,
-            overrides: control.overrides_blocking()?,
-        })
+    pub fn read(watch: &mut Watch) -> Result<Self, ControlError> {
+        let (fleet, overrides) = watch.refresh_blocking()?;
+        Ok(Self { fleet, overrides })
     }
 
     /// The overrides that name a limit: those for everyone in full, and a count of the others.
@@ -37,11 +36,39 @@ impl Snapshot {
         let (general, personal): (Vec<_>, Vec<_>) = (self.overrides.iter())
             .filter(|change| change.name.as_ref() == Some(&limit.name))
             .partition(|change| change.subject.is_none());
-        let mut parts: Vec<_> = general.into_iter().map(effect).collect();
+        let describe = |change: &Change| match &change.plan {
+            Some(plan) => format!("{} for plan {plan}", effect(change)),
+            None => effect(change),
+        };
+        let mut parts: Vec<_> = general.into_iter().map(describe).collect();
         if !personal.is_empty() {
             parts.push(counted(personal.len(), "for a subject", "for subjects"));
         }
         parts
+    }
+
+    /// What the fleet is recovering from, if anything.
+    pub fn recovery(&self) -> Option<String> {
+        const RECENT: Duration = Duration::from_secs(3_600);
+        let Fleet {
+            now,
+            last_loss,
+            uncharged,
+            ..
+        } = self.fleet;
+        let age = last_loss.map(|at| now.duration_since(at).unwrap_or_default());
+        let lost = (age.filter(|&age| age < RECENT))
+            .map(|age| format!("Redis lost data {} ago.", span(age)));
+        let owed = (uncharged > 0).then(|| {
+            format!(
+                "{} permits from an outage are not charged yet.",
+                number(uncharged)
+            )
+        });
+        [lost, owed]
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| format!("{a} {b}"))
     }
 
     pub fn ends_in(&self, change: &Change) -> String {
@@ -70,7 +97,8 @@ pub fn effect(change: &Change) -> String {
 
 /// The limit and the subject that a change is for.
 pub fn scope(change: &Change) -> [String; 2] {
-    let subject = change.subject.as_ref().map(Subject::to_string);
+    let plan = change.plan.as_ref().map(|plan| format!("(plan {plan})"));
+    let subject = change.subject.as_ref().map(Subject::to_string).or(plan);
     [change.name.clone(), subject].map(|part| part.unwrap_or_else(|| "(all)".to_owned()))
 }
 
@@ -92,6 +120,9 @@ pub fn callers(limit: &Limit, at_most: usize) -> Vec<Caller<'_>> {
                 subject,
                 admitted,
                 refused,
+                is_blocked: lists[0]
+                    .iter()
+                    .any(|one| one.subject == *subject && one.is_blocked),
             });
         }
     }
@@ -101,4 +132,16 @@ pub fn callers(limit: &Limit, at_most: usize) -> Vec<Caller<'_>> {
 
 pub fn estimate(calls: Option<u64>) -> String {
     calls.map_or("-".to_owned(), |calls| format!("~{}", number(calls)))
+}
+
+/// The calls that the limit itself refused.
+pub fn refused(calls: &Counts) -> u64 {
+    calls.refused() - calls.blocked()
+}
+
+impl Caller<'_> {
+    pub fn label(&self) -> String {
+        let note = if self.is_blocked { " (blocked)" } else { "" };
+        format!("{}{note}", self.subject)
+    }
 }

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use ratelimit_runtime::control::{Control, Override, Subject};
-use ratelimit_runtime::{Algorithm, ErrorKind, Limiter, Quota, Reason};
+use ratelimit_runtime::{Algorithm, ErrorKind, Hashed, Limiter, Quota, Reason};
 use test_servers::{Cluster, Nutcracker, Sentinel, Server, wait_until};
 
 use crate::caller::{DEADLINE, patient, refusal, runtime};
@@ -92,7 +92,7 @@ fn assert_all_is_back(url: &str, fleet: &[Process]) {
             == (Some(Reason::Pause), Some(Reason::Lockout))
     });
     wait_until("the block is back", || {
-        blocked(url).is_some_and(|all| all == ["mallory"])
+        blocked(url).is_some_and(|all| all == [Subject::of(Hashed("mallory")).to_string()])
     });
     let newcomer = Process::start(patient(url), &TOKENS);
     for process in fleet.iter().chain([&newcomer]) {

@@ -289,3 +289,42 @@ fn a_policy_that_can_evict_our_keys_is_warned_of_once() {
         );
     }
 }
+
+#[test]
+fn eviction_is_warned_of_where_scripts_may_not_run_info() {
+    use std::io::{self, Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
+    let server = Server::with_args(&["--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"]);
+    // This relay has the script ask for a command that Redis bars from scripts, as some bar INFO.
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (url, address) = (
+        format!("redis://{}", relay.local_addr().unwrap()),
+        server.address(),
+    );
+    thread::spawn(move || -> io::Result<()> {
+        let (mut client, mut redis) = (relay.accept()?.0, TcpStream::connect(address)?);
+        let (mut to, mut from) = (client.try_clone()?, redis.try_clone()?);
+        thread::spawn(move || io::copy(&mut from, &mut to));
+        let mut bytes = vec![0; 1 << 20];
+        while let read @ 1.. = client.read(&mut bytes)? {
+            for at in 0..read {
+                if bytes[at..read].starts_with(b"redis.pcall('INFO', 'memory')") {
+                    bytes[at..][..29].copy_from_slice(b"redis.pcall('SAVE'          )");
+                }
+            }
+            redis.write_all(&bytes[..read])?;
+        }
+        Ok(())
+    });
+    let (limiter, journal) = (limiter(patient(url.clone()), 10), Journal::open());
+    assert_eq!(take_shared(&limiter, "ann"), 9);
+    journal.findings(&url, 1);
+    let lines = journal.about(&url);
+    assert!(
+        matches!(&lines[..], [line] if line.contains("volatile-lru")),
+        "{lines:#?}"
+    );
+    let refusals: String = server.query(&["INFO", "errorstats"]);
+    assert!(refusals.contains("errorstat_ERR"), "{refusals}");
+}

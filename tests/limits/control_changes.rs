@@ -7,7 +7,7 @@ use futures::executor::block_on;
 use futures::future::join_all;
 use ratelimit_runtime::control::{Control, Override, Subject};
 use ratelimit_runtime::testing::Sandbox;
-use ratelimit_runtime::{Algorithm, ErrorKind, Hashed, Limiter, Quota};
+use ratelimit_runtime::{Algorithm, ErrorKind, Hashed, Key, Limiter, Quota};
 use test_servers::{Proxy, Server, wait_until};
 
 use crate::control::{Scene, on_both_stores};
@@ -180,5 +180,71 @@ fn many_overrides_come_in_small_replies_without_their_reasons() {
     add(log, records.collect());
     wait_until("it obeys them all", || {
         !changes().any(|n| passes(&format!("{long}{n}")))
+    });
+}
+
+#[test]
+fn a_block_covers_the_tuples_that_begin_with_its_subject() {
+    fn passed<S>(limiter: &Limiter, key: impl Key<S> + Copy, calls: usize) -> usize {
+        (0..calls)
+            .filter(|_| limiter.acquire_blocking(key).is_ok())
+            .count()
+    }
+    on_both_stores(|scene| {
+        let limiter = scene.met(Limiter::new("api", lasting(99)));
+        let (uuid, long) = ("u".repeat(36), "l".repeat(80));
+        // Seen in clear or not, and of each length that a subject keeps in another way.
+        for head in [
+            "first",
+            "acme",
+            &uuid,
+            &"m".repeat(50),
+            &"e".repeat(63),
+            &long,
+        ] {
+            let passing = || {
+                [
+                    passed(&limiter, (head, 7), 1),
+                    passed(&limiter, (head, 7, "x"), 1),
+                    passed(&limiter, (head, &uuid, &long), 1),
+                    passed(&limiter, (head, Hashed(7)), 1),
+                    passed(&limiter, (Hashed(head), &long), 1),
+                ]
+            };
+            scene.set(Override::block(subject(head)));
+            assert_eq!(passing(), [0; 5], "{head}");
+            let longer = format!("{head}x");
+            assert_eq!(passed(&limiter, (&longer, &long), 1), 1, "{head}");
+            assert_eq!(passed(&limiter, (7, head), 1), 1, "{head}");
+            scene.control.unblock_blocking(&subject(head)).unwrap();
+            scene.wait_until_obeyed();
+            assert_eq!(passing(), [1; 5], "{head}");
+        }
+        scene.set(Override::block(subject("shop:7")));
+        let passing = [7, 8].map(|user| passed(&limiter, ("shop", user, &long), 1));
+        assert_eq!((passing, passed(&limiter, "shop", 1)), ([0, 1], 1));
+
+        // A long tuple is one budget, whether it is called or its digest is pasted.
+        let usage = scene
+            .control
+            .usage_blocking(&Subject::of(("shop", 8, &long)));
+        assert_eq!(usage.unwrap()[0].status.used(), 1);
+        scene.set(Override::limit("api", 1).subject(subject("shop")));
+        assert_eq!(passed(&limiter, ("shop", 9), 3), 3);
+    });
+}
+
+#[test]
+fn a_number_for_an_unlimited_quota_charges_a_stack_once() {
+    on_both_stores(|scene| {
+        let daily = scene.met(Limiter::new("api", Quota::per_day(99)));
+        let free = scene.met(daily.with_quota(Quota::unlimited()));
+        scene.wait_until_known("api", 2);
+        scene.set(Override::limit("api", 4).subject(subject("acme")));
+        let claims = || [free.claim("acme"), daily.claim("acme"), free.claim("acme")];
+        let passes = |_: &u8| ratelimit_runtime::acquire_all_blocking(claims()).is_ok();
+        assert_eq!((0..9).filter(passes).count(), 4);
+        let error = free.acquire_blocking("acme").unwrap_err();
+        assert!(error.retry_after().unwrap() <= HOUR);
     });
 }

@@ -7,6 +7,7 @@ mod children;
 mod configuration;
 mod control;
 mod control_changes;
+mod control_pages;
 mod control_statistics;
 mod deciding;
 mod denials;

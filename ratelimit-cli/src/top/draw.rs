@@ -12,7 +12,7 @@ use ratelimit_runtime::control::{Counts, Limit};
 
 use super::state::{State, finished, rate, recent};
 use crate::output::has_colour;
-use crate::snapshot::{NO_PROCESS, Snapshot, callers, effect, estimate, quota, scope};
+use crate::snapshot::{NO_PROCESS, Snapshot, callers, effect, estimate, quota, refused, scope};
 use crate::text::{counted, harmless, moment, number};
 
 pub fn draw(frame: &mut Frame, state: &State) {
@@ -64,15 +64,28 @@ fn notice(state: &State, snapshot: &Snapshot) -> Option<(Span<'static>, u16)> {
         let text = format!("These figures are old; retrying. {}", harmless(trouble));
         return Some((text.red().bold(), 2));
     }
-    (snapshot.fleet.processes.is_empty()).then(|| (NO_PROCESS.yellow(), 4))
+    if let Some(failure) = &state.failure {
+        return Some((harmless(failure).red().bold(), 4));
+    }
+    if snapshot.fleet.processes.is_empty() {
+        return Some((NO_PROCESS.yellow(), 4));
+    }
+    snapshot.recovery().map(|recovery| (recovery.yellow(), 2))
 }
 
 fn draw_title(frame: &mut Frame, area: Rect, Snapshot { fleet, overrides }: &Snapshot) {
-    let counts = [
+    let mut counts = vec![
         counted(fleet.limits.len(), "limit", "limits"),
         counted(overrides.len(), "override", "overrides"),
         counted(fleet.processes.len(), "process", "processes"),
     ];
+    let blocked: Counts = fleet.limits.iter().map(recent).sum();
+    if blocked.blocked() > 0 {
+        counts.push(format!(
+            "{:.1} blocked/s",
+            rate(blocked.blocked(), fleet.interval)
+        ));
+    }
     let left = Line::from_iter([" ratelimit top   ".bold(), counts.join(", ").into()]);
     let now = moment(fleet.now);
     let time = now.split(['T', 'Z']).nth(1).unwrap_or_default();
@@ -106,7 +119,7 @@ fn draw_limits(frame: &mut Frame, area: Rect, state: &State, snapshot: &Snapshot
         .collect();
     let row = |limit: &Limit| {
         let calls = recent(limit);
-        let refused = match (calls.refused(), calls.would_refuse()) {
+        let refused = match (refused(&calls), calls.would_refuse()) {
             (0, 0) => "0".into(),
             (0, would) => format!("({})", per_second(would)).yellow(),
             (refused, _) => per_second(refused).red(),
@@ -154,7 +167,7 @@ fn sparkline(history: &[Counts], width: u16) -> Line<'static> {
     let most = shown.iter().map(total).max().unwrap_or(0).max(1);
     let bar = |calls: &Counts| {
         let bar = BARS[(total(calls) * 7).div_ceil(most) as usize];
-        let is_refusing = u128::from(calls.refused()) * 10 > total(calls);
+        let is_refusing = u128::from(refused(calls)) * 10 > total(calls);
         if is_refusing { bar.red() } else { bar.green() }
     };
     right(Line::from_iter(shown.iter().map(bar)))
@@ -167,7 +180,7 @@ fn draw_subjects(frame: &mut Frame, area: Rect, limit: &Limit) {
     let rows = callers.iter().map(|caller| {
         let refused = Span::from(estimate(caller.refused));
         Row::new([
-            fit(&format!("  {}", caller.subject), width).into(),
+            fit(&format!("  {}", caller.label()), width).into(),
             right(estimate(caller.admitted)),
             right(if caller.refused.is_some() {
                 refused.red()

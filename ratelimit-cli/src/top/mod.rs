@@ -10,32 +10,36 @@ use std::thread;
 use std::time::Duration;
 
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
-use ratelimit_runtime::control::{Control, ControlError};
+use ratelimit_runtime::control::{Control, ControlError, Watch};
 
 use self::state::State;
 use self::terminal::Screen;
+use crate::connect::Health;
 use crate::error::Error;
 use crate::snapshot::Snapshot;
 
 const REFRESH: Duration = Duration::from_secs(1);
+const HEALTH_CHECK: Duration = Duration::from_secs(3);
 const HISTORY: Duration = Duration::from_secs(120);
 /// How soon a signal is noticed.
 const TICK: Duration = Duration::from_millis(100);
 
 enum Message {
     Reading(Result<Snapshot, ControlError>),
+    Health(Option<String>),
     Terminal(Event),
     KeyboardGone,
 }
 
-pub fn watch(control: &Control) -> Result<ExitCode, Error> {
+pub fn watch(control: &Control, health: &Health) -> Result<ExitCode, Error> {
     // A wrong URL or password is an error like any other command's, and stays in the scrollback.
-    let mut state = State::default();
-    state.update(Ok(Snapshot::read(control, HISTORY)?));
+    let (mut state, mut watch) = (State::default(), control.watch(HISTORY));
+    state.update(Ok(Snapshot::read(&mut watch)?));
 
     let mut screen = Screen::enter()?;
     let (sender, messages) = mpsc::sync_channel(16);
-    read_redis(control.clone(), sender.clone());
+    read_redis(watch, sender.clone());
+    check_health(health.clone(), sender.clone());
     read_keyboard(sender);
     loop {
         screen.terminal.draw(|frame| draw::draw(frame, &state))?;
@@ -50,6 +54,7 @@ pub fn watch(control: &Control) -> Result<ExitCode, Error> {
         };
         match message {
             Message::Reading(reading) => state.update(reading),
+            Message::Health(failure) => state.failure = failure,
             Message::Terminal(Event::Key(key)) if is_quit(key) => return Ok(ExitCode::SUCCESS),
             Message::Terminal(Event::Key(key)) if !key.is_release() => press(&mut state, key.code),
             Message::Terminal(_) => {}
@@ -58,14 +63,22 @@ pub fn watch(control: &Control) -> Result<ExitCode, Error> {
     }
 }
 
-fn read_redis(control: Control, sender: SyncSender<Message>) {
+fn read_redis(mut watch: Watch, sender: SyncSender<Message>) {
     thread::spawn(move || {
         loop {
             thread::sleep(REFRESH);
-            let reading = Snapshot::read(&control, HISTORY);
+            let reading = Snapshot::read(&mut watch);
             if sender.send(Message::Reading(reading)).is_err() {
                 return;
             }
+        }
+    });
+}
+
+fn check_health(health: Health, sender: SyncSender<Message>) {
+    thread::spawn(move || {
+        while sender.send(Message::Health(health.trouble())).is_ok() {
+            thread::sleep(HEALTH_CHECK);
         }
     });
 }

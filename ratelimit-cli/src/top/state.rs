@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ratelimit_runtime::control::{ControlError, Counts, Limit};
 
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Snapshot, refused};
 
 /// How many finished intervals a rate is taken over.
 const RECENT: usize = 2;
@@ -16,6 +16,8 @@ pub struct State {
     pub snapshot: Option<Snapshot>,
     /// Why that is out of date.
     pub trouble: Option<String>,
+    /// Why Redis cannot decide calls, though it may be read.
+    pub failure: Option<String>,
     pub is_by_refusals: bool,
     /// By name, since rows come, go and move.
     selected: Option<String>,
@@ -56,7 +58,7 @@ impl State {
             if self.is_by_refusals {
                 fleet.limits.sort_by_key(|limit| {
                     let calls = recent(limit);
-                    Reverse((calls.refused(), calls.would_refuse()))
+                    Reverse((refused(&calls), calls.would_refuse()))
                 });
             }
         }

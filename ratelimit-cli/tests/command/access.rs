@@ -30,6 +30,11 @@ fn the_read_only_user_of_the_manual_can_look_and_cannot_change() {
         let limiter = Limiter::new(name, Quota::per_day(3).algorithm(algorithm));
         admitted(&app.met(limiter, "first"), "acme", 3);
     }
+    admitted(
+        &Limiter::new("a", Quota::per_day(3)).with_runtime(&app.runtime),
+        "bob",
+        1,
+    );
     app.change("set a bob --limit 9 --for 1h");
 
     let url = format!("redis://viewer:pw@{}", server.address());
@@ -67,7 +72,7 @@ fn tls_is_built_in() {
     let server = Server::with_args(&certificates.server_args());
     let url = format!("{}?tls_ca={}", server.url(), certificates.authority());
     run(&url, "block eve --for 1h").ok();
-    row(&run(&url, "overrides").ok(), "(all) eve block");
+    assert!(row(&run(&url, "overrides").ok(), "(all) sha256~").contains(" block "));
     run(&server.url(), "limits").fails(3, "certificate");
 }
 

@@ -36,6 +36,7 @@ fn each_change_is_obeyed_listed_and_logged() {
     app.change("set search --mode Shadow --for 30m");
     assert_eq!(admitted(&search, "acme", 50), 50);
 
+    admitted(&export, "203.0.113.7", 1);
     let said = app.change("block 203.0.113.7 --for 1h");
     assert!(said.starts_with("Blocked 203.0.113.7 for 1h, on app::search, export.\n"));
     let passing = || [&search, &export].map(|limit| admitted(limit, "203.0.113.7", 1));

@@ -98,7 +98,7 @@ fn strangers_text_is_shown_as_text_and_a_subject_can_be_pasted_back() {
     for arguments in [
         "limits",
         "top",
-        "usage a",
+        "usage first",
         "overrides",
         "log",
         "block a --for 1h",

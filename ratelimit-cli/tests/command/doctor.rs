@@ -2,7 +2,7 @@
 
 use ratelimit_runtime::control::{Control, Level};
 use ratelimit_runtime::testing::Sandbox;
-use test_servers::{Cluster, Nutcracker, Proxy, Server};
+use test_servers::{Cluster, Nutcracker, Proxy, Sentinel, Server};
 
 use crate::scene::{row, run};
 
@@ -10,7 +10,7 @@ use crate::scene::{row, run};
 fn a_sound_server_passes_and_the_doctor_is_no_part_of_the_fleet() {
     let server = Server::with_args(&["--appendonly", "yes"]);
     let table = run(&server.url(), "doctor").ok();
-    for check in "url topology version permissions eviction persistence clock".split(' ') {
+    for check in "url topology version permissions eviction persistence clock recovery".split(' ') {
         row(&table, &format!("{check} ok"));
     }
     assert!(row(&table, "latency").contains("a round trip"));
@@ -95,5 +95,48 @@ fn an_admin_page_can_diagnose_a_sandbox() {
     let findings = Control::new().diagnose_blocking().unwrap();
     let levels: Vec<_> = findings.iter().map(|finding| finding.level).collect();
     assert_eq!((findings[0].check, levels[0]), ("url", Level::Warning));
-    assert_eq!(levels[1..], [Level::Unchecked; 7]);
+    assert_eq!(levels[1..], [Level::Unchecked; 8]);
+}
+
+/// The failures and their fixes, with one space between their words.
+#[track_caller]
+fn failures(url: &str) -> String {
+    let findings: serde_json::Value = serde_json::from_str(&run(url, "doctor --json").out).unwrap();
+    let failures = findings
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|one| one["level"] == "failure");
+    let said: String = failures.map(ToString::to_string).collect();
+    for blame in ["TLS", "6.2", "ACL"] {
+        assert!(!said.contains(blame), "{said}");
+    }
+    said
+}
+
+#[test]
+fn it_names_the_true_cause() {
+    let server = Server::start();
+    server.run(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    assert!(failures(&server.url()).contains("min-replicas-to-write"));
+
+    let _last = server.connection();
+    server.run(&["CONFIG", "SET", "maxclients", "1"]);
+    assert!(failures(&server.url()).contains("as many clients as maxclients"));
+
+    let sentinel = Sentinel::start();
+    let url = format!("redis://{}", sentinel.sentinel().address());
+    assert!(failures(&url).contains("redis+sentinel://"));
+}
+
+#[test]
+fn a_slot_that_migrates_is_not_blamed_on_permissions() {
+    let cluster = Cluster::start();
+    run(&cluster.url(), "block eve --for 1h").ok();
+    let slot = cluster.slot_of("{control}");
+    let from = Cluster::first_owner(slot);
+    cluster.begin_migration(slot, from, (from + 1) % 3);
+    cluster.migrate_keys(slot, from, (from + 1) % 3, 1);
+    let said = failures(&cluster.url());
+    assert!(said.contains("migrating"), "{said}");
 }

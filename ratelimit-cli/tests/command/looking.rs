@@ -101,6 +101,7 @@ fn json_has_the_fields_that_the_manual_lists() {
     let server = Server::start();
     let app = App::on(&server.url());
     let search = app.limit("search", 5);
+    admitted(&search, "eve", 1);
     let applied = app.run("set search eve --limit 2 --for 1h --json").json();
     let mut top = Value::Null;
     wait_until("a subject and a process are listed", || {

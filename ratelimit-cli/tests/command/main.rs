@@ -9,3 +9,4 @@ mod looking;
 mod pty;
 mod scene;
 mod top;
+mod truth;

@@ -26,12 +26,12 @@ fn it_fits_80_by_24_follows_the_keys_and_survives_any_size() {
     let long = "a::very::long::path::to::the::function::東京::export";
     let (_, search) = (app.limit(long, 5), app.limit("search", 5));
     let _ = app.limit("zz\x1b]0;x\x07\u{202e}", 5);
-    app.change(&format!("block bob --for 1h --reason=x{HOSTILE}"));
+    app.change(&format!("block first --for 1h --reason=x{HOSTILE}"));
 
     let mut top = Pty::ratelimit(&server.url(), "top", &[]);
     top.wait_for("q quit");
     assert!(row(&top.text(), "> …").contains("::export 5/hour"));
-    row(&top.text(), r"(all) bob block x-\u{1b}");
+    row(&top.text(), r"(all) first block x-\u{1b}");
     assert!(is_coloured(&top));
     top.wait_for(&format!("/{}", std::process::id()));
 

@@ -28,14 +28,19 @@ impl Admission {
         };
         let (now, needed) = (self.clock.now(), status.used().saturating_add(charge.cost));
         // A subject's override may give way to the limit's before the code is back.
-        let mut in_force = self.overrides_of(&charge.budget, now);
+        let mut in_force = self.overrides_of(limit, now);
         while in_force.limit.is_some() {
             let left = in_force.limit_ends - now;
             if wait.is_some_and(|wait| wait <= left.duration()) {
                 break;
             }
-            in_force = self.overrides_of(&charge.budget, in_force.limit_ends);
-            let next = (in_force.limit).map_or(limit.coded, |next| limit.coded.with_limit(next));
+            in_force = self.overrides_of(limit, in_force.limit_ends);
+            let base = if limit.coded.is_unlimited() {
+                charge.rule
+            } else {
+                limit.coded
+            };
+            let next = (in_force.limit).map_or(limit.coded, |next| base.with_limit(next));
             if needed <= next.capacity {
                 status.obstacle = Obstacle::Usage;
                 return Some(status.retrying_after(left));

@@ -41,7 +41,11 @@ impl Observer {
     #[inline(always)]
     pub fn refused(&self, limits: &[Resolved], refusal: Refusal) -> RateLimitError {
         let outcome = Outcome::of(refusal.error.kind());
-        self.count(&limits[refusal.limit], outcome, refusal.origin, false);
+        let limit = &limits[refusal.limit];
+        self.count(limit, outcome, refusal.origin, false);
+        if self.is_sampling && matches!(limit.terms, Terms::Blocked(_)) {
+            self.tallies.of(&limit.charge.budget).count_blocked();
+        }
         refusal.error
     }
 

@@ -3,7 +3,6 @@
 use super::{Admission, AsRequest, Stack};
 use crate::model::call::{Request, Resolved, Terms};
 use crate::model::error::Flaw;
-use crate::model::key::Budget;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 use crate::steering::overrides::InForce;
@@ -20,30 +19,37 @@ impl Admission {
     #[inline(always)]
     pub(super) fn resolve<S: Stack + ?Sized>(&self, stack: &S, now: Micros) -> S::Of<Resolved> {
         let mut limits = stack.map(|_, request| request.limit);
-        for (limit, item) in limits.as_mut().iter_mut().zip(stack.items()) {
+        for (at, item) in stack.items().iter().enumerate() {
             if !self.stands_as_coded(item.as_request()) {
-                self.apply_overrides(limit, now);
+                let mut limit = limits.as_ref()[at];
+                self.apply_overrides(&mut limit, limits.as_ref(), now);
+                limits.as_mut()[at] = limit;
             }
         }
         combine(limits.as_mut());
         limits
     }
 
-    pub(super) fn overrides_of(&self, budget: &Budget, now: Micros) -> InForce {
-        let controller = self.controller.as_ref();
-        controller.map_or_else(InForce::default, |one| one.overrides.in_force(budget, now))
+    pub(super) fn overrides_of(&self, limit: &Resolved, now: Micros) -> InForce {
+        let table = self.controller.as_ref().map(|one| one.overrides.table());
+        table.map_or_else(InForce::default, |table| table.in_force(limit, now))
     }
 
-    /// No override changes the budget, so usage is kept.
+    /// Applies the number in force, and returns all that is.
+    pub(super) fn renumber(
+        &self,
+        limit: &mut Resolved,
+        stack: &[Resolved],
+        now: Micros,
+    ) -> InForce {
+        let table = self.controller.as_ref().map(|one| one.overrides.table());
+        table.map_or_else(InForce::default, |table| table.renumber(limit, stack, now))
+    }
+
     #[inline(never)]
-    pub(super) fn apply_overrides(&self, limit: &mut Resolved, now: Micros) {
-        let (in_force, charge) = (
-            self.overrides_of(&limit.charge.budget, now),
-            &mut limit.charge,
-        );
-        if let Some(number) = in_force.limit {
-            charge.rule = charge.rule.with_limit(number);
-        }
+    pub(super) fn apply_overrides(&self, limit: &mut Resolved, stack: &[Resolved], now: Micros) {
+        let in_force = self.renumber(limit, stack, now);
+        let charge = &mut limit.charge;
         match (limit.terms, in_force.blocked_for, in_force.mode) {
             (Terms::Skipped, ..) | (_, None, None) => {}
             (_, Some(span), _) => limit.terms = Terms::Blocked(span),

@@ -22,11 +22,7 @@ pub(super) fn screen(limits: &[Resolved], grants: &mut [Grant]) -> Result<Subset
                 open = open | Subset::only(index);
             }
             Terms::Limited | Terms::Unlimited | Terms::Skipped => {}
-            Terms::Blocked(span) => {
-                let status =
-                    Status::new(&limit.charge, &Answer::default()).unless_blocked(Some(span));
-                return Err(refusal(index, RateLimitError::exceeded(status)));
-            }
+            Terms::Blocked(_) => return Err(blocked(limits)),
             Terms::Invalid(flaw) => refuse(index, invalid(limit, flaw), limits, grants)?,
         }
     }
@@ -39,6 +35,19 @@ pub(super) fn screen(limits: &[Resolved], grants: &mut [Grant]) -> Result<Subset
         }
     }
     Ok(open)
+}
+
+/// The call cannot pass before the last of its blocks has ended.
+#[cold]
+fn blocked(limits: &[Resolved]) -> Refusal {
+    let spans = limits.iter().map(|limit| match limit.terms {
+        Terms::Blocked(span) => Some(span),
+        _ => None,
+    });
+    let longest = spans.enumerate().rev().max_by_key(|&(_, span)| span);
+    let (index, span) = longest.unwrap_or_default();
+    let status = Status::new(&limits[index].charge, &Answer::default()).unless_blocked(span);
+    refusal(index, RateLimitError::exceeded(status))
 }
 
 /// For an admitted call: gives each limit that was combined with an earlier one that one's grant.

@@ -106,11 +106,11 @@ impl Admission {
             return self.administer_since(request, action, began).await;
         }
         // Reading leaves no trace, so it travels beside the sync.
-        let budget = request.limit.charge.budget;
-        let assumed = self.overrides_of(&budget, began);
+        let in_force = |now| self.renumber(&mut { request.limit }, &[], now);
+        let assumed = in_force(began);
         let status = self.administer_since(request, action, began).await?;
         let began = self.await_overrides(began).await.unwrap_or(began);
-        match self.overrides_of(&budget, self.clock.now()) {
+        match in_force(self.clock.now()) {
             now if now.limit == assumed.limit && assumed.blocked_for.is_none() => {
                 Ok(status.unless_blocked(now.blocked_for))
             }
@@ -125,13 +125,9 @@ impl Admission {
         began: Micros,
     ) -> Result<Status, RateLimitError> {
         // The mode is left aside: a limit that is off or in shadow still has its budget.
-        let Resolved {
-            mut charge, terms, ..
-        } = request.limit;
-        let in_force = self.overrides_of(&charge.budget, self.clock.now());
-        charge.rule = in_force
-            .limit
-            .map_or(charge.rule, |limit| charge.rule.with_limit(limit));
+        let mut limit = request.limit;
+        let in_force = self.renumber(&mut limit, &[], self.clock.now());
+        let Resolved { charge, terms, .. } = limit;
         let status = match terms {
             Terms::Limited => (self.amend(action, &charge, began).await).inspect_err(|_| {
                 if matches!(action, Action::Pause(_) | Action::Resume | Action::Reset) {

@@ -27,7 +27,7 @@ impl Admission {
         let (mut limit, mut now, overridden) = (&request.limit, None, &mut None);
         if !self.stands_as_coded(request) {
             let overridden = overridden.insert(request.limit);
-            self.apply_overrides(overridden, *now.insert(self.clock.now()));
+            self.apply_overrides(overridden, &[], *now.insert(self.clock.now()));
             limit = overridden;
         }
         if limit.terms != Terms::Limited || !request.max_wait.is_zero() {

@@ -1,14 +1,17 @@
 //! The overrides that this process obeys, and what they make of one budget.
 
+use std::cmp::Reverse;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, Guard};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::record::{Effect, Mode, Record};
-use crate::model::key::{Budget, id_of};
+use crate::model::call::{Resolved, Terms};
+use crate::model::key::{Budget, Subject, id_of};
+use crate::model::quota::Rule;
 use crate::model::time::Micros;
 
 /// At 10,000 overrides, about one subject in 25 has to be looked up in vain.
@@ -19,6 +22,8 @@ pub(crate) struct Override {
     effect: Effect,
     name_id: Option<u64>,
     window: Option<Micros>,
+    plan: Option<u64>,
+    rule: Option<Box<Rule>>,
     /// Every subject that its spelling can mean. Empty if it is for all.
     subject_ids: SmallVec<[u64; 2]>,
     /// A bit for each of the record's `clear_lengths`, modulo 64.
@@ -43,12 +48,14 @@ pub(crate) struct Table {
     by_id: HashMap<u64, SmallVec<[Arc<Override>; 1]>>,
     /// Those of all its overrides.
     clear_lengths: u64,
+    has_blocks: bool,
 }
 
 /// Reading takes no lock, and for most budgets ends at the filter.
 #[derive(Default)]
 pub(crate) struct Overrides {
     has_any: AtomicBool,
+    has_blocks: AtomicBool,
     /// A bit for each id in the table, and a last word for its `clear_lengths`.
     filter: OnceLock<Box<[AtomicU64; FILTER_WORDS + 1]>>,
     table: ArcSwap<Table>,
@@ -66,10 +73,33 @@ impl Override {
             effect: record.effect,
             name_id: record.name.as_ref().map(|name| id_of(name.as_bytes())),
             window: record.window,
+            plan: record.plan,
+            // Only a claim on slots can release them.
+            rule: (record
+                .rule
+                .filter(|rule| !rule.is_slots() && !rule.is_unlimited()))
+            .map(Box::new),
             subject_ids,
             clear_lengths: lengths.fold(0, |bits, length| bits | 1 << (length % 64)),
             ends,
         }
+    }
+
+    /// Whether its number is for a caller with this quota in the code.
+    fn is_for_plan(&self, coded: &Rule) -> bool {
+        self.plan.is_none_or(|plan| plan == coded.limit)
+            && (self.rule.is_some() || !coded.is_unlimited())
+    }
+
+    /// A subject's override beats a plan's, which beats the limit's. Of equals, one for this window
+    /// beats one for any.
+    fn rank(&self) -> u8 {
+        let is_for = [
+            !self.subject_ids.is_empty(),
+            self.plan.is_some(),
+            self.window.is_some(),
+        ];
+        (is_for.into_iter()).fold(1, |rank, is_for| rank << 1 | u8::from(is_for))
     }
 }
 
@@ -82,43 +112,87 @@ impl FromIterator<Arc<Override>> for Table {
                 table.by_id.entry(id).or_default().push(Arc::clone(&one));
             }
             table.clear_lengths |= one.clear_lengths;
+            table.has_blocks |= one.effect == Effect::Block;
         }
         table
     }
 }
 
 impl Table {
-    /// A subject's override beats the limit's, and of those, one for this window beats one for any.
-    pub fn in_force(&self, budget: &Budget, now: Micros) -> InForce {
-        let subject = budget.subject();
+    /// The overrides that are filed under this subject, in clear or by its digest.
+    fn of_subject(&self, subject: &Subject) -> impl Iterator<Item = &Override> + use<'_> {
         let concealed = (self.clear_lengths >> (subject.as_bytes().len() % 64) & 1 == 1)
             .then(|| id_of(subject.hashed().as_bytes()));
-        let (mut in_force, mut ranks) = (InForce::default(), [0; 2]);
-        for id in [budget.name_id, budget.subject_id]
-            .into_iter()
-            .chain(concealed)
-        {
-            for one in self.by_id.get(&id).into_iter().flatten() {
-                let applies = now < one.ends
-                    && one.name_id.is_none_or(|name| name == budget.name_id)
-                    && one.window.is_none_or(|window| window == budget.window());
-                let rank =
-                    1 + 2 * u8::from(!one.subject_ids.is_empty()) + u8::from(one.window.is_some());
-                match one.effect {
-                    _ if !applies => {}
-                    Effect::Limit(limit) if rank > ranks[0] => {
-                        (in_force.limit, in_force.limit_ends) = (Some(limit), one.ends);
-                        ranks[0] = rank;
-                    }
-                    Effect::Mode(mode) if rank > ranks[1] => {
-                        (in_force.mode, ranks[1]) = (Some(mode), rank)
-                    }
-                    Effect::Block => {
-                        in_force.blocked_for = in_force.blocked_for.max(Some(one.ends - now))
-                    }
-                    _ => {}
-                }
+        (concealed.into_iter().chain([id_of(subject.as_bytes())])).flat_map(|id| self.of_id(id))
+    }
+
+    fn of_id(&self, id: u64) -> impl Iterator<Item = &Override> {
+        self.by_id.get(&id).into_iter().flatten().map(Arc::as_ref)
+    }
+
+    /// Hands over each running override that is for the budget's name and subject, in any window.
+    fn each_for<'a>(&'a self, budget: &Budget, now: Micros, mut each: impl FnMut(&'a Override)) {
+        let mut offer = |one: &'a Override| {
+            if now < one.ends && one.name_id.is_none_or(|name| name == budget.name_id) {
+                each(one);
             }
+        };
+        self.of_id(budget.name_id).for_each(&mut offer);
+        self.of_subject(budget.subject()).for_each(&mut offer);
+        if self.has_blocks {
+            for head in budget.subject().heads() {
+                let blocks = (self.of_subject(&head)).filter(|one| one.effect == Effect::Block);
+                blocks.for_each(&mut offer);
+            }
+        }
+    }
+
+    pub fn in_force(&self, limit: &Resolved, now: Micros) -> InForce {
+        let (budget, mut in_force, mut ranks) = (&limit.charge.budget, InForce::default(), [0; 2]);
+        self.each_for(budget, now, |one| match one.effect {
+            _ if one.window.is_some_and(|window| window != budget.window()) => {}
+            Effect::Limit(number) if one.rank() > ranks[0] && one.is_for_plan(&limit.coded) => {
+                (in_force.limit, in_force.limit_ends) = (Some(number), one.ends);
+                ranks[0] = one.rank();
+            }
+            Effect::Mode(mode) if one.rank() > ranks[1] => {
+                (in_force.mode, ranks[1]) = (Some(mode), one.rank());
+            }
+            Effect::Block => in_force.blocked_for = in_force.blocked_for.max(Some(one.ends - now)),
+            _ => {}
+        });
+        in_force
+    }
+
+    /// Gives a limit the number in force, and returns all that is. Usage is kept, since the budget
+    /// stays. An unlimited quota has none, and takes one that no other limit of its `stack` has.
+    pub fn renumber(&self, limit: &mut Resolved, stack: &[Resolved], now: Micros) -> InForce {
+        if limit.terms == Terms::Unlimited {
+            let (own, mut best) = (limit.charge.budget, None::<(_, _, _)>);
+            self.each_for(&own, now, |one| {
+                let Some(rule) = one
+                    .rule
+                    .as_deref()
+                    .filter(|_| one.is_for_plan(&limit.coded))
+                else {
+                    return;
+                };
+                let budget = Budget::new(own.name, own.subject(), rule, own.shadow);
+                let merit = (one.rank(), Reverse(rule.per));
+                if stack.iter().all(|other| other.charge.budget != budget)
+                    && best.is_none_or(|(to_beat, ..)| merit > to_beat)
+                {
+                    best = Some((merit, budget, rule));
+                }
+            });
+            if let Some((_, budget, &rule)) = best {
+                (limit.charge.budget, limit.charge.rule) = (budget, rule);
+                (limit.terms, limit.lease) = (Terms::Limited, false);
+            }
+        }
+        let in_force = self.in_force(limit, now);
+        if let Some(number) = in_force.limit {
+            limit.charge.rule = limit.charge.rule.with_limit(number);
         }
         in_force
     }
@@ -131,18 +205,31 @@ impl Overrides {
         if !self.has_any.load(Ordering::Acquire) {
             return false;
         }
-        self.filter.get().is_some_and(|filter| {
-            let bit = |word: usize, bit: u64| filter[word].load(Ordering::Relaxed) >> (bit % 64);
-            let length = budget.subject().as_bytes().len() as u64;
-            let (name, subject) = (budget.name_id, budget.subject_id);
-            (bit(word_of(name), name) | bit(word_of(subject), subject) | bit(FILTER_WORDS, length))
-                & 1
-                == 1
-        })
+        let subject = budget.subject();
+        self.may_have(word_of(budget.name_id), budget.name_id)
+            | self.may_name(subject, budget.subject_id)
+            || self.has_blocks.load(Ordering::Relaxed) && self.may_name_a_head(subject)
     }
 
-    pub fn in_force(&self, budget: &Budget, now: Micros) -> InForce {
-        self.table.load().in_force(budget, now)
+    #[inline(always)]
+    fn may_have(&self, word: usize, bit: u64) -> bool {
+        let has = |word: &AtomicU64| word.load(Ordering::Relaxed) >> (bit % 64) & 1 == 1;
+        self.filter.get().is_some_and(|filter| has(&filter[word]))
+    }
+
+    #[inline(always)]
+    fn may_name(&self, subject: &Subject, id: u64) -> bool {
+        self.may_have(word_of(id), id)
+            | self.may_have(FILTER_WORDS, subject.as_bytes().len() as u64)
+    }
+
+    #[inline(never)]
+    fn may_name_a_head(&self, subject: &Subject) -> bool {
+        (subject.heads()).any(|head| self.may_name(&head, id_of(head.as_bytes())))
+    }
+
+    pub fn table(&self) -> Guard<Arc<Table>> {
+        self.table.load()
     }
 
     /// An override that is in both the old table and the new applies throughout.
@@ -153,6 +240,7 @@ impl Overrides {
             words[word_of(id)] |= 1 << (id % 64);
         }
         words.push(table.clear_lengths);
+        self.has_blocks.store(table.has_blocks, Ordering::Relaxed);
         self.table.store(Arc::new(table));
         if has_any {
             let filter = (self.filter)

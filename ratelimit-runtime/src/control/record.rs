@@ -1,7 +1,8 @@
 //! One change to the overrides, as the board holds it:
 //!
 //! ```text
-//! KIND NAME WINDOW SUBJECT \t ENDS \t REVISION \t VALUE \t AUTHOR \t REASON \t LENGTHS \t DIGESTS
+//! KIND NAME WINDOW SUBJECT [PLAN] \t ENDS \t REVISION \t VALUE \t AUTHOR \t REASON \t LENGTHS
+//!     \t DIGESTS \t RULE
 //! ```
 //!
 //! `*` is any name, window or subject. A reader skips a record of an unknown kind, and ignores
@@ -10,6 +11,7 @@
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use crate::model::key::Subject;
+use crate::model::quota::Rule;
 use crate::model::time::Micros;
 
 const ANY: &str = "*";
@@ -35,7 +37,7 @@ pub enum Effect {
     Limit(u64),
     /// Sets the mode.
     Mode(Mode),
-    /// Refuses a subject, whatever its quota or mode.
+    /// Refuses a subject and the tuples that begin with it, whatever their quota or mode.
     Block,
     /// Forgot a subject's usage. It appears only in the log.
     Reset,
@@ -48,6 +50,10 @@ pub(crate) struct Record {
     pub window: Option<Micros>,
     /// Its spelling.
     pub subject: Option<String>,
+    /// A number may be only for the callers whose code has this one; `u64::MAX` is unlimited.
+    pub plan: Option<u64>,
+    /// What a number counts in for a caller whose quota is unlimited. Without it, they stay so.
+    pub rule: Option<Rule>,
     /// By the store's clock. Zero if the change ended an override.
     pub ends: Micros,
     /// The time of the change.
@@ -62,6 +68,24 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// For every name, window and subject.
+    pub fn new(effect: Effect) -> Self {
+        Self {
+            effect,
+            name: None,
+            window: None,
+            subject: None,
+            plan: None,
+            rule: None,
+            ends: Micros::ZERO,
+            revision: 0,
+            author: String::new(),
+            reason: String::new(),
+            digests: Vec::new(),
+            clear_lengths: Vec::new(),
+        }
+    }
+
     /// The subjects that it names, some of them by their digests.
     pub fn subjects(&self) -> impl Iterator<Item = Subject> {
         let digests = self.digests.iter().map(|digest| Subject::meanings(digest));
@@ -72,6 +96,8 @@ impl Record {
     /// A change replaces the override with the same identity.
     pub fn identity(&self) -> String {
         let kind = match self.effect {
+            // Version 0.1 skips this kind, and would otherwise apply it to every plan.
+            Effect::Limit(_) if self.plan.is_some() => "plan",
             Effect::Limit(_) => "limit",
             Effect::Mode(_) => "mode",
             Effect::Block => "block",
@@ -80,7 +106,8 @@ impl Record {
         let name = self.name.as_deref().map_or(ANY.to_owned(), escape);
         let window = (self.window).map_or(ANY.to_owned(), |window| window.0.to_string());
         let subject = self.subject.as_deref().unwrap_or(ANY);
-        format!("{kind} {name} {window} {subject}")
+        let plan = self.plan.map(|plan| format!(" {plan}")).unwrap_or_default();
+        format!("{kind} {name} {window} {subject}{plan}")
     }
 
     /// The fields after the revision.
@@ -95,19 +122,23 @@ impl Record {
         let (author, reason) = (escape(&self.author), escape(&self.reason));
         let lengths: Vec<_> = self.clear_lengths.iter().map(usize::to_string).collect();
         let (lengths, digests) = (lengths.join(" "), self.digests.join(" "));
-        format!("{value}\t{author}\t{reason}\t{lengths}\t{digests}")
+        let rule = self
+            .rule
+            .map(|rule| format!("\t{rule}"))
+            .unwrap_or_default();
+        format!("{value}\t{author}\t{reason}\t{lengths}\t{digests}{rule}")
     }
 
     pub fn parse(line: &str) -> Option<Self> {
         let fields: Vec<_> = line.split('\t').collect();
         let [identity, ends, revision, value, author, reason, lengths] = *fields.first_chunk()?;
         let digests = fields.get(7).copied().unwrap_or_default();
-        let [kind, name, window, subject] =
-            *identity.split(' ').collect::<Vec<_>>().first_chunk()?;
+        let words: Vec<_> = identity.split(' ').collect();
+        let [kind, name, window, subject] = *words.first_chunk()?;
         let given = |field| Some(field).filter(|&field| field != ANY);
         Some(Self {
             effect: match (kind, value) {
-                ("limit", limit) => Effect::Limit(limit.parse().ok()?),
+                ("limit" | "plan", limit) => Effect::Limit(limit.parse().ok()?),
                 ("mode", "off") => Effect::Mode(Mode::Off),
                 ("mode", "shadow") => Effect::Mode(Mode::Shadow),
                 ("mode", "enforce") => Effect::Mode(Mode::Enforce),
@@ -118,6 +149,11 @@ impl Record {
             name: given(name).map(unescape),
             window: given(window).map(str::parse).transpose().ok()?.map(Micros),
             subject: given(subject).map(crate::model::key::respell),
+            plan: match kind {
+                "plan" => Some(words.get(4)?.parse().ok()?),
+                _ => None,
+            },
+            rule: fields.get(8).and_then(|rule| Rule::parse(rule)),
             ends: Micros(ends.parse().ok()?),
             revision: revision.parse().ok()?,
             author: unescape(author),

@@ -1,10 +1,10 @@
 //! The statistics that a process reports, as the board holds them.
 //!
 //! ```text
-//! counts     NAME, then its calls in the order of `Outcome::ALL`
+//! counts     NAME, then its calls in the order of `Outcome::ALL`; or NAME*blocked and one number
 //! quotas     NAME FLAGS QUOTA          flags: `c` clear or `h` hashed subjects, `s` shadow, `l` lockout
 //! met        PROCESS_ID NAME_CHECKSUM…
-//! subjects   PROCESS_ID, then after each tab: NAME a|r CALLS LIMIT SUBJECT
+//! subjects   PROCESS_ID, then after each tab: NAME a|r CALLS LIMIT SUBJECT WINDOW COST b|-
 //! ```
 
 use std::fmt::Write;
@@ -14,8 +14,9 @@ use sha2::{Digest, Sha256};
 
 use super::record::escape;
 use crate::model::time::Micros;
-use crate::store::board::Statistics;
+use crate::store::board::{HISTORY, Statistics};
 use crate::telemetry::sample::{Keys, SeenQuota};
+use crate::telemetry::sketch::{Call, Counter};
 use crate::telemetry::tally::{Outcome, Tallies, Tally};
 
 /// One report covers at most this many limits, and the next one takes up the others.
@@ -27,12 +28,22 @@ const MAX_SUBJECTS_LEN: usize = 32 * 1_024;
 /// Sketches are halved this often, so that they reflect about the last minute.
 const HALF_LIFE: Micros = Micros::from_millis(30_000);
 
-pub(super) type Calls = [u64; Outcome::ALL.len()];
+/// Quotas that have to be known for longer than the board's history are reported this often.
+const LASTING_INTERVAL: Micros = Micros::from_millis(60_000);
+
+/// Blocked calls are counted among the exceeded ones, and again behind the name with this suffix.
+/// No name holds a `*`, and version 0.1 would cut a longer line short.
+pub(crate) const BLOCKED: &str = "*blocked";
+
+/// By outcome, and then those that were blocked.
+type Calls = [u64; Outcome::ALL.len() + 1];
 
 #[derive(Default)]
 pub(super) struct Reporter {
     /// What the board has been told of each limit.
     reported: HashMap<&'static str, Calls>,
+    /// Each name's lasting quotas as they were last reported, and when to do that again.
+    lasting: HashMap<&'static str, (Vec<SeenQuota>, Micros)>,
     halved_at: Option<Micros>,
     has_halved: bool,
     /// Where the next report starts among the limits.
@@ -76,6 +87,7 @@ impl Reporter {
             subjects: id.to_owned(),
             counts: Vec::new(),
             quotas: Vec::new(),
+            lasting: Vec::new(),
         };
         for tally in &all {
             let _ = write!(statistics.met, " {}", checksum(tally.name));
@@ -89,17 +101,20 @@ impl Reporter {
         let mut totals = Vec::new();
         let subjects = (MAX_SUBJECTS_LEN / 128 / all.len().max(1)).clamp(1, SUBJECTS);
         for tally in all.into_iter().filter(|tally| !tally.name.is_empty()) {
-            let (name, calls) = (
-                escape(tally.name),
-                Outcome::ALL.map(|outcome| tally.calls(outcome)),
-            );
+            let name = escape(tally.name);
+            let calls: Calls = std::array::from_fn(|at| {
+                (Outcome::ALL.get(at)).map_or_else(|| tally.blocked(), |&one| tally.calls(one))
+            });
             let before = self.reported.get(tally.name).copied().unwrap_or_default();
             let new = calls
                 .iter()
                 .zip(before)
                 .map(|(now, before)| now.saturating_sub(before));
-            let new: Vec<_> = new.collect();
+            let mut new: Vec<_> = new.collect();
             if new.iter().any(|&calls| calls > 0) {
+                if let Some(blocked @ 1..) = new.pop() {
+                    (statistics.counts).push((format!("{name}{BLOCKED}"), vec![blocked]));
+                }
                 statistics.counts.push((name.clone(), new));
                 totals.push((
                     tally.name,
@@ -107,24 +122,55 @@ impl Reporter {
                 ));
             }
             let sample = tally.sampler.sample();
-            let quotas = sample.quotas.clone();
+            let (quotas, lockout) = (sample.quotas.clone(), Micros::from(sample.lockout));
             let heaviest = [('a', &sample.admitted), ('r', &sample.refused)]
                 .map(|(kind, sketch)| (kind, sketch.heaviest(subjects)));
             drop(sample);
 
             (statistics.quotas).extend(quotas.iter().map(|quota| quota_record(&name, quota)));
+            if self.is_lasting_due(tally.name, &quotas, now) {
+                let spans = quotas
+                    .iter()
+                    .map(|quota| (quota.rule.per.max(lockout), quota));
+                // The slack is for a job that runs a little later than the day before.
+                statistics.lasting.extend(
+                    (spans.filter(|&(span, _)| span >= HISTORY))
+                        .map(|(span, quota)| (span + HISTORY, quota_record(&name, quota))),
+                );
+            }
             for (kind, counters) in heaviest {
-                for counter in counters {
-                    let (calls, limit) = (self.a_minute(counter.calls, now), counter.limit);
-                    let subject = counter.subject.spelling();
+                for Counter {
+                    subject,
+                    calls,
+                    latest,
+                    ..
+                } in counters
+                {
+                    let (calls, subject) = (self.a_minute(calls, now), subject.spelling());
+                    let Call {
+                        limit,
+                        window: Micros(window),
+                        cost,
+                        is_blocked,
+                    } = latest;
+                    let block = if is_blocked { 'b' } else { '-' };
                     let _ = write!(
                         statistics.subjects,
-                        "\t{name} {kind} {calls} {limit} {subject}"
+                        "\t{name} {kind} {calls} {limit} {subject} {window} {cost} {block}"
                     );
                 }
             }
         }
         (statistics, totals)
+    }
+
+    fn is_lasting_due(&mut self, name: &'static str, quotas: &[SeenQuota], now: Micros) -> bool {
+        let (reported, due) = self.lasting.entry(name).or_default();
+        let is_due = now >= *due || quotas.iter().any(|quota| !reported.contains(quota));
+        if is_due {
+            (*reported, *due) = (quotas.to_vec(), now + LASTING_INTERVAL);
+        }
+        is_due
     }
 
     pub fn confirm(&mut self) {

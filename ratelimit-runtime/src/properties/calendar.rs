@@ -219,6 +219,7 @@ fn process_with_clock(server: &Server, clock: SteadyClock) -> Runtime {
         panic!("not the URL of a server");
     };
     let options = Options {
+        reads_when_full: false,
         prefix: config.prefix.clone(),
         timeout: config.timeout.into(),
         connect_timeout: config.timeout.into(),

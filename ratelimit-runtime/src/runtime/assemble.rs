@@ -31,6 +31,7 @@ pub(super) fn live(config: &Config, endpoint: Endpoint) -> Arc<Admission> {
                 timeout: config.timeout.into(),
                 connect_timeout: config.connect_timeout.max(config.timeout).into(),
                 queue_capacity: config.queue_capacity,
+                reads_when_full: config.reads_when_full,
             };
             Box::new(Driver::start(*servers, options, clock, reclaim))
         })),

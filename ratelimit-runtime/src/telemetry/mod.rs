@@ -3,7 +3,7 @@
 pub(crate) mod metrics;
 mod reporter;
 pub(crate) mod sample;
-mod sketch;
+pub(crate) mod sketch;
 pub(crate) mod tally;
 pub(crate) mod warning;
 

@@ -1,6 +1,7 @@
 //! What is noted of a sample of one limit's calls: their quotas and their heaviest subjects.
 
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
@@ -29,6 +30,8 @@ pub(crate) struct Sample {
     pub quotas: SmallVec<[SeenQuota; 2]>,
     pub admitted: Sketch,
     pub refused: Sketch,
+    /// The longest step of its lockouts.
+    pub lockout: Duration,
     taken: u32,
 }
 
@@ -80,13 +83,14 @@ impl Sampler {
                 sample.quotas.remove(0);
             }
             sample.quotas.push(quota);
+            sample.lockout = (limit.charge.lockout.iter().copied()).fold(sample.lockout, Ord::max);
         }
 
         let steps = self.steps.load(Ordering::Relaxed);
         match refused {
             _ if quota.keys == Keys::None => {}
-            Some(false) => sample.admitted.add(&limit.charge, coded.limit, 1 << steps),
-            Some(true) => sample.refused.add(&limit.charge, coded.limit, 1 << steps),
+            Some(false) => sample.admitted.add(limit, 1 << steps),
+            Some(true) => sample.refused.add(limit, 1 << steps),
             None => {}
         }
         sample.taken += 1;

@@ -4,8 +4,9 @@
 
 use hashbrown::HashTable;
 
+use crate::model::call::{Resolved, Terms};
 use crate::model::key::Subject;
-use crate::model::operation::Charge;
+use crate::model::time::Micros;
 
 /// A subject with more than 2 in this many of the calls is never dropped.
 const CAPACITY: usize = 256;
@@ -16,12 +17,20 @@ pub(crate) struct Sketch(HashTable<Counter>);
 pub(crate) struct Counter {
     id: u64,
     pub subject: Subject,
-    /// The limit in its caller's code at its latest call, which tells its plan.
-    pub limit: u64,
+    pub latest: Call,
     /// Its calls since it was last added, so at most its true count.
     pub calls: u64,
     /// Those calls, less what purges have taken from every counter since.
     weight: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    /// The limit and its window in the caller's code, which tell the subject's plan.
+    pub limit: u64,
+    pub window: Micros,
+    pub cost: u64,
+    pub is_blocked: bool,
 }
 
 impl Default for Sketch {
@@ -31,11 +40,18 @@ impl Default for Sketch {
 }
 
 impl Sketch {
-    pub fn add(&mut self, charge: &Charge, limit: u64, calls: u64) {
+    pub fn add(&mut self, limit: &Resolved, calls: u64) {
+        let Resolved { charge, coded, .. } = limit;
+        let latest = Call {
+            limit: coded.limit,
+            window: coded.window_id(),
+            cost: charge.cost,
+            is_blocked: matches!(limit.terms, Terms::Blocked(_)),
+        };
         let id = charge.budget.subject_id;
         if let Some(counter) = self.0.find_mut(id, |counter| counter.id == id) {
             (counter.calls, counter.weight) = (counter.calls + calls, counter.weight + calls);
-            counter.limit = limit;
+            counter.latest = latest;
             return;
         }
         if self.0.len() == CAPACITY {
@@ -44,7 +60,7 @@ impl Sketch {
         let counter = Counter {
             id,
             subject: *charge.budget.subject(),
-            limit,
+            latest,
             calls,
             weight: calls,
         };

@@ -14,8 +14,11 @@ const BUCKETS: usize = 256;
 /// Each thread counts in one of these, so that busy threads seldom share a cache line.
 const STRIPES: usize = 16;
 
-/// A column for each origin, and a last one for the calls that the statistics leave out.
-type Counts = [[AtomicU64; Origin::ALL.len() + 1]; Outcome::ALL.len()];
+/// A column for each origin, and two for some of the same calls again.
+type Counts = [[AtomicU64; Origin::ALL.len() + 2]; Outcome::ALL.len()];
+/// The calls that the statistics leave out, and those that a block refused.
+const DISCOUNTED: usize = Origin::ALL.len();
+const BLOCKED: usize = DISCOUNTED + 1;
 
 /// How a call ended, for one limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,7 +139,7 @@ impl Tally {
 
     /// Leaves a call that has been counted out of [`Self::calls`]. Returns a number as `count` does.
     pub fn discount(&self, outcome: Outcome) -> u64 {
-        self.stripes[stripe() % STRIPES][outcome as usize][Origin::ALL.len()]
+        self.stripes[stripe() % STRIPES][outcome as usize][DISCOUNTED]
             .fetch_add(1, Ordering::SeqCst)
     }
 
@@ -145,7 +148,17 @@ impl Tally {
         let counted: u64 = (0..Origin::ALL.len())
             .map(|origin| self.total(outcome, origin))
             .sum();
-        counted.saturating_sub(self.total(outcome, Origin::ALL.len()))
+        counted.saturating_sub(self.total(outcome, DISCOUNTED))
+    }
+
+    /// Says that a call which has been counted as exceeded was refused by a block.
+    pub fn count_blocked(&self) {
+        self.stripes[stripe() % STRIPES][Outcome::Exceeded as usize][BLOCKED]
+            .fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub fn blocked(&self) -> u64 {
+        self.total(Outcome::Exceeded, BLOCKED)
     }
 
     fn total(&self, outcome: Outcome, column: usize) -> u64 {

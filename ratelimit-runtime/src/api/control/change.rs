@@ -48,8 +48,8 @@ impl fmt::Display for Subject {
 /// An override or a block to [`set`](super::Control::set).
 ///
 /// It never changes a limit's window or algorithm, so usage is kept. A block beats a subject's
-/// override, which beats the limit's, which beats the code. The number and the mode are overridden
-/// apart.
+/// override, which beats a plan's, which beats the limit's, which beats the code. The number and the
+/// mode are overridden apart.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Override {
@@ -57,7 +57,15 @@ pub struct Override {
     pub(super) name: Option<String>,
     pub(super) per: Option<String>,
     pub(super) subject: Option<Subject>,
+    pub(super) plans: Plans,
     pub(super) reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Plans {
+    Unsaid,
+    One(String),
+    All,
 }
 
 impl Override {
@@ -67,11 +75,13 @@ impl Override {
             name: None,
             per: None,
             subject: None,
+            plans: Plans::Unsaid,
             reason: String::new(),
         }
     }
 
-    /// Gives a limit another number of permits, up to 10^12. An unlimited quota stays so.
+    /// Gives a limit another number of permits, up to 10^12. If its callers pass several numbers,
+    /// it needs a [`subject`](Self::subject), a [`plan`](Self::plan) or [`all_plans`](Self::all_plans).
     pub fn limit(name: impl Into<String>, limit: u64) -> Self {
         Self::new(Effect::Limit(limit)).name(name)
     }
@@ -81,7 +91,7 @@ impl Override {
         Self::new(Effect::Mode(mode)).name(name)
     }
 
-    /// Refuses a subject on every limit.
+    /// Refuses a subject on every limit, and with it the tuples that begin with it.
     pub fn block(subject: Subject) -> Self {
         Self::new(Effect::Block).subject(subject)
     }
@@ -95,6 +105,18 @@ impl Override {
     /// Keeps it to one subject.
     pub fn subject(mut self, subject: Subject) -> Self {
         self.subject = Some(subject);
+        self
+    }
+
+    /// Keeps a number to the callers whose code has this quota: `"100"`, `"100/day"` or `"unlimited"`.
+    pub fn plan(mut self, quota: impl Into<String>) -> Self {
+        self.plans = Plans::One(quota.into());
+        self
+    }
+
+    /// Gives a number to every caller, whatever its quota. It replaces those for single plans.
+    pub fn all_plans(mut self) -> Self {
+        self.plans = Plans::All;
         self
     }
 
@@ -125,6 +147,8 @@ pub struct Change {
     pub per: Option<String>,
     /// The one subject that it is for.
     pub subject: Option<Subject>,
+    /// The one plan that it is for: its number in the code, or `unlimited`.
+    pub plan: Option<String>,
     /// When it was made, by the store's clock.
     pub at: SystemTime,
     /// When it ends by itself. `None` for a reset, and for a change that ended an override.
@@ -142,6 +166,10 @@ impl Change {
             name: record.name.clone(),
             per: record.window.map(Rule::spell_window),
             subject: record.subject.clone().map(Subject),
+            plan: record.plan.map(|plan| match plan {
+                u64::MAX => "unlimited".to_owned(),
+                number => number.to_string(),
+            }),
             at: system_time(Micros(record.revision)),
             until: (!record.ends.is_zero()).then(|| system_time(record.ends)),
             author: record.author.clone(),
@@ -161,11 +189,21 @@ pub(super) fn system_time(moment: Micros) -> SystemTime {
 pub struct Applied {
     /// The whole names of the limits that it touches.
     pub limits: Vec<String>,
-    /// The subject as it was recorded. One that was typed in clear is recorded as its digest if it
-    /// may be hashed.
+    /// The subject as it was recorded. Text that the store does not hold in clear already is
+    /// recorded as its digest.
     pub subject: Option<Subject>,
     /// How many live processes obey it.
     pub obeying: usize,
     /// The live processes that did not yet, after three seconds.
     pub lagging: Vec<Process>,
+    /// Why it may do less than was meant, such as that the subject is unknown. Show them.
+    pub warnings: Vec<String>,
+}
+
+impl Applied {
+    pub(super) fn warning(mut self, warnings: impl IntoIterator<Item = &'static str>) -> Self {
+        self.warnings
+            .extend(warnings.into_iter().map(str::to_owned));
+        self
+    }
 }

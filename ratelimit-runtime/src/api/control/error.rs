@@ -11,6 +11,8 @@ pub struct ControlError {
     kind: ControlErrorKind,
     message: String,
     candidates: Vec<String>,
+    /// What the store said, if it failed.
+    pub(super) failure: Option<Failure>,
 }
 
 /// The kinds of [`ControlError`].
@@ -19,11 +21,11 @@ pub struct ControlError {
 pub enum ControlErrorKind {
     /// No limit has that name or window, or there is no such override to end.
     NotFound,
-    /// Several limits have that name, or the limit has several windows.
+    /// Several limits have that name, or the limit has several windows or plans.
     Ambiguous,
     /// A value is out of range, or the runtime's settings are wrong.
     Invalid,
-    /// There are 10,000 overrides already.
+    /// There are 10,000 blocks already, or 10,000 other overrides.
     Full,
     /// The store did not answer. A change may have been made all the same.
     Unavailable,
@@ -35,6 +37,7 @@ impl ControlError {
             kind,
             message: message.to_string(),
             candidates: Vec::new(),
+            failure: None,
         }
     }
 
@@ -46,7 +49,10 @@ impl ControlError {
     }
 
     pub(super) fn failed(failure: Failure) -> Self {
-        RateLimitError::failed("", failure).into()
+        Self {
+            failure: Some(failure.clone()),
+            ..RateLimitError::failed("", failure).into()
+        }
     }
 
     /// What kind of failure this is.
@@ -60,6 +66,10 @@ impl ControlError {
     pub fn candidates(&self) -> &[String] {
         &self.candidates
     }
+}
+
+pub(super) fn require(holds: bool, rule: &str) -> Result<(), ControlError> {
+    (holds.then_some(())).ok_or_else(|| ControlError::new(ControlErrorKind::Invalid, rule))
 }
 
 impl From<RateLimitError> for ControlError {

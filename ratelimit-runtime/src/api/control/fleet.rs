@@ -12,7 +12,7 @@ use crate::model::key::respell;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 use crate::steering::record::unescape;
-use crate::steering::report::checksum;
+use crate::steering::report::{BLOCKED, checksum};
 use crate::store::board::{BUCKET, HISTORY};
 use crate::telemetry::tally::Outcome;
 
@@ -27,10 +27,15 @@ pub struct Fleet {
     pub now: SystemTime,
     /// The processes that are running, and have made a limited call in the last minute.
     pub processes: Vec<Process>,
-    /// The limits that have been called in the last 15 minutes, in the order of their names.
+    /// The limits that have been called in the last 15 minutes, or within their window or their
+    /// lockout, in the order of their names.
     pub limits: Vec<Limit>,
     /// The span of each entry of [`Limit::history`]. They are aligned to the Unix epoch.
     pub interval: Duration,
+    /// When a process last found that the store had lost data.
+    pub last_loss: Option<SystemTime>,
+    /// The permits that live processes admitted in an outage, and have yet to charge.
+    pub uncharged: u64,
 }
 
 /// A live process.
@@ -83,9 +88,10 @@ impl fmt::Display for Allowance {
     }
 }
 
-/// Calls, by how they ended. A refused call counts only for the limit that refused it.
+/// Calls, by how they ended. A refused call counts only for the limit that refused it, and a blocked
+/// one for one of the limits that it is blocked on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts([u64; Outcome::ALL.len()]);
+pub struct Counts([u64; Outcome::ALL.len() + 1]);
 
 impl Counts {
     /// The calls that passed, those of [`would_refuse`](Self::would_refuse) among them.
@@ -103,10 +109,16 @@ impl Counts {
     /// The calls that were refused, for any reason.
     #[must_use]
     pub fn refused(&self) -> u64 {
-        self.0
+        self.0[..Outcome::ALL.len()]
             .iter()
             .fold(0, |sum: u64, &calls| sum.saturating_add(calls))
             - self.admitted()
+    }
+
+    /// Those of the [`refused`](Self::refused) calls whose subject was blocked.
+    #[must_use]
+    pub fn blocked(&self) -> u64 {
+        self.0[Outcome::ALL.len()].min(self.refused())
     }
 
     /// The calls that were refused with this kind of error.
@@ -134,6 +146,8 @@ pub struct HeavySubject {
     pub subject: Subject,
     /// An estimate of its calls in the last minute.
     pub estimated_calls: u64,
+    /// Whether a block refused its latest call, and not the limit.
+    pub is_blocked: bool,
 }
 
 pub(super) fn summarise(view: &View, history: Micros) -> Fleet {
@@ -172,7 +186,10 @@ pub(super) fn summarise(view: &View, history: Micros) -> Fleet {
 
     let mut processes: Vec<_> = live.into_values().collect();
     processes.sort();
+    let (lost_at, uncharged) = view.recovery();
     Fleet {
+        last_loss: lost_at.map(system_time),
+        uncharged,
         now: system_time(view.now),
         processes,
         limits: limits.into_values().collect(),
@@ -180,14 +197,21 @@ pub(super) fn summarise(view: &View, history: Micros) -> Fleet {
     }
 }
 
+/// A line that has been read twice replaces itself.
 fn add_counts(limits: &mut BTreeMap<String, Limit>, line: &str, now: Micros) -> Option<()> {
     let mut words = line.split(' ');
-    let history = &mut limits.get_mut(&unescape(words.next()?))?.history;
+    let (name, columns) = match words.next()? {
+        name if name.ends_with(BLOCKED) => (
+            name.strip_suffix(BLOCKED)?,
+            Outcome::ALL.len()..Outcome::ALL.len() + 1,
+        ),
+        name => (name, 0..Outcome::ALL.len()),
+    };
+    let history = &mut limits.get_mut(&unescape(name))?.history;
     let mut numbers = words.map(|number| number.parse::<u64>().unwrap_or_default());
-    let age = (now.0 / BUCKET.0).saturating_sub(numbers.next()? / BUCKET.0);
+    let age = (now.0 / BUCKET.0).checked_sub(numbers.next()? / BUCKET.0)?;
     let counts = history.iter_mut().nth_back(usize::try_from(age).ok()?)?;
-    let more = Counts(std::array::from_fn(|_| numbers.next().unwrap_or_default()));
-    *counts = [*counts, more].into_iter().sum();
+    (counts.0[columns].iter_mut().zip(numbers)).for_each(|(count, calls)| *count = calls);
     Some(())
 }
 
@@ -195,14 +219,14 @@ fn add_counts(limits: &mut BTreeMap<String, Limit>, line: &str, now: Micros) -> 
 fn add_subjects(limits: &mut BTreeMap<String, Limit>, view: &View, live: usize) {
     let reports = view.latest('s', '\t').count().max(1) as u64;
     let processes = reports.max(live as u64);
-    let mut calls = BTreeMap::<_, u64>::new();
+    let mut calls = BTreeMap::<_, (u64, bool)>::new();
     for seen in view.sightings() {
-        let sum = calls
-            .entry((seen.name, seen.is_refused, seen.subject))
-            .or_default();
+        // The newest report comes first.
+        let (sum, _) = (calls.entry((seen.name, seen.is_refused, seen.subject)))
+            .or_insert((0, seen.is_blocked));
         *sum = sum.saturating_add(seen.calls);
     }
-    for ((name, is_refused, subject), calls) in calls {
+    for ((name, is_refused, subject), (calls, is_blocked)) in calls {
         if let Some(limit) = limits.get_mut(&name) {
             let list = if is_refused {
                 &mut limit.most_refused
@@ -212,6 +236,7 @@ fn add_subjects(limits: &mut BTreeMap<String, Limit>, view: &View, live: usize) 
             list.push(HeavySubject {
                 subject: Subject(respell(subject)),
                 estimated_calls: calls.saturating_mul(processes) / reports,
+                is_blocked,
             });
         }
     }

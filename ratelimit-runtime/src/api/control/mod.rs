@@ -18,18 +18,18 @@
 //!
 //! It also works on `memory://` and in a test's sandbox. Names, reasons and authors come back as
 //! they were typed, so escape them for HTML.
-//!
-//! [`Control::overrides`] reads them all in one reply. With thousands, give `Control` a
-//! [`Runtime`] of its own, so that no call waits behind that.
 
 mod change;
 mod doctor;
 mod error;
 mod fleet;
+mod reading;
 mod steering;
 mod subjects;
+mod targets;
 mod usage;
 mod view;
+mod watch;
 
 use std::time::Duration;
 
@@ -41,14 +41,15 @@ pub use self::usage::Usage;
 use pollster::block_on;
 
 use self::view::View;
+pub use self::watch::Watch;
 use crate::runtime::Runtime;
 pub use crate::steering::record::{Effect, Mode};
 
 /// Reads and changes what a whole fleet obeys, through the store that it shares.
 ///
 /// A name may be a limit's whole name, or only its last part: `search` for `app::search`. It must be
-/// one that some process has called in the last 15 minutes, and has reported, which takes a second.
-/// Every method fails while the store does not answer.
+/// one that some process has called in the last 15 minutes or within its window, and has reported,
+/// which takes a second. Every method fails while the store does not answer.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Control {
@@ -68,7 +69,7 @@ macro_rules! async_and_blocking {
         ///
         /// [`ControlError::kind`] says why.
         pub async fn $name(&$this $(, $argument: $type)*) -> Result<$output, ControlError> {
-            let runtime = $this.runtime.clone().map_or_else(Runtime::current, Ok)?;
+            let runtime = $this.runtime()?;
             let $runtime = runtime.admission()?;
             $body
         }
@@ -102,11 +103,15 @@ impl Control {
         self
     }
 
+    fn runtime(&self) -> Result<Runtime, ControlError> {
+        Ok(self.runtime.clone().map_or_else(Runtime::current, Ok)?)
+    }
+
     async_and_blocking! {
         /// The live processes, and every limit with its counts over the last `history`, which is at
         /// most 15 minutes.
         fn fleet / fleet_blocking(self, admission, history: Duration) -> Fleet {
-            Ok(fleet::summarise(&View::read(admission, "pcqms", history.into()).await?, history.into()))
+            Ok(fleet::summarise(&View::read(admission, "pxcqkms", history.into()).await?, history.into()))
         }
 
         /// The overrides and blocks in force, oldest first.
@@ -121,9 +126,9 @@ impl Control {
             Ok(view.records('l').map(|record| Change::of(&record)).collect())
         }
 
-        /// How the subject stands on each limit that has subjects. It charges nothing.
+        /// How the subject stands on each budget of the limits that have subjects. It charges nothing.
         fn usage / usage_blocking(self, admission, subject: &Subject) -> Vec<Usage> {
-            let view = View::read(admission, "oqs", Default::default()).await?;
+            let view = View::read(admission, "oqks", Default::default()).await?;
             usage::of(admission, &view, subject).await
         }
 

@@ -1,28 +1,35 @@
 //! Checks a change against what the fleet has met, records it, and waits until it is obeyed.
 
-use std::mem::discriminant;
 use std::time::Duration;
 
 use ratelimit_quota::MAX_LIMIT;
 
-use super::change::{Applied, Override, Subject};
-use super::error::ControlError;
-use super::error::ControlErrorKind::{Ambiguous, Full, Invalid, NotFound};
-use super::subjects::{is_for, name_subject};
-use super::usage;
+use super::change::{Applied, Override, Plans, Subject};
+use super::error::ControlErrorKind::{Full, NotFound};
+use super::error::{ControlError, require};
+use super::reading::{self, Reading};
+use super::subjects::{is_for, name_subject, spellings};
+use super::targets::{aim_number, keep_window, targets};
 use super::view::{Known, View, ask, find_name};
 use crate::admission::Admission;
 use crate::model::key;
 use crate::model::operation::Action;
-use crate::model::quota::{MAX_SPAN, Rule};
+use crate::model::quota::MAX_SPAN;
 use crate::model::time::Micros;
-use crate::steering::record::{Effect, Record};
+use crate::steering::overrides::Table;
+use crate::steering::record::{Effect, Mode, Record};
 use crate::store::board::BoardRequest;
 use crate::telemetry::sample::Keys;
+
+const UNKNOWN: &str = "the subject is unknown: it has no usage, and has not been seen calling in the \
+                       last minute; check its spelling";
 
 /// A live process syncs every second, and at once again after it has learnt of a change.
 const PATIENCE: Micros = Micros::from_millis(3_000);
 const POLL_INTERVAL: Micros = Micros::from_millis(50);
+
+/// A key is a tuple of at most eight.
+const MAX_HEADS: usize = 7;
 
 type Outcome = Result<Applied, ControlError>;
 
@@ -47,40 +54,128 @@ pub(super) async fn set(
         "the reason must be at most 1,024 bytes",
     )?;
 
-    let view = View::read(admission, "qs", Micros::ZERO).await?;
+    let view = View::read(admission, "qks", Micros::ZERO).await?;
     let mut quotas = targets(&view, change.name.as_deref(), change.subject.as_ref())?;
-    let mut window = change
-        .per
-        .as_deref()
-        .map(|per| keep_window(&mut quotas, per))
-        .transpose()?;
-    if let Effect::Limit(_) = change.effect {
-        // The name may have other windows, which no process has reported yet.
-        window = Some(only_window(&quotas)?);
-    }
     let mut record = Record {
-        name: change
-            .name
-            .and(quotas.first().map(|known| known.name.clone())),
-        window,
-        reason: change.reason,
-        ..blank(change.effect)
+        name: (change.name.as_ref()).and(quotas.first().map(|known| known.name.clone())),
+        reason: change.reason.clone(),
+        ..Record::new(change.effect)
     };
-    let mut replaced = Vec::new();
-    if let Some(subject) = &change.subject {
-        name_subject(admission, &view, &quotas, subject, &mut record).await?;
-        // Only where keys are hashed can one subject have been recorded in several ways.
-        if quotas.iter().any(|known| known.keys == Keys::Hashed) {
-            replaced = View::read(admission, "o", Micros::ZERO).await?.overrides();
-            replaced.retain(|old| {
-                discriminant(&old.effect) == discriminant(&record.effect)
-                    && (&old.name, old.window) == (&record.name, record.window)
-                    && old.subject != record.subject
-                    && is_for(old, Some(subject))
-            });
+    if let Effect::Limit(_) = change.effect {
+        aim_number(&quotas, &change, &mut record)?;
+    } else {
+        require(
+            change.plans == Plans::Unsaid,
+            "only a number can be set for a plan",
+        )?;
+        let window = change
+            .per
+            .as_deref()
+            .map(|per| keep_window(&mut quotas, per));
+        record.window = window.transpose()?;
+    }
+
+    let mut replaced = rivals(admission, &record, &change).await?;
+    let mut warnings = Vec::new();
+    if let Some(subject) = &change.subject
+        && !name_subject(admission, &view, &replaced, subject, &mut record).await?
+    {
+        warnings.push(UNKNOWN);
+    }
+    replaced.retain(|old| old.identity() != record.identity());
+    warnings.extend(why_idle(admission, &record, &change, &quotas).await?);
+    let applied = commit(admission, author, Some((record, span)), replaced, &quotas).await?;
+    Ok(applied.warning(warnings))
+}
+
+/// The overrides that a record replaces though their identity may differ: those for its subject in
+/// another spelling, and those for one of the plans that it is for.
+async fn rivals(
+    admission: &Admission,
+    record: &Record,
+    change: &Override,
+) -> Result<Vec<Record>, ControlError> {
+    let mut identities = Vec::new();
+    for subject in change.subject.iter().flat_map(spellings) {
+        identities.push(
+            Record {
+                subject: Some(subject),
+                ..record.clone()
+            }
+            .identity(),
+        );
+    }
+    let mut rivals = View::look_up(admission, identities).await?.overrides();
+    if change.plans == Plans::All && change.subject.is_none() {
+        rivals = View::read(admission, "o", Micros::ZERO).await?.overrides();
+        rivals.retain(|old| {
+            old.plan.is_some() && (&old.name, old.window) == (&record.name, record.window)
+        });
+    }
+    Ok(rivals)
+}
+
+/// Why a number or a mode would change nothing for now.
+async fn why_idle(
+    admission: &Admission,
+    record: &Record,
+    change: &Override,
+    quotas: &[Known],
+) -> Result<Option<&'static str>, ControlError> {
+    if record.effect == Effect::Block {
+        return Ok(None);
+    }
+    let subjects = change.subject.iter().flat_map(spellings).map(Some);
+    let mut identities = Vec::new();
+    for subject in subjects.chain([None]) {
+        let (mode, name) = (Effect::Mode(Mode::Off), &record.name);
+        for (effect, name, window) in [
+            (Effect::Block, &None, None),
+            (Effect::Block, name, None),
+            (mode, name, None),
+            (mode, name, record.window),
+        ] {
+            let (name, subject) = (name.clone(), subject.clone());
+            identities.push(
+                Record {
+                    name,
+                    window,
+                    subject,
+                    ..Record::new(effect)
+                }
+                .identity(),
+            );
         }
     }
-    commit(admission, author, Some((record, span)), replaced, &quotas).await
+    let mut others = View::look_up(admission, identities).await?.overrides();
+    others.sort_by_key(|other| (other.subject.is_some(), other.window.is_some()));
+    let mode = others.iter().rev().find_map(|other| match other.effect {
+        Effect::Mode(mode) => Some(mode),
+        _ => None,
+    });
+    let shadows = quotas
+        .iter()
+        .filter(|known| known.allowance.is_shadow)
+        .count();
+    let coded = match shadows {
+        0 => Some(Mode::Enforce),
+        _ => (shadows == quotas.len()).then_some(Mode::Shadow),
+    };
+    Ok(match (record.effect, mode.or(coded)) {
+        _ if others.iter().any(|other| other.effect == Effect::Block) => {
+            Some("the subject is blocked, and is refused until that ends")
+        }
+        (Effect::Limit(_), Some(Mode::Off)) => {
+            Some("the limit is off, so the number refuses nobody")
+        }
+        (Effect::Limit(_), Some(Mode::Shadow)) => {
+            Some("the limit is in shadow, so the number refuses nobody")
+        }
+        (Effect::Mode(new), Some(old)) if new == old && mode.is_none() => {
+            Some("the code has the limit in that mode already")
+        }
+        _ => None,
+    })
 }
 
 pub(super) async fn unset(
@@ -89,7 +184,7 @@ pub(super) async fn unset(
     name: &str,
     subject: Option<&Subject>,
 ) -> Outcome {
-    let view = View::read(admission, "oq", Micros::ZERO).await?;
+    let view = View::read(admission, "oqk", Micros::ZERO).await?;
     let (mut records, mut quotas) = (view.overrides(), view.quotas());
     let names = quotas.iter().map(|known| known.name.as_str());
     let name = find_name(
@@ -116,16 +211,30 @@ pub(super) async fn unset(
 }
 
 pub(super) async fn unblock(admission: &Admission, author: &str, subject: &Subject) -> Outcome {
-    let view = View::read(admission, "oq", Micros::ZERO).await?;
-    let (mut records, mut quotas) = (view.overrides(), targets(&view, None, Some(subject))?);
-    records.retain(|one| one.effect == Effect::Block && is_for(one, Some(subject)));
+    let view = View::read(admission, "oqk", Micros::ZERO).await?;
+    let mut quotas = targets(&view, None, Some(subject))?;
+    let blocks = (view.overrides().into_iter()).filter(|one| one.effect == Effect::Block);
+    let (records, others): (Vec<_>, Vec<_>) = blocks.partition(|one| is_for(one, Some(subject)));
+    let heads = subject
+        .0
+        .match_indices(':')
+        .map(|(at, _)| Subject(subject.0[..at].to_owned()));
+    let is_covered = |head: Subject| others.iter().any(|one| is_for(one, Some(&head)));
+    let wider = (heads.take(MAX_HEADS).any(is_covered)).then_some(
+        "a block of its first parts covers this subject, and stays until you unblock those",
+    );
     if records.is_empty() {
-        return Err(ControlError::new(NotFound, "that subject is not blocked"));
+        return Err(ControlError::new(
+            NotFound,
+            wider.unwrap_or("that subject is not blocked"),
+        ));
     }
     quotas.retain(|known| {
         (records.iter()).any(|one| one.name.as_ref().is_none_or(|name| *name == known.name))
     });
-    commit(admission, author, None, records, &quotas).await
+    Ok(commit(admission, author, None, records, &quotas)
+        .await?
+        .warning(wider))
 }
 
 pub(super) async fn reset(
@@ -134,12 +243,13 @@ pub(super) async fn reset(
     name: &str,
     subject: Option<&Subject>,
 ) -> Outcome {
-    let view = View::read(admission, "qs", Micros::ZERO).await?;
+    let view = View::read(admission, "qks", Micros::ZERO).await?;
     let mut quotas = targets(&view, Some(name), subject)?;
-    let mut record = blank(Effect::Reset);
+    let mut record = Record::new(Effect::Reset);
+    record.name = quotas.first().map(|known| known.name.clone());
     let meanings = match subject {
         Some(subject) => {
-            name_subject(admission, &view, &quotas, subject, &mut record).await?;
+            name_subject(admission, &view, &[], subject, &mut record).await?;
             key::Subject::meanings(&subject.0)
         }
         None => {
@@ -151,91 +261,45 @@ pub(super) async fn reset(
             vec![key::Subject::EVERYONE]
         }
     };
-    for reading in usage::read(admission, &view, &quotas, &meanings).await? {
-        // Strikes outlast the usage.
-        if reading.is_in_use || !reading.charge.lockout.is_empty() {
-            let now = admission.clock.now();
-            admission.amend(Action::Reset, &reading.charge, now).await?;
+    let budgets: Vec<_> = quotas.chunk_by(Known::shares_budget).collect();
+    let table = match quotas
+        .iter()
+        .any(|known| known.allowance.rule.is_unlimited())
+    {
+        // Only an override says which budget an unlimited quota has.
+        true => reading::table(View::read(admission, "o", Micros::ZERO).await?.overrides()),
+        false => Table::default(),
+    };
+    let readings = reading::read(admission, &table, view.now, &budgets, &meanings).await?;
+    let mut warning = (!readings.iter().flatten().any(Reading::is_in_use))
+        .then_some("there was no usage to forget; check the spelling");
+    for (quotas, readings) in budgets.iter().zip(&readings) {
+        for reading in readings {
+            // Strikes outlast the usage, and are kept under the keys that the limit is known to have.
+            let keys = match reading.subject() {
+                subject if subject.is_everyone() => Keys::None,
+                subject if subject.has_digest() => Keys::Hashed,
+                _ => Keys::Clear,
+            };
+            let may_have_strikes =
+                |known: &Known| known.allowance.has_lockout && known.keys == keys;
+            let charge = &reading.limit.charge;
+            if charge.rule.is_slots() && reading.is_in_use() {
+                warning = Some("slots stay taken until their calls end");
+            } else if reading.is_in_use() || quotas.iter().any(may_have_strikes) {
+                admission
+                    .amend(Action::Reset, charge, admission.clock.now())
+                    .await?;
+                if reading.answer.is_paused && reading.answer.strikes == 0 {
+                    warning =
+                        Some("the application has paused this budget, and only it can resume it");
+                }
+            }
         }
     }
-    // A process that obeys the change then knows of the reset too.
-    admission.catch_up_now();
-    record.name = quotas.first().map(|known| known.name.clone());
-    commit(admission, author, None, vec![record], &quotas).await
-}
-
-fn require(holds: bool, rule: &str) -> Result<(), ControlError> {
-    holds
-        .then_some(())
-        .ok_or_else(|| ControlError::new(Invalid, rule))
-}
-
-fn blank(effect: Effect) -> Record {
-    Record {
-        effect,
-        name: None,
-        window: None,
-        subject: None,
-        ends: Micros::ZERO,
-        revision: 0,
-        author: String::new(),
-        reason: String::new(),
-        digests: Vec::new(),
-        clear_lengths: Vec::new(),
-    }
-}
-
-/// The quotas that a change to this name and subject would touch.
-fn targets(
-    view: &View,
-    name: Option<&str>,
-    subject: Option<&Subject>,
-) -> Result<Vec<Known>, ControlError> {
-    let mut quotas = view.quotas();
-    if let Some(typed) = name {
-        let name = find_name(typed, quotas.iter().map(|known| known.name.as_str()))?.to_owned();
-        quotas.retain(|known| known.name == name);
-    }
-    if let Some(subject) = subject {
-        require(
-            subject.0.len() <= 65_536,
-            "the subject is longer than 65,536 bytes",
-        )?;
-        quotas.retain(|known| known.keys != Keys::None);
-        require(
-            name.is_none() || !quotas.is_empty(),
-            "that limit has no key, so it has no subjects",
-        )?;
-    }
-    Ok(quotas)
-}
-
-fn keep_window(quotas: &mut Vec<Known>, per: &str) -> Result<Micros, ControlError> {
-    let window = Rule::parse_window(per);
-    if !quotas
-        .iter()
-        .any(|known| Some(known.allowance.rule.window_id()) == window)
-    {
-        let error = ControlError::new(NotFound, format_args!("the limit has no window of {per:?}"));
-        return Err(error.among(quotas.iter().map(|known| known.allowance)));
-    }
-    quotas.retain(|known| Some(known.allowance.rule.window_id()) == window);
-    Ok(window.unwrap_or_default())
-}
-
-/// One number cannot be meant for both a second and a day.
-fn only_window(quotas: &[Known]) -> Result<Micros, ControlError> {
-    let limited =
-        || (quotas.iter().map(|known| known.allowance)).filter(|one| !one.rule.is_unlimited());
-    let Some(first) = limited().next() else {
-        let message = "that limit's quota is unlimited, so it has no window to count in";
-        return Err(ControlError::new(Invalid, message));
-    };
-    if limited().any(|other| other.rule.window_id() != first.rule.window_id()) {
-        let message = "the limit has several windows, so say which one the number is per";
-        return Err(ControlError::new(Ambiguous, message).among(limited()));
-    }
-    Ok(first.rule.window_id())
+    Ok(commit(admission, author, None, vec![record], &quotas)
+        .await?
+        .warning(warning))
 }
 
 /// Puts one record in force for its span and ends others, and waits until the live processes obey.
@@ -254,22 +318,8 @@ async fn commit(
         if span.is_zero() {
             record.reason.clear();
         }
-        let (identity, details) = (record.identity(), record.details());
-        let reply = ask(
-            admission,
-            BoardRequest::Change {
-                identity,
-                span,
-                details,
-            },
-        )
-        .await?;
-        revision = reply.parse().unwrap_or_default();
+        revision = store(admission, &record, span).await?;
         subject = subject.or(record.subject.map(Subject));
-        if revision == 0 {
-            let message = "there are 10,000 overrides already, so end some; plans belong in your own database";
-            return Err(ControlError::new(Full, message));
-        }
     }
     admission.sync_soon();
 
@@ -277,7 +327,7 @@ async fn commit(
     limits.dedup();
     let deadline = admission.clock.now() + PATIENCE;
     loop {
-        let view = View::read(admission, "p", Micros::ZERO).await?;
+        let view = View::read(admission, "pr", Micros::ZERO).await?;
         let (obeying, lagging): (Vec<_>, Vec<_>) = view
             .processes()
             .partition(|&(.., obeyed)| obeyed >= revision);
@@ -286,10 +336,40 @@ async fn commit(
             return Ok(Applied {
                 limits,
                 subject,
+                warnings: Vec::new(),
                 obeying: obeying.len(),
                 lagging: lagging.into_iter().map(|(_, process, _)| process).collect(),
             });
         }
         admission.clock.sleep_until(now + POLL_INTERVAL).await;
     }
+}
+
+/// Returns the change's revision. Without room, the board looks for ended overrides a page at a time.
+async fn store(admission: &Admission, record: &Record, span: Micros) -> Result<u64, ControlError> {
+    let mut next = Some(0);
+    while let Some(sweep_from) = next {
+        let (identity, details) = (record.identity(), record.details());
+        let reply = ask(
+            admission,
+            BoardRequest::Change {
+                identity,
+                span,
+                details,
+                sweep_from,
+            },
+        )
+        .await?;
+        if let Ok(revision @ 1..) = reply.parse() {
+            return Ok(revision);
+        }
+        next = reply.strip_prefix("0 ").and_then(|rank| rank.parse().ok());
+    }
+    let message = match record.effect {
+        Effect::Block => {
+            "there are 10,000 blocks already, so end some; bans belong in your own database"
+        }
+        _ => "there are 10,000 overrides already, so end some; plans belong in your own database",
+    };
+    Err(ControlError::new(Full, message))
 }

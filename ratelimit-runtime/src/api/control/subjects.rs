@@ -2,53 +2,73 @@
 
 use super::change::Subject;
 use super::error::ControlError;
-use super::usage;
+use super::reading;
 use super::view::{Known, View};
 use crate::admission::Admission;
 use crate::model::key;
-use crate::steering::record::Record;
+use crate::steering::overrides::Table;
+use crate::steering::record::{Effect, Record};
 use crate::telemetry::sample::Keys;
 
-/// A longer subject is recorded as the digest that its budgets have anyway.
-const MAX_LEN: usize = 1_024;
-
-/// A secret that was typed in clear must not reach the store or the log. So where a limit has hashed
-/// keys, the text is kept only if it is known as a key in clear, from its usage or its calls.
+/// Writes the subject into the record, and returns whether the fleet knows it.
+///
+/// What is typed may be a secret, which must not reach the store or the log. So it stays in clear
+/// only if the store has it so already: in its usage, its calls or an override from `earlier`.
 pub(super) async fn name_subject(
     admission: &Admission,
     view: &View,
-    quotas: &[Known],
+    earlier: &[Record],
     subject: &Subject,
     record: &mut Record,
-) -> Result<(), ControlError> {
+) -> Result<bool, ControlError> {
     let meanings = key::Subject::meanings(&subject.0);
-    let (hashed, clear): (Vec<_>, Vec<_>) =
-        (meanings.iter().copied()).partition(key::Subject::has_digest);
-    let find = async |keys: Keys, meanings: &[key::Subject]| {
-        let mut quotas = quotas.to_vec();
-        quotas.retain(|known| known.keys == keys);
-        let readings = usage::read(admission, view, &quotas, meanings).await?;
-        let used = readings.iter().find(|reading| reading.is_in_use);
-        let is_seen = |meaning: &&key::Subject| {
-            let spelling = meaning.spelling();
-            view.sightings().any(|seen| seen.subject == spelling)
-        };
-        let used = used.map(|reading| reading.charge.budget.subject());
-        Ok::<_, ControlError>(used.or_else(|| meanings.iter().find(is_seen)).copied())
-    };
+    let mut quotas = view.quotas();
+    quotas.retain(|known| known.keys != Keys::None);
+    let budgets: Vec<_> = quotas.chunk_by(Known::shares_budget).collect();
+    let readings =
+        reading::read(admission, &Table::default(), view.now, &budgets, &meanings).await?;
 
-    let is_pasted = (meanings.iter()).any(|one| one.has_digest() && one.spelling() == subject.0);
-    let may_be_secret = quotas.iter().any(|known| known.keys == Keys::Hashed);
-    let digest = match find(Keys::Hashed, &hashed).await? {
+    // Each spelling that the store holds, and whether on a limit that the change is for.
+    let is_target = |name: &str| record.name.as_ref().is_none_or(|target| target == name);
+    let in_use = readings.iter().flatten().filter(|one| one.is_in_use());
+    let mut held: Vec<_> = in_use
+        .map(|one| {
+            (
+                one.subject().spelling(),
+                is_target(one.limit.charge.budget.name),
+            )
+        })
+        .collect();
+    let spellings: Vec<_> = meanings.iter().map(key::Subject::spelling).collect();
+    for seen in view.sightings() {
+        let covers = |spelling: &&String| match seen.subject.strip_prefix(spelling.as_str()) {
+            Some(rest) => {
+                rest.is_empty() || rest.starts_with(':') && record.effect == Effect::Block
+            }
+            None => false,
+        };
+        let covered = spellings.iter().filter(covers);
+        held.extend(covered.map(|spelling| (spelling.clone(), is_target(&seen.name))));
+    }
+
+    let is_pasted = (meanings.iter()).any(|one| one.is_digest() && one.spelling() == subject.0);
+    let is_held_as_typed = held.iter().any(|(spelling, _)| *spelling == subject.0)
+        || earlier
+            .iter()
+            .any(|old| old.subject.as_ref() == Some(&subject.0));
+    let hashed = held
+        .iter()
+        .find(|(spelling, is_target)| *is_target && *spelling != subject.0);
+    let digest = match hashed {
         _ if is_pasted => None,
-        Some(digest) => Some(digest),
-        None if subject.0.len() > MAX_LEN && clear.is_empty() => hashed.first().copied(),
-        None if may_be_secret && find(Keys::Clear, &clear).await?.is_none() => {
-            hashed.iter().copied().find(key::Subject::is_digest)
-        }
-        None => None,
+        Some((digest, _)) => Some(digest.clone()),
+        None if is_held_as_typed => None,
+        None => meanings
+            .iter()
+            .find(|one| one.is_digest())
+            .map(key::Subject::spelling),
     };
-    record.subject = Some(digest.map_or_else(|| subject.0.clone(), |digest| digest.spelling()));
+    record.subject = Some(digest.clone().unwrap_or_else(|| subject.0.clone()));
     if digest.is_some() {
         // Any part of a tuple may be the secret, so none is left in clear.
         for meaning in meanings {
@@ -61,7 +81,16 @@ pub(super) async fn name_subject(
             }
         }
     }
-    Ok(())
+    Ok(!held.is_empty())
+}
+
+/// Every way in which the subject may have been recorded.
+pub(super) fn spellings(subject: &Subject) -> Vec<String> {
+    let meanings = key::Subject::meanings(&subject.0);
+    let mut spellings: Vec<_> = meanings.iter().map(key::Subject::spelling).collect();
+    spellings.sort();
+    spellings.dedup();
+    spellings
 }
 
 fn concealed(subject: key::Subject) -> key::Subject {

@@ -1,52 +1,60 @@
 //! How one subject stands on the limits that the fleet has met.
 
-use std::sync::Arc;
 use std::time::Duration;
-
-use foldhash::HashSet;
-use futures_util::future::try_join_all;
-use once_cell::sync::Lazy;
-use parking_lot::Mutex;
 
 use super::change::Subject;
 use super::error::ControlError;
 use super::fleet::Allowance;
-use super::view::{Known, View};
+use super::reading::{self, Reading};
+use super::view::{Known, Sighting, View};
 use crate::admission::Admission;
-use crate::model::call::Grant;
-use crate::model::key::{self, Budget};
-use crate::model::operation::{Action, Charge};
-use crate::model::status::{DecidedBy, Status};
-use crate::steering::overrides::{Override, Table};
+use crate::model::key;
+use crate::model::operation::Answer;
+use crate::model::quota::Rule;
+use crate::model::status::{Reason, Status};
+use crate::steering::overrides::{InForce, Table};
 use crate::steering::record::Mode;
 use crate::telemetry::sample::Keys;
 
-/// The most names of other processes' limits that this process keeps.
-const MAX_NAMES: usize = 65_536;
-
-/// How a subject stands on one quota of one limit.
+/// How a subject stands on one budget.
 ///
-/// A store knows what a subject has used, and not which plan it is on. So a limit whose quota
-/// differs between subjects appears once for each, unless the subject has been seen lately.
+/// A store knows what a subject has used, and not which plan it is on. That shows only in its
+/// recent calls, so look at [`is_limit_known`](Self::is_limit_known) before you show a verdict.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Usage {
-    /// The quota in the code.
+    /// The quota in the code. If the subject's plan is unknown, it is the largest that has a number.
     pub quota: Allowance,
+    /// The other quotas that the subject may have. Empty if its plan is known.
+    pub other_quotas: Vec<Allowance>,
     /// The limit's name, its number with any override, the usage, and why a call would be refused.
     pub status: Status,
+    /// Whether the plan is known, or an override gives every plan one number. If not, the limit and
+    /// the remainder in `status` are only those of `quota`, and the usage is never given as a reason.
+    pub is_limit_known: bool,
+    /// All that would refuse a call now, each with how long it lasts. A block comes first.
+    pub causes: Vec<(Reason, Duration)>,
+    /// How long until the whole budget is free again, leaving any block aside.
+    pub resets_after: Duration,
     /// The mode that an override has set.
     pub mode: Option<Mode>,
     /// Whether an override has set the number.
     pub is_overridden: bool,
+    /// Whether the subject has usage or a pause here, or has been seen calling in the last minute.
+    pub is_seen: bool,
+    /// An estimate of the calls that this budget refused it in the last minute.
+    pub recent_refusals: u64,
+    /// The cost of the last of those.
+    pub refused_cost: Option<u64>,
 }
 
-/// One budget that a typed subject can mean, and how it stands.
-pub(super) struct Reading {
-    pub charge: Charge,
-    pub usage: Usage,
-    /// The store holds something for it.
-    pub is_in_use: bool,
+/// One budget, with the quotas that the subject may have on it, smallest first.
+struct Row<'a> {
+    quotas: Vec<Known>,
+    /// The subject may also have an unlimited quota under this name.
+    unlimited: Option<&'a Known>,
+    /// It is of interest only if it holds something.
+    is_former: bool,
 }
 
 pub(super) async fn of(
@@ -56,105 +64,156 @@ pub(super) async fn of(
 ) -> Result<Vec<Usage>, ControlError> {
     let meanings = key::Subject::meanings(&subject.0);
     let spellings: Vec<_> = meanings.iter().map(key::Subject::spelling).collect();
-    let seen = (view.sightings()).filter(|seen| spellings.iter().any(|one| one == seen.subject));
-    let seen: HashSet<_> = seen.map(|seen| (seen.name, seen.limit)).collect();
-
+    let mut seen: Vec<_> = view.sightings().collect();
+    seen.retain(|seen| spellings.iter().any(|one| one == seen.subject));
     let mut quotas = view.quotas();
     quotas.retain(|known| known.keys != Keys::None);
-    let is_seen = |known: &Known| seen.contains(&(known.name.clone(), known.allowance.rule.limit));
-    let plans: Vec<_> = quotas
+    let table = reading::table(view.overrides());
+
+    let mut rows = Vec::new();
+    for quotas in quotas.chunk_by(|a, b| a.name == b.name) {
+        rows.extend(rows_of(quotas, &seen));
+    }
+    let budgets: Vec<_> = rows.iter().map(|row| &row.quotas[..]).collect();
+    let readings = reading::read(admission, &table, view.now, &budgets, &meanings).await?;
+
+    let mut usage = Vec::<(Usage, key::Budget)>::new();
+    for (row, readings) in rows.iter().zip(readings) {
+        let is_hashed = row.quotas.iter().all(|known| known.keys == Keys::Hashed);
+        let is_likely =
+            |one: &&Reading| one.limit.charge.budget.subject().has_digest() == is_hashed;
+        let meant =
+            (readings.iter().find(|one| one.is_in_use())).or(readings.iter().find(is_likely));
+        let Some(reading) = meant.or(readings.first()) else {
+            continue;
+        };
+        // An override may have moved an unlimited quota onto a budget that has a row of its own.
+        let budget = reading.limit.charge.budget;
+        if (!row.is_former || reading.is_in_use()) && usage.iter().all(|(_, own)| *own != budget) {
+            usage.extend(describe(row, reading, &table, view, &seen).map(|one| (one, budget)));
+        }
+    }
+    Ok(usage.into_iter().map(|(usage, _)| usage).collect())
+}
+
+/// The rows for the quotas of one name.
+fn rows_of<'a>(quotas: &'a [Known], seen: &[Sighting]) -> Vec<Row<'a>> {
+    let is_unlimited = |known: &Known| known.allowance.rule.is_unlimited();
+    let seen = || seen.iter().filter(|seen| seen.name == quotas[0].name);
+    let seen_unlimited = seen().filter(|seen| seen.limit == u64::MAX).count();
+    let has_a_number = seen().count() > 0 && seen_unlimited == 0;
+    let unlimited = quotas
         .iter()
-        .filter(|known| is_seen(known))
-        .cloned()
-        .collect();
-    quotas.retain(|known| {
-        let is_rival = |plan: &Known| {
-            plan.name == known.name
-                && plan.allowance.rule.window_id() == known.allowance.rule.window_id()
-        };
-        is_seen(known) || !plans.iter().any(is_rival)
-    });
-    quotas.dedup_by(|a, b| (&a.name, a.allowance) == (&b.name, b.allowance));
+        .find(|known| is_unlimited(known) && !has_a_number);
 
-    let readings = read(admission, view, &quotas, &meanings).await?;
-    let mut usage = Vec::new();
-    for (known, readings) in quotas.iter().zip(readings.chunks(meanings.len())) {
-        let is_likely = |reading: &&Reading| {
-            reading.charge.budget.subject().has_digest() == (known.keys == Keys::Hashed)
+    let mut rows = Vec::new();
+    for plans in quotas.chunk_by(Known::shares_budget) {
+        let rule = plans[0].allowance.rule;
+        if rule.is_unlimited() {
+            if seen_unlimited > 0 || quotas.iter().all(is_unlimited) {
+                rows.push(Row {
+                    quotas: plans.to_vec(),
+                    unlimited: None,
+                    is_former: false,
+                });
+            }
+            continue;
+        }
+        let has = |limit| {
+            plans
+                .iter()
+                .any(|known| known.allowance.rule.limit == limit)
         };
-        let in_use = readings.iter().find(|reading| reading.is_in_use);
-        let meant = in_use
-            .or(readings.iter().find(is_likely))
-            .or(readings.first());
-        usage.extend(meant.map(|reading| reading.usage.clone()));
+        let is_here = |seen: &&Sighting| {
+            seen.window
+                .map_or(has(seen.limit), |one| one == rule.window_id())
+        };
+        let mut numbers: Vec<_> = seen().filter(is_here).map(|seen| seen.limit).collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        let mut own = Vec::new();
+        for &number in &numbers {
+            let listed = plans
+                .iter()
+                .filter(|known| known.allowance.rule.limit == number);
+            own.extend(listed.cloned());
+            // A process reports only its most recent quotas, and a customer may have their own.
+            if !has(number) {
+                let mut known = plans[0].clone();
+                known.allowance.rule = rule.with_limit(number);
+                own.push(known);
+            }
+        }
+        rows.push(Row {
+            unlimited: unlimited.filter(|_| own.is_empty()),
+            is_former: own.is_empty() && seen_unlimited > 0,
+            quotas: if own.is_empty() { plans.to_vec() } else { own },
+        });
     }
-    Ok(usage)
+    rows
 }
 
-/// Reads each of the subjects under each of the quotas, in that order.
-pub(super) async fn read(
-    admission: &Admission,
+fn describe(
+    row: &Row,
+    reading: &Reading,
+    table: &Table,
     view: &View,
-    quotas: &[Known],
-    subjects: &[key::Subject],
-) -> Result<Vec<Reading>, ControlError> {
-    let overrides = view.overrides().into_iter();
-    let table: Table =
-        (overrides.map(|record| Arc::new(Override::new(&record, record.ends)))).collect();
-    let read_one = async |known: &Known, subject: key::Subject| {
-        let Allowance {
-            rule,
-            is_shadow,
-            has_lockout,
-        } = known.allowance;
-        let budget = Budget::new(intern(&known.name), &subject, &rule, is_shadow);
-        let in_force = table.in_force(&budget, view.now);
-        let in_code = Charge::new(budget, rule, 1);
-        let charge = Charge {
-            rule: in_force.limit.map_or(rule, |limit| rule.with_limit(limit)),
-            // Reading and clearing strikes does not depend on the steps.
-            lockout: if has_lockout { &[Duration::ZERO] } else { &[] },
-            ..in_code
-        };
-        let mut status = Status::new(&charge, &Grant::free(DecidedBy::Unlimited, &charge).answer);
-        if !rule.is_unlimited() {
-            let now = admission.clock.now();
-            let answer = admission.store.administer(Action::Peek, &charge, now).await;
-            status = Status::new(&charge, &answer.map_err(ControlError::failed)?);
-        }
-        let is_in_use = status.used() > 0 || !status.reset_after().is_zero();
-        let usage = Usage {
-            quota: known.allowance,
-            status: status.unless_blocked(in_force.blocked_for),
-            mode: in_force.mode,
-            is_overridden: charge.rule != rule,
-        };
-        Ok(Reading {
-            charge,
-            usage,
-            is_in_use,
-        })
-    };
-    let mut readings = Vec::new();
-    for known in quotas {
-        for &subject in subjects {
-            readings.push(read_one(known, subject));
-        }
+    seen: &[Sighting],
+) -> Option<Usage> {
+    let Reading {
+        limit,
+        in_force,
+        mut answer,
+    } = *reading;
+    let (charge, quota) = (&limit.charge, row.quotas.last()?.allowance);
+    let plans = || row.quotas.iter().chain(row.unlimited);
+    let is_limit_known = plans().all(|known| {
+        let mut other = reading::as_coded(known, charge.budget.subject());
+        table.renumber(&mut other, &[], view.now);
+        let size = |rule: Rule| (rule.limit, rule.capacity);
+        size(other.charge.rule) == size(charge.rule)
+    });
+    let mut other_quotas: Vec<_> = plans().map(|known| known.allowance).collect();
+    other_quotas.retain(|other| other.rule != quota.rule);
+    other_quotas.dedup_by_key(|other| other.rule);
+
+    let paused_for = answer.pause_ends() - answer.at;
+    if !is_limit_known {
+        answer.retry_after = paused_for;
     }
-    try_join_all(readings).await
+    let status = Status::new(charge, &answer);
+    let seen = || seen.iter().filter(|seen| seen.name == charge.budget.name);
+    let is_refusal = |seen: &&Sighting| {
+        let is_here = seen.window.is_none_or(|one| one == quota.rule.window_id());
+        seen.is_refused && !seen.is_blocked && is_here
+    };
+    let refusals = || seen().filter(is_refusal);
+    Some(Usage {
+        quota,
+        other_quotas,
+        is_limit_known,
+        causes: causes(&status, &answer, &in_force),
+        resets_after: status.reset_after(),
+        status: status.unless_blocked(in_force.blocked_for),
+        mode: in_force.mode,
+        is_overridden: charge.rule != quota.rule,
+        is_seen: reading.is_in_use() || seen().next().is_some(),
+        recent_refusals: refusals()
+            .map(|seen| seen.calls)
+            .fold(0, u64::saturating_add),
+        refused_cost: refusals().next().and_then(|seen| seen.cost),
+    })
 }
 
-/// A budget's name is `'static`, and these come from the store.
-fn intern(name: &str) -> &'static str {
-    static NAMES: Lazy<Mutex<HashSet<&'static str>>> = Lazy::new(Mutex::default);
-    let mut names = NAMES.lock();
-    match names.get(name) {
-        Some(name) => name,
-        None if names.len() >= MAX_NAMES => "",
-        None => {
-            let name = String::leak(name.to_owned());
-            names.insert(name);
-            name
-        }
-    }
+/// `status` leaves out any block. Usage that ends within a pause never refuses a call by itself.
+fn causes(status: &Status, answer: &Answer, in_force: &InForce) -> Vec<(Reason, Duration)> {
+    let paused_for = answer.pause_ends() - answer.at;
+    let block = in_force.blocked_for.map(|span| (Reason::Block, span));
+    let pause = (status.reason().filter(|_| answer.is_paused)).map(|reason| (reason, paused_for));
+    let is_spent = status.reason().is_some() && answer.retry_after > paused_for;
+    let usage = is_spent.then_some((Reason::Usage, answer.retry_after));
+    let causes = [block, pause, usage].into_iter().flatten();
+    causes
+        .map(|(reason, span)| (reason, span.duration()))
+        .collect()
 }

@@ -45,6 +45,7 @@ pub struct Config {
     pub(crate) max_local_keys: usize,
     pub(crate) queue_capacity: usize,
     pub(crate) remember_denials: bool,
+    pub(crate) reads_when_full: bool,
     /// An error if the environment gave a value that is neither on nor off.
     control: Result<bool, ConfigError>,
     restore: Result<bool, ConfigError>,
@@ -90,6 +91,7 @@ impl Config {
             max_local_keys: 100_000,
             queue_capacity: 65_536,
             remember_denials: true,
+            reads_when_full: false,
             control: switch_from_env("RATELIMIT_CONTROL"),
             restore: switch_from_env("RATELIMIT_RESTORE"),
             #[cfg(feature = "_web")]
@@ -203,6 +205,13 @@ impl Config {
 
     pub(crate) fn restores(&self) -> bool {
         self.restore != Ok(false) && self.is_controlled()
+    }
+
+    /// For a runtime that only serves a [`Control`](crate::control::Control), and limits no calls. It
+    /// is no part of the fleet, and can read a Redis that refuses writes, as a full one does.
+    pub fn for_operator(mut self) -> Self {
+        self.reads_when_full = true;
+        self.control(false)
     }
 
     pub(crate) fn is_controlled(&self) -> bool {

@@ -7,6 +7,7 @@ use super::{BUCKET, BoardRequest, HISTORY, MAX_OVERRIDES, Statistics, spaced};
 use crate::model::time::Micros;
 
 const MAX_LOG: usize = 1_000;
+const MAX_QUOTAS: usize = 4_096;
 
 #[derive(Default)]
 pub(crate) struct MemoryBoard {
@@ -14,9 +15,11 @@ pub(crate) struct MemoryBoard {
     overrides: BTreeMap<String, (Micros, String)>,
     log: VecDeque<(u64, String)>,
     /// The one process, behind the revision that it obeys.
-    process: Option<String>,
+    process: Option<(u64, String)>,
     counts: BTreeMap<(Micros, String), Vec<u64>>,
     latest: Option<Statistics>,
+    /// Each with when it was last reported. The one process goes on reporting all that it has met.
+    quotas: BTreeMap<String, Micros>,
     lost_at: Micros,
 }
 
@@ -30,8 +33,7 @@ impl MemoryBoard {
                 statistics,
                 ..
             } => {
-                let obeyed = revision.map_or("-1".to_owned(), |revision| revision.to_string());
-                self.process = Some(format!("{obeyed} {process}"));
+                self.process = Some((revision.unwrap_or_default(), process));
                 (statistics.into_iter()).for_each(|statistics| self.add(statistics, now));
                 self.lost_at = self.lost_at.max(standing.lost_at);
                 match revision.filter(|&obeyed| standing.restores && obeyed > self.revision()) {
@@ -61,12 +63,24 @@ impl MemoryBoard {
                 identity,
                 span,
                 details,
+                ..
             } => self.change(identity, span, &details, now).to_string(),
-            BoardRequest::Read { parts, history } => {
-                let mut lines = vec![now.0.to_string()];
-                for part in parts.chars() {
-                    let records = self.read(part, now - history).into_iter();
-                    lines.extend(records.map(|record| format!("{part} {record}")));
+            BoardRequest::Read {
+                cursor,
+                history,
+                identities,
+            } => {
+                let mut lines = vec![format!("{} {}\t", now.0, self.revision())];
+                let found = identities.iter().filter_map(|one| self.overrides.get(one));
+                lines.extend(found.map(|(_, record)| format!("o 0 {record}")));
+                for (part, from) in cursor
+                    .split(' ')
+                    .filter_map(|word| word.split_at_checked(1))
+                {
+                    let from = from.parse().unwrap_or_default();
+                    let records = self.read(part, now - history, now).into_iter();
+                    let records = records.filter(|&(score, _)| score >= from);
+                    lines.extend(records.map(|(score, record)| format!("{part} {score} {record}")));
                 }
                 lines.join("\n")
             }
@@ -85,6 +99,11 @@ impl MemoryBoard {
             (totals.iter_mut().zip(calls)).for_each(|(total, calls)| *total += calls);
         }
         self.counts = self.counts.split_off(&(now - HISTORY, String::new()));
+        self.quotas.retain(|_, at| now < *at + HISTORY);
+        (self.quotas).extend(statistics.quotas.drain(..).map(|record| (record, now)));
+        while self.quotas.len() > MAX_QUOTAS {
+            self.quotas.pop_last();
+        }
         self.latest = Some(statistics);
     }
 
@@ -93,7 +112,7 @@ impl MemoryBoard {
         let is_whole = seen.is_none() && obeyed != Some(self.revision());
         let changes = match seen {
             Some(seen) => (self.log.range(seen + 1..).map(|(_, record)| record.clone())).collect(),
-            None => self.read('o', now),
+            None => Vec::from_iter(self.overrides.values().map(|(_, record)| record.clone())),
         };
         let (revision, is_whole) = (self.revision(), u8::from(is_whole));
         let (now, changes) = (now.0, changes.join("\n"));
@@ -102,9 +121,16 @@ impl MemoryBoard {
 
     fn change(&mut self, identity: String, span: Micros, details: &str, now: Micros) -> u64 {
         let is_new = !span.is_zero() && !self.overrides.contains_key(&identity);
-        if is_new && self.overrides.len() >= MAX_OVERRIDES {
+        let is_full = |overrides: &BTreeMap<String, _>| {
+            let is_block = |identity: &str| identity.starts_with("block ");
+            let rivals = overrides
+                .keys()
+                .filter(|other| is_block(other) == is_block(&identity));
+            overrides.len() >= MAX_OVERRIDES && rivals.count() >= MAX_OVERRIDES
+        };
+        if is_new && is_full(&self.overrides) {
             self.overrides.retain(|_, (ends, _)| now < *ends);
-            if self.overrides.len() >= MAX_OVERRIDES {
+            if is_full(&self.overrides) {
                 return 0;
             }
         }
@@ -123,19 +149,23 @@ impl MemoryBoard {
         revision
     }
 
-    fn read(&self, part: char, since: Micros) -> Vec<String> {
-        let latest = self.latest.iter();
+    /// Each record behind its score.
+    fn read(&self, part: &str, since: Micros, now: Micros) -> Vec<(u64, String)> {
+        let (latest, current) = (self.latest.iter(), |record: &String| {
+            (now.0, record.clone())
+        });
         match part {
-            'o' => (self.overrides.values().map(|(_, record)| record.clone())).collect(),
-            'l' => self.log.iter().map(|(_, record)| record.clone()).collect(),
-            'p' => self.process.iter().cloned().collect(),
-            'c' => (self.counts.range((since, String::new())..))
-                .map(|((bucket, name), calls)| format!("{name} {} {}", bucket.0, spaced(calls)))
+            "o" => (self.overrides.values().map(|(_, record)| current(record))).collect(),
+            "l" => self.log.iter().cloned().collect(),
+            "p" => (self.process.iter().map(|(_, process)| current(process))).collect(),
+            "r" => self.process.iter().cloned().collect(),
+            "c" => (self.counts.range((since, String::new())..))
+                .map(|((at, name), calls)| (at.0, format!("{name} {} {}", at.0, spaced(calls))))
                 .collect(),
-            'q' => latest.flat_map(|latest| latest.quotas.clone()).collect(),
-            'm' => latest.map(|latest| latest.met.clone()).collect(),
-            's' => latest.map(|latest| latest.subjects.clone()).collect(),
-            'x' => vec![format!("{} 0", self.lost_at.0)],
+            "q" => self.quotas.keys().map(current).collect(),
+            "m" => latest.map(|latest| current(&latest.met)).collect(),
+            "s" => latest.map(|latest| current(&latest.subjects)).collect(),
+            "x" => vec![(0, format!("{} 0", self.lost_at.0))],
             _ => Vec::new(),
         }
     }

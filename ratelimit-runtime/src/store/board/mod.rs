@@ -9,6 +9,7 @@ pub(super) use self::redis::run_on_redis;
 use crate::model::failure::Failure;
 use crate::model::time::Micros;
 
+/// Of blocks, and of all other overrides together.
 pub(crate) const MAX_OVERRIDES: usize = 10_000;
 /// The span of one record of counts, and how long those are kept.
 pub(crate) const BUCKET: Micros = Micros::from_millis(5_000);
@@ -41,11 +42,14 @@ pub(crate) enum BoardRequest {
         identity: String,
         span: Micros,
         details: String,
+        /// Where to look for overrides that have ended, as the last reply said.
+        sweep_from: usize,
     },
-    /// `parts` has a letter for each, as in `read.lua`.
+    /// One page, as `read.lua` describes.
     Read {
-        parts: &'static str,
+        cursor: String,
         history: Micros,
+        identities: Vec<String>,
     },
 }
 
@@ -79,6 +83,8 @@ pub(crate) struct Statistics {
     /// For each limit, its calls by outcome since the last report.
     pub counts: Vec<(String, Vec<u64>)>,
     pub quotas: Vec<String>,
+    /// Those of the quotas that are to be known for longer, and for how long.
+    pub lasting: Vec<(Micros, String)>,
 }
 
 /// It may run on the driver's task, so it must be quick.

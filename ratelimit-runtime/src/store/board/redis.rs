@@ -4,6 +4,7 @@ use once_cell::sync::Lazy;
 
 use super::{BoardRequest, OnReply, Standing, spaced};
 use crate::model::failure::{Cause, Failure};
+use crate::model::time::Micros;
 use crate::store::redis::RedisStore;
 use crate::store::redis::transport::{NodeReply, Script};
 
@@ -18,7 +19,7 @@ static CHANGE: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::CHANGE));
 static READ: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::READ));
 
 /// In the order of `keys.lua`.
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
     "log",
     "overrides",
     "processes",
@@ -33,6 +34,7 @@ const KEYS: [&str; 14] = [
     "resets",
     "owing",
     "restorer",
+    "lasting",
 ];
 
 pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, reply: OnReply) {
@@ -58,7 +60,9 @@ pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, 
                     |(name, calls): &(String, Vec<u64>)| format!("{name} {}\n", spaced(calls));
                 let counts = statistics.counts.iter().map(line).collect();
                 arguments.push(statistics.number.to_string());
-                arguments.extend([statistics.met, statistics.subjects, counts]);
+                let line = |(span, record): &(Micros, String)| format!("{} {record}\n", span.0);
+                let lasting = statistics.lasting.iter().map(line).collect();
+                arguments.extend([statistics.met, statistics.subjects, counts, lasting]);
                 arguments.extend(statistics.quotas);
             }
             (&SYNC, arguments)
@@ -84,10 +88,24 @@ pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, 
             identity,
             span,
             details,
-        } => (&CHANGE, vec![identity, span.0.to_string(), details]),
-        BoardRequest::Read { parts, history } => {
-            (&READ, vec![parts.to_owned(), history.0.to_string()])
-        }
+            sweep_from,
+        } => (
+            &CHANGE,
+            vec![
+                identity,
+                span.0.to_string(),
+                details,
+                sweep_from.to_string(),
+            ],
+        ),
+        BoardRequest::Read {
+            cursor,
+            history,
+            identities,
+        } => (
+            &READ,
+            [vec![cursor, history.0.to_string()], identities].concat(),
+        ),
     };
     let keys = KEYS.map(|key| format!("{}:{{control}}:{key}", store.prefix()));
     let arguments = arguments.into_iter().map(String::into_bytes).collect();

@@ -54,6 +54,8 @@ pub(crate) struct Options {
     pub timeout: Micros,
     pub connect_timeout: Micros,
     pub queue_capacity: usize,
+    /// A server that refuses writes is still worth a connection.
+    pub reads_when_full: bool,
 }
 
 /// The task starts on first use, and ends once this is dropped and its work is done.

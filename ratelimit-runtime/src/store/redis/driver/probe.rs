@@ -1,6 +1,7 @@
 //! Proves that limits can be decided on a new connection, and learns how.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures_util::future::join;
 use redis::{Cmd, Pipeline, Value};
@@ -54,6 +55,11 @@ pub(super) struct Session<'a> {
 }
 
 impl Session<'_> {
+    async fn is_sentinel(&mut self) -> bool {
+        let role = self.connection.query(&redis::cmd("ROLE")).await;
+        matches!(role, Ok(Value::Array(role)) if role.first() == Some(&Value::BulkString("sentinel".into())))
+    }
+
     /// Runs two commands or more in one round trip. It fails only if the connection does.
     pub async fn ask(&mut self, commands: &[Cmd]) -> Result<Vec<Replied>, Fault> {
         let (first, others) = commands.split_first().ok_or(Cause::Unexpected)?;
@@ -95,7 +101,23 @@ pub(super) async fn probe(
         connection,
         round_trip: Micros::MAX,
     };
-    let topology = examine(&mut session, target).await?;
+    let topology = match examine(&mut session, target).await {
+        Ok(topology) => topology,
+        Err(fault) => match fault.cause {
+            // Keeping each key apart is exact on any server.
+            Cause::OutOfMemory | Cause::NoReplicas | Cause::CannotSave
+                if settings.reads_when_full =>
+            {
+                target.topology.unwrap_or(Topology::Keys)
+            }
+            Cause::Forbidden if session.is_sentinel().await => {
+                return Err(Cause::NoPrimary.because(
+                    "this port is a sentinel's: write the URL as redis+sentinel://HOST:PORT/SERVICE",
+                ));
+            }
+            _ => return Err(fault),
+        },
+    };
     Ok(Probed {
         connection: session.connection,
         topology,
@@ -132,9 +154,12 @@ async fn examine(session: &mut Session<'_>, target: &Target) -> Result<Topology,
     if matches!(replies.first(), Some(Err(Rejection::NoScript))) {
         replies = session.ask(&checks(Source::FULL, known)).await?;
     }
-    if let Some(Ok(policy)) = replies.last() {
-        eviction::warn_if_evicting(policy, &target.label, &settings.eviction_warning);
-    }
+    let warn =
+        |info: &Value| eviction::warn_if_evicting(info, &target.label, &settings.eviction_warning);
+    let memory = replies.last().and_then(|reply| reply.as_ref().ok());
+    let needs_info = memory
+        .inspect(|info| warn(info))
+        .is_some_and(eviction::is_barred);
     let mut failure = (replies.into_iter()).find_map(|reply| verdict(reply.err()?, known));
     if let Some(fault) = failure.take_if(|fault| fault.cause != Cause::Unexpected) {
         return Err(fault);
@@ -143,6 +168,17 @@ async fn examine(session: &mut Session<'_>, target: &Target) -> Result<Topology,
         Some(known) => Ok(known),
         None => topology::of_unslotted(session, findings).await,
     };
+    let is_direct = matches!(
+        found,
+        Ok(Topology::Single | Topology::Slots | Topology::Cluster)
+    );
+    if needs_info && is_direct && !settings.has_sent_info.swap(true, Ordering::Relaxed) {
+        let info = session
+            .connection
+            .query(redis::cmd("INFO").arg("memory"))
+            .await;
+        info.iter().for_each(warn);
+    }
     match (failure, found) {
         // The trial's shard may be the only one that is down.
         (Some(fault), Ok(found))

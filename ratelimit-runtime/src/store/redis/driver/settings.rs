@@ -1,6 +1,7 @@
 //! What the driver's handle and its task share.
 
 use std::sync::Once;
+use std::sync::atomic::AtomicBool;
 
 use crossbeam_utils::atomic::AtomicCell;
 use parking_lot::Mutex;
@@ -22,6 +23,7 @@ pub(super) struct Settings {
     pub timeout: Micros,
     pub connect_timeout: Micros,
     pub queue_capacity: usize,
+    pub reads_when_full: bool,
     pub clock: SteadyClock,
     pub reclaim: Reclaim,
     /// Set while the breaker of the only node is open, which spares callers the hop to the task.
@@ -33,6 +35,8 @@ pub(super) struct Settings {
     /// A subject of [`ping_charge`] for each primary of a Cluster.
     pub ping_subjects: Mutex<Vec<u32>>,
     pub eviction_warning: Once,
+    /// A server that hangs up on `INFO` must not be asked on every connection.
+    pub has_sent_info: AtomicBool,
 }
 
 impl Settings {
@@ -43,6 +47,7 @@ impl Settings {
             timeout: options.timeout,
             connect_timeout: options.connect_timeout,
             queue_capacity: options.queue_capacity,
+            reads_when_full: options.reads_when_full,
             reclaim,
             clock,
             outage: AtomicCell::new(None),
@@ -50,6 +55,7 @@ impl Settings {
             found: AtomicCell::new(None),
             ping_subjects: Mutex::new(vec![0]),
             eviction_warning: Once::new(),
+            has_sent_info: AtomicBool::new(false),
         }
     }
 

@@ -21,6 +21,7 @@ fn driver(url: &str, reclaim: impl Fn(Operation) + Send + Sync + 'static) -> Dri
         panic!("not the URL of a server");
     };
     let options = Options {
+        reads_when_full: false,
         prefix: "test".to_owned(),
         timeout: TIMEOUT,
         connect_timeout: TIMEOUT,

@@ -168,7 +168,7 @@ fn suggest_tls(error: RedisError) -> RedisError {
     if !error.is_io_error() && error.kind() != ErrorKind::Parse {
         return error;
     }
-    let advice =
-        "it closed before the first reply; if this port uses TLS, start the URL with rediss://";
+    let advice = "it closed before the first reply, as at `maxclients`; if this port uses TLS, start the \
+         URL with rediss://";
     io::Error::new(io::ErrorKind::ConnectionReset, advice).into()
 }

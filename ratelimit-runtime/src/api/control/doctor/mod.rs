@@ -1,24 +1,30 @@
 //! Checks a runtime's Redis for what breaks or weakens limits, and names each fix.
 
+mod causes;
+mod info;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
 use pollster::block_on;
 use redis::{FromRedisValue, InfoDict};
 
+use self::causes::{explain, hangs_up_at_once};
+use self::info::{eviction, persistence, version};
 use super::change::system_time;
 use super::view::View;
 use super::{Control, ControlError};
 use crate::admission::Admission;
-use crate::api::limiter::Limiter;
 use crate::model::error::RateLimitError;
 use crate::model::failure::{Cause, Failure};
-use crate::model::quota::Quota;
+use crate::model::key::{Budget, Subject};
+use crate::model::operation::{Action, Charge};
+use crate::model::quota::Rule;
 use crate::model::time::Micros;
 use crate::runtime::Runtime;
 use crate::store::redis::endpoint::{Endpoint, Topology};
 
-const CHECKS: [&str; 8] = [
+const CHECKS: [&str; 9] = [
     "url",
     "topology",
     "version",
@@ -27,15 +33,16 @@ const CHECKS: [&str; 8] = [
     "persistence",
     "latency",
     "clock",
+    "recovery",
 ];
 const SLOW: Duration = Duration::from_millis(50);
-const GRANT: &str = "give the user the ACL in docs/operations.md, for this prefix";
 
 /// What one check of [`Control::diagnose`] found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finding {
-    /// `url`, `topology`, `version`, `permissions`, `eviction`, `persistence`, `latency` or `clock`.
+    /// `url`, `topology`, `version`, `permissions`, `eviction`, `persistence`, `latency`, `clock`
+    /// or `recovery`.
     pub check: &'static str,
     /// How much it matters.
     pub level: Level,
@@ -91,7 +98,7 @@ impl Control {
     ///
     /// Only if the runtime's settings are wrong.
     pub async fn diagnose(&self) -> Result<Vec<Finding>, ControlError> {
-        let runtime = self.runtime.clone().map_or_else(Runtime::current, Ok)?;
+        let runtime = self.runtime()?;
         let mut verdicts = Verdicts::new();
         let why_not = examine(&runtime, &mut verdicts).await?;
         for check in CHECKS {
@@ -123,8 +130,8 @@ impl Control {
 async fn examine(runtime: &Runtime, found: &mut Verdicts) -> Result<&'static str, ControlError> {
     let admission = runtime.admission()?;
     let endpoint = (runtime.config().check()).map_err(RateLimitError::misconfigured)?;
-    let warnings = match endpoint {
-        Endpoint::Redis(servers) if admission.store.is_shared() => servers.warnings,
+    let servers = match endpoint {
+        Endpoint::Redis(servers) if admission.store.is_shared() => servers,
         _ => {
             let fix = "give every process the same Redis URL";
             found.push((
@@ -135,54 +142,25 @@ async fn examine(runtime: &Runtime, found: &mut Verdicts) -> Result<&'static str
         }
     };
     if let Err(failure) = admission.store.ping().await {
-        found.push(explain(&failure));
+        let is_full = hangs_up_at_once(&failure, &servers.layout).await;
+        found.push(is_full.map_or_else(|| explain(&failure), |verdict| ("url", verdict)));
         return Ok("Redis cannot decide limits");
     }
-    let url = if warnings.is_empty() {
+    let url = if servers.warnings.is_empty() {
         Verdict::ok("Redis answers, and accepts the login")
     } else {
-        Verdict::warning(warnings.join("; "), "see docs/connecting.md")
+        Verdict::warning(servers.warnings.join("; "), "see docs/connecting.md")
     };
     found.push(("url", url));
     found.extend((admission.store.topology()).map(|one| ("topology", topology(one))));
     read_info(admission, found).await;
 
-    let permissions = match measure(admission, found).await {
-        Ok(()) => try_writing(runtime).await,
-        Err(error) => Verdict::failure(format!("cannot read the control keys: {error}"), GRANT),
-    };
-    found.push(("permissions", permissions));
+    let measured = measure(admission, found).await;
+    found.push(match measured.map_err(|error| error.failure) {
+        Err(Some(failure)) => explain(&failure),
+        _ => try_writing(admission).await,
+    });
     Ok("Redis did not answer that question")
-}
-
-fn explain(failure: &Failure) -> (&'static str, Verdict) {
-    let Failure::Outage(fault) = failure else {
-        let fix = "check the network, or raise the timeout";
-        return ("url", Verdict::failure("Redis answers too slowly", fix));
-    };
-    let fix = match fault.cause {
-        Cause::Permission => return ("permissions", Verdict::failure(fault, GRANT)),
-        Cause::Forbidden => {
-            let fix = "enable the commands of the ACL in docs/operations.md";
-            return ("permissions", Verdict::failure(fault, fix));
-        }
-        Cause::OutOfMemory => {
-            let fix = "raise maxmemory, or move other data off this server";
-            return ("eviction", Verdict::failure(fault, fix));
-        }
-        Cause::Password | Cause::Credentials => "check the user and the password",
-        Cause::Database => "take the database number out of the URL",
-        Cause::Certificate | Cause::Handshake => "see the TLS section of docs/connecting.md",
-        Cause::ReadOnly | Cause::NoPrimary => "point the URL at a primary that is serving",
-        Cause::NoReplicas => "bring the replicas back, or lower min-replicas-to-write",
-        Cause::CannotSave => "see the server's log for what is wrong with its disk",
-        Cause::Busy | Cause::Loading => "wait, and try again",
-        Cause::Unexpected => {
-            "check that this is Redis 6.2 or later, or a server that stands in for it"
-        }
-        _ => "check that Redis runs, the URL's scheme, host and port, and any firewall",
-    };
-    ("url", Verdict::failure(fault, fix))
 }
 
 fn topology(topology: Topology) -> Verdict {
@@ -238,54 +216,12 @@ async fn read_info(admission: &Admission, found: &mut Verdicts) {
     }
 }
 
-fn version(info: &InfoDict) -> Option<Verdict> {
-    // These give an old `redis_version`, whatever they can do.
-    for (product, field) in [("Valkey", "valkey_version"), ("Kvrocks", "kvrocks_version")] {
-        if let Some(version) = info.get::<String>(field) {
-            return Some(Verdict::ok(format!("{product} {version}")));
-        }
-    }
-    let version: String = info.get("redis_version")?;
-    let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
-    let detail = format!("Redis {version}");
-    Some(if (numbers.next()??, numbers.next()??) < (6, 2) {
-        Verdict::warning(detail, "upgrade to Redis 6.2 or later")
-    } else {
-        Verdict::ok(detail)
-    })
-}
-
-fn eviction(info: &InfoDict) -> Option<Verdict> {
-    let policy: String = info.get("maxmemory_policy")?;
-    Some(if policy == "noeviction" {
-        Verdict::ok("the policy is noeviction")
-    } else if info.get::<u64>("maxmemory") == Some(0) {
-        Verdict::ok(format!("there is no maxmemory, so {policy} evicts nothing"))
-    } else {
-        Verdict::warning(
-            format!("when memory is full, {policy} can evict usage and overrides"),
-            "set maxmemory-policy to noeviction",
-        )
-    })
-}
-
-fn persistence(info: &InfoDict) -> Option<Verdict> {
-    Some(if info.get::<u8>("aof_enabled")? == 1 {
-        Verdict::ok("the append-only file is on")
-    } else {
-        Verdict::warning(
-            "a restart forgets usage and overrides since the last snapshot",
-            "set appendonly to yes, if windows or blocks are long enough to matter",
-        )
-    })
-}
-
 /// Goes by the fastest of a few round trips, since the others include this machine's own delays.
 async fn measure(admission: &Admission, found: &mut Verdicts) -> Result<(), ControlError> {
     let mut fastest = (Duration::MAX, Duration::ZERO, "");
     for _ in 0..5 {
         let (began, sent) = (Instant::now(), SystemTime::now());
-        let theirs = system_time(View::read(admission, "p", Micros::ZERO).await?.now);
+        let theirs = system_time(View::read(admission, "", Micros::ZERO).await?.now);
         let round_trip = began.elapsed();
         fastest = fastest.min(match theirs.duration_since(sent + round_trip / 2) {
             Ok(ahead) => (round_trip, ahead, "ahead of"),
@@ -308,18 +244,61 @@ async fn measure(admission: &Admission, found: &mut Verdicts) -> Result<(), Cont
             "run NTP on both; windows and overrides end by Redis's clock",
         )
     };
+    let recovery = recovery(&View::read(admission, "x", Micros::ZERO).await?);
     found.extend([("latency", latency), ("clock", clock)]);
+    found.extend(recovery.into_iter().map(|verdict| ("recovery", verdict)));
     Ok(())
 }
 
+fn recovery(view: &View) -> Vec<Verdict> {
+    const DAY: Duration = Duration::from_secs(86_400);
+    let ((lost_at, uncharged), mut verdicts) = (view.recovery(), Vec::new());
+    if let Some(at) = lost_at.filter(|&at| (view.now - at).duration() < DAY) {
+        let at = humantime::format_rfc3339_seconds(system_time(at.min(view.now)));
+        verdicts.push(Verdict::warning(
+            format!("Redis was found to have lost data at {at}"),
+            "look for a restart, a failover or eviction; only what live processes knew is back",
+        ));
+    }
+    if uncharged > 0 {
+        verdicts.push(Verdict::warning(
+            format!("{uncharged} permits that an outage admitted are not charged yet"),
+            "keep those processes running until this clears",
+        ));
+    }
+    if verdicts.is_empty() {
+        verdicts.push(Verdict::ok(
+            "no loss in the last day is known, and no outage is left to charge",
+        ));
+    }
+    verdicts
+}
+
 /// A user who may only look passes `ping` too. This comes last, since a refusal costs the connection.
-async fn try_writing(runtime: &Runtime) -> Verdict {
-    let limiter = Limiter::new("ratelimit-doctor", Quota::per_second(1)).with_runtime(runtime);
-    match limiter.pause((), Duration::from_secs(1)).await {
+async fn try_writing(admission: &Admission) -> (&'static str, Verdict) {
+    let rule = Rule {
+        per: Micros::SECOND,
+        limit: 1,
+        capacity: 1,
+        ..Rule::NONE
+    };
+    let charge = Charge::new(
+        Budget::new("ratelimit-doctor", &Subject::EVERYONE, &rule, false),
+        rule,
+        0,
+    );
+    let now = admission.clock.now();
+    let verdict = match admission
+        .store
+        .administer(Action::Pause(Micros::SECOND), &charge, now)
+        .await
+    {
         Ok(_) => Verdict::ok("this user can decide limits and read the fleet"),
-        Err(error) => Verdict::warning(
-            format!("this user can look, but cannot write a budget: {error}"),
+        Err(Failure::Outage(fault)) if fault.cause == Cause::Permission => Verdict::warning(
+            format!("this user can look, but cannot write a budget: {fault}"),
             "to decide limits or change them, use the ACL in docs/operations.md",
         ),
-    }
+        Err(failure) => return explain(&failure),
+    };
+    ("permissions", verdict)
 }
