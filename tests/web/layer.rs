@@ -83,6 +83,21 @@ async fn the_headers_of_a_layer_and_a_handler_combine() {
 }
 
 #[tokio::test]
+async fn a_layer_never_repeats_a_name_from_further_in() {
+    let layer =
+        |limit| RateLimitLayer::per_client_ip(Limiter::new("export", Quota::per_minute(limit)));
+    let site = Site::axum(defaults(), app(layer(5)).layer(layer(9)));
+    assert_eq!(
+        site.get("/export").await.policies(),
+        [
+            item("export", 1, 3600),
+            item("export~2", 5, 60),
+            item("export~3", 9, 60)
+        ]
+    );
+}
+
+#[tokio::test]
 async fn a_request_chooses_its_key_and_cost_or_goes_unlimited() {
     let layer = RateLimitLayer::new(|request| {
         let tenant = request.headers.get("tenant")?.to_str().ok()?;

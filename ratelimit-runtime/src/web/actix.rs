@@ -93,6 +93,11 @@ impl Fields for HeaderMap {
         self.get(name).map(HeaderValue::as_bytes)
     }
 
+    fn joined(&self, name: &'static str) -> Vec<u8> {
+        let lines = self.get_all(name);
+        lines.flat_map(HeaderValue::as_bytes).copied().collect()
+    }
+
     fn insert(&mut self, name: &'static str, number: u64) {
         self.insert(HeaderName::from_static(name), number.into());
     }

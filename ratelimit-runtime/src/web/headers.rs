@@ -86,8 +86,11 @@ impl Headers {
         if self.policies.is_empty() {
             return;
         }
-        let mut list = Vec::with_capacity(128);
-        for policy in &self.policies {
+        let (mut list, mut policies) = (Vec::with_capacity(128), self.policies.clone());
+        if fields.get("ratelimit-policy").is_some() {
+            rename_repeats(&mut policies, fields.joined("ratelimit-policy"));
+        }
+        for policy in &policies {
             begin_item(&mut list, policy.name);
             write_parameter(&mut list, [b";q="], policy.limit);
             if let Some(window) = policy.window {
@@ -97,7 +100,7 @@ impl Headers {
         fields.append("ratelimit-policy", &list);
 
         list.clear();
-        for (policy, balance) in self.balances() {
+        for (policy, balance) in balances(&policies) {
             // Draft 12 spells these `a` and `w`, drafts 10 and 11 `r` and `t`. Each ignores the
             // parameters of the other.
             begin_item(&mut list, policy.name);
@@ -109,14 +112,10 @@ impl Headers {
         }
     }
 
-    fn balances(&self) -> impl Iterator<Item = (&Policy, Balance)> {
-        (self.policies.iter()).filter_map(|policy| Some((policy, policy.balance?)))
-    }
-
     /// These hold a single limit: the one nearest to refusing, here or further in.
     fn write_legacy(&self, fields: &mut impl Fields) {
         let urgency = |(_, balance): &(_, Balance)| (balance.remaining, Reverse(balance.reset));
-        let Some((policy, balance)) = self.balances().min_by_key(urgency) else {
+        let Some((policy, balance)) = balances(&self.policies).min_by_key(urgency) else {
             return;
         };
         let written = fields.get("x-ratelimit-remaining");
@@ -125,6 +124,26 @@ impl Headers {
             fields.insert("x-ratelimit-limit", policy.capacity);
             fields.insert("x-ratelimit-remaining", balance.remaining);
             fields.insert("x-ratelimit-reset", balance.reset);
+        }
+    }
+}
+
+fn balances(policies: &[Policy]) -> impl Iterator<Item = (&Policy, Balance)> {
+    (policies.iter()).filter_map(|policy| Some((policy, policy.balance?)))
+}
+
+/// A name must be unique within the field, which has these items from further in.
+fn rename_repeats(policies: &mut [Policy], mut items: Vec<u8>) {
+    for policy in policies {
+        loop {
+            let mut item = Vec::new();
+            policy.name.write_quoted(&mut item);
+            item.push(b';');
+            if !items.windows(item.len()).any(|other| other == item) {
+                items.extend(item);
+                break;
+            }
+            policy.name = policy.name.next();
         }
     }
 }
@@ -153,6 +172,8 @@ fn write_parameter<const N: usize>(list: &mut Vec<u8>, spellings: [&[u8; 3]; N],
 /// A header map. actix-web has its own, on an older `http`. Names are in lower case.
 pub(super) trait Fields {
     fn get(&self, name: &'static str) -> Option<&[u8]>;
+    /// All of its lines, one after another.
+    fn joined(&self, name: &'static str) -> Vec<u8>;
     fn insert(&mut self, name: &'static str, number: u64);
     /// `value` is printable ASCII.
     fn append(&mut self, name: &'static str, value: &[u8]);
@@ -161,6 +182,11 @@ pub(super) trait Fields {
 impl Fields for HeaderMap {
     fn get(&self, name: &'static str) -> Option<&[u8]> {
         self.get(name).map(HeaderValue::as_bytes)
+    }
+
+    fn joined(&self, name: &'static str) -> Vec<u8> {
+        let lines = self.get_all(name).into_iter();
+        lines.flat_map(HeaderValue::as_bytes).copied().collect()
     }
 
     fn insert(&mut self, name: &'static str, number: u64) {

@@ -43,6 +43,13 @@ impl PolicyName {
         Self::new(error.static_name(), earlier)
     }
 
+    pub(super) fn next(self) -> Self {
+        Self {
+            ordinal: self.ordinal + 1,
+            ..self
+        }
+    }
+
     pub(super) fn write_quoted(self, out: &mut Vec<u8>) {
         out.push(b'"');
         for piece in utf8_percent_encode(self.stem, ENCODED) {
