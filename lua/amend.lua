@@ -136,8 +136,10 @@ function amend.resume(state)
     past.resumed_at = state.clock
     history.save(past, max(state.pause, state.clock + MINUTE))
   end
+  -- Writing a calendar period would fix its end.
+  local changes = state.pause > 0 or not (state.algorithm.ends_at_once and state.pace > 0)
   state.pause = 0
-  return true
+  return changes
 end
 
 function amend.late_reset(state, asked_at)

@@ -34,7 +34,8 @@ local function window(key, per, start, capacity, cost, calls, generation, life)
     -- A running window has its expiry, and setting one is the dearest part of SET.
     call('SETRANGE', KEYS[key], '0', values[key])
   else
-    call('SET', KEYS[key], values[key], 'PXAT', format('%d', (ends + -ends % 1000) / 1000))
+    local kept = start and start > 0 and ends + per + per / 8 or ends -- see window.lua
+    call('SET', KEYS[key], values[key], 'PXAT', format('%d', (kept + -kept % 1000) / 1000))
   end
   local retry_after = life or used + cost > capacity and ends - now or 0
   return pack(ANSWER, calls, used, ends - now, retry_after, generation, ends)

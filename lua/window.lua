@@ -1,6 +1,9 @@
 -- The counter, the fixed window and the calendar period: at most `capacity` until the window ends.
 --
 -- The key is a string: TAG, generation, clock, pause, used, the window's end.
+--
+-- A calendar period keeps its end even if its usage is all refunded, and its key outlives it. A new
+-- zone or anchor can make the next period overlap it, which then starts with that share of its usage.
 
 local now, strings, aligned = ...
 
@@ -9,6 +12,7 @@ local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42
 local call, pack, read = redis.call, struct.pack, struct.unpack
 local values = strings()
 
+-- Returns the usage of a window that has ended.
 local function read_key(state)
   local value = values[state.key]
   if value and #value == SIZE then
@@ -16,28 +20,34 @@ local function read_key(state)
     -- The sum rules out NaN and absurd numbers at one stroke.
     if tag == TAG and used >= 0 and generation + clock + pause + used + ends < 2 ^ 55 then
       if clock < now then clock = now end
-      if ends <= clock then used = 0 end
       state.generation, state.clock, state.pause, state.used, state.ends =
-        generation, clock, pause, used, ends
-      return
+        generation, clock, pause, ends > clock and used or 0, ends
+      return used
     end
   end
   state.generation, state.clock, state.pause, state.used, state.ends = 0, now, 0, 0, 0
+  return 0
 end
 
 -- The client names the calendar period that it takes to be running. Only this clock can open one.
 local function load(state)
-  read_key(state)
-  local start = state.pace
-  return start > 0 and state.used == 0 and (now < start or start + state.per <= now)
+  local used, start, per = read_key(state), state.pace, state.per
+  if start == 0 or state.ends > state.clock then return false end
+  if now < start or start + per <= now then return true end
+  if start + per <= state.clock then
+    start = state.clock
+  elseif used > 0 and start < state.ends then
+    -- It has no generation until it is written.
+    state.used, state.generation = math.ceil(used * ((state.ends - start) / per)), 0
+  end
+  state.ends = start + per
 end
 
 local function charge(state, amount, _, generation)
-  if state.used == 0 then
+  if state.used == 0 or state.generation == 0 and state.pace > 0 then
     local clock, per = state.clock, state.per
     state.generation = generation
-    local start = state.pace > 0 and state.pace or aligned and clock - clock % per or clock
-    state.ends = (start + per > clock and start or clock) + per
+    if state.pace == 0 then state.ends = (aligned and clock - clock % per or clock) + per end
   end
   state.used = state.used + amount
   return state.ends
@@ -45,6 +55,18 @@ end
 
 local function ends_of(state)
   return state.ends
+end
+
+local function save(state, expiry)
+  if state.pace > 0 and state.ends > 0 then
+    -- No period is an eighth longer than another of its unit.
+    local kept = math.ceil((state.ends + state.per + state.per / 8) / 1000)
+    expiry = string.format('%d', math.max(tonumber(expiry), kept))
+    if state.generation == 0 and state.used > 0 then state.generation = state.clock end
+  end
+  local value = pack(VALUE, TAG, state.generation, state.clock, state.pause, state.used, state.ends)
+  values[state.key] = value
+  call('SET', KEYS[state.key], value, 'PXAT', expiry)
 end
 
 return {
@@ -70,16 +92,13 @@ return {
 
   clear = function(state)
     state.used = 0
+    if state.pace > 0 then state.ends = 0 end
   end,
 
-  save = function(state, expiry)
-    local value =
-      pack(VALUE, TAG, state.generation, state.clock, state.pause, state.used, state.ends)
-    values[state.key] = value
-    call('SET', KEYS[state.key], value, 'PXAT', expiry)
-  end,
+  save = save,
 
   erase = function(state)
+    if state.pace > 0 and state.ends > 0 then return save(state, '0') end
     values[state.key] = false
     call('DEL', KEYS[state.key])
   end,

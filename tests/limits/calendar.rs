@@ -125,6 +125,49 @@ fn another_zone_or_anchor_earns_no_fresh_quota() {
 }
 
 #[test]
+fn an_anchor_that_is_moved_to_just_ahead_earns_nothing() {
+    let backend = Backend::start();
+    let (runtime, mut passed) = (process_on(&backend), 0);
+    runtime.ping_blocking().unwrap();
+    for _ in 0..6 {
+        let anchor = SystemTime::now() + Duration::from_secs(1);
+        let limiter =
+            Limiter::new("plan", Quota::per_month(100).anchor(anchor)).with_runtime(&runtime);
+        // On a slow machine the anchor may have passed, and an honest month begun.
+        if let Ok(permit) = limiter.claim("acme").cost(100).acquire_blocking() {
+            passed += if permit.reset_after() < HOUR { 100 } else { 0 };
+        }
+        std::thread::sleep(anchor.duration_since(SystemTime::now()).unwrap_or_default());
+    }
+    assert_eq!(passed, 100);
+}
+
+#[test]
+fn an_honest_change_costs_the_share_that_overlaps() {
+    let (sandbox, month) = (sandbox_at("2027-03-20 00:00"), Quota::per_month(1_000));
+    let _entered = sandbox.enter();
+    let plan = |quota| Limiter::new("plan", quota);
+    let old = plan(month)
+        .claim("acme")
+        .cost(620)
+        .acquire_blocking()
+        .unwrap();
+    sandbox.advance(13 * 24 * HOUR);
+
+    // Three of the 31 days from 29 March lie in the period that was charged.
+    let moved = plan(month.anchor(at("2027-01-29 00:00")));
+    assert_eq!(
+        [remaining(&plan(month), "acme"), remaining(&moved, "acme")],
+        [1_000, 940]
+    );
+    assert_eq!(moved.acquire_blocking("acme").unwrap().remaining(), 939);
+    old.refund();
+    assert_eq!(remaining(&moved, "acme"), 939);
+    sandbox.advance(27 * 24 * HOUR);
+    assert_eq!(remaining(&moved, "acme"), 1_000);
+}
+
+#[test]
 fn it_stacks_leases_and_settles() {
     let backend = Backend::start();
     let (runtime, anchor) = (process_on(&backend), SystemTime::now() - HOUR);

@@ -149,7 +149,9 @@ impl Heard {
 
     #[inline]
     pub fn can_be_restored(&self, rule: &Rule) -> bool {
-        rule.is_long() && (self.limit == rule.limit || !rule.is_bucket())
+        // Usage without a generation is what a new period would start with, and was never stored.
+        let is_stored = self.generation != 0 || !rule.is_calendar();
+        rule.is_long() && is_stored && (self.limit == rule.limit || !rule.is_bucket())
     }
 
     /// The permits that would have to be put back, and what the store needs to know of them.

@@ -175,6 +175,9 @@ fn the_script_and_its_twin_agree_while_zones_and_anchors_change() {
                 Action::Owe,
                 Action::CapRemaining(rng.u64(..6)),
                 Action::Peek,
+                Action::Pause(Micros::SECOND),
+                Action::Resume,
+                Action::Reset,
             ];
             let action = rng.choice(actions).unwrap();
             let (script, twin) = (
@@ -189,7 +192,8 @@ fn the_script_and_its_twin_agree_while_zones_and_anchors_change() {
             );
             let (_, used, reset_after, _) = script;
             if used > 0 {
-                assert_eq!(redis.expiry(&charge), Some(now + reset_after));
+                let (kept, per) = (redis.expiry(&charge).unwrap(), charge.rule.per);
+                assert!((now + reset_after..now + per + per + per / 4).contains(&kept));
             }
             now = now
                 + [
@@ -199,6 +203,54 @@ fn the_script_and_its_twin_agree_while_zones_and_anchors_change() {
                     Micros::ZERO,
                 ][rng.usize(..4)];
         }
+    }
+}
+
+/// A customer moves the anchor at will, takes all that there is, and has calls refunded to empty a period.
+#[test]
+fn no_series_of_changes_beats_the_rate() {
+    const LIMIT: u64 = 100;
+    let (mut redis, table) = (TimedRedis::start(), Table::new(1_000));
+    for seed in seeds(16) {
+        let (mut rng, mut now, mut taken) = (Rng::with_seed(seed), START, 0);
+        let period = PERIODS[seed as usize % 4](LIMIT).zone("UTC");
+        let shortest = [1, 7, 28, 365][seed as usize % 4] * DAY as u64 * 1_000_000;
+        let mut first_end = None;
+        for step in 0..40 {
+            let ahead = [0, 2, rng.u64(..shortest / 1_000_000)][rng.usize(..3)];
+            let quota = period.anchor(instant((now.0 / 1_000_000 + ahead) as i64));
+            let mut run = |action, twins, cost| {
+                let charge = charge(seed, quota, cost, false);
+                let (script, twin) = (
+                    redis.one(now, action, &charge),
+                    table.run(twins, &charge, now).unwrap(),
+                );
+                let [ours, theirs] =
+                    [script, twin].map(|one| (one.granted, one.used, one.reset_after));
+                assert_eq!(ours, theirs, "seed {seed}, step {step}");
+                [script, twin]
+            };
+            let [left, _] = run(Action::Peek, Action::Peek, 1);
+            let grants = run(Action::Take, Action::Take, left.remaining.max(1));
+            let ends = now + grants[0].reset_after;
+            if left.remaining > 0 && rng.u8(..3) == 0 {
+                let [ours, twins] = grants.map(|one| Action::Refund {
+                    amount: left.remaining,
+                    receipt: one.receipt,
+                });
+                run(ours, twins, left.remaining);
+            } else {
+                taken += left.remaining;
+            }
+            // One quota for the first period, and the rate from its end to that of the running one.
+            let earned = (ends - *first_end.get_or_insert(ends)).0 as f64 / shortest as f64;
+            assert!(
+                taken as f64 <= LIMIT as f64 * (1.0 + earned),
+                "seed {seed}, step {step}: {taken}"
+            );
+            now = [ends, now, now + Micros::SECOND][rng.usize(..3)];
+        }
+        assert!(taken > LIMIT, "seed {seed}");
     }
 }
 

@@ -169,9 +169,8 @@ impl Quota {
     /// Follows the calendar of this IANA time zone, such as `"America/Los_Angeles"`. It makes a day
     /// or a week a calendar period, with a budget of its own. An unknown name is invalid, never UTC.
     ///
-    /// The zone is no part of the budget's key, and a period that is running keeps its end. After a
-    /// change, the next period ends by the new calendar, and so may be short: each change can earn
-    /// one more quota. Do not let customers change it at will.
+    /// The zone is no part of the budget's key, and a period that is running keeps its end. If the
+    /// next one overlaps it after a change, that starts with the same share of its usage.
     #[must_use]
     #[inline]
     pub const fn zone(mut self, name: &str) -> Self {

@@ -97,7 +97,7 @@ impl Ledger {
                 self.paused_until = self.paused_until.max(self.clock + span);
                 true
             }
-            Action::Resume => {
+            Action::Resume if self.is_paused(now) || !rule.is_calendar() => {
                 self.advance(rule, now);
                 self.paused_until = Micros::ZERO;
                 true

@@ -178,7 +178,15 @@ impl Ledger {
     }
 
     fn is_idle(&self, rule: &Rule, now: Micros) -> bool {
-        self.clock <= now && !self.is_paused(now) && self.used(rule, now) == 0
+        let is_kept = matches!(&self.usage, AnyUsage::Window(one) if now < one.kept_until(rule));
+        self.clock <= now && !self.is_paused(now) && !is_kept && self.used(rule, now) == 0
+    }
+
+    /// Whether its usage is carried over from a period that has ended, and has not been written yet.
+    #[inline(always)]
+    fn is_carrying(&self, rule: &Rule, now: Micros) -> bool {
+        matches!(&self.usage, AnyUsage::Window(one) if one.may_carry(rule, now.max(self.clock)))
+            && self.used(rule, now) > 0
     }
 
     /// Admits a call that fits and leaves room for another, as `apply` would. Otherwise it changes
@@ -186,7 +194,7 @@ impl Ledger {
     #[inline(always)]
     pub fn admit(&mut self, charge: &Charge, now: Micros, generation: u64) -> Option<Answer> {
         let (Charge { rule, cost, .. }, clock) = (charge, now.max(self.clock));
-        if *cost == 0 || self.paused_until > clock {
+        if *cost == 0 || self.paused_until > clock || self.is_carrying(rule, now) {
             return None;
         }
         let (before, stamp, idle_at) = match &mut self.usage {
@@ -228,6 +236,9 @@ impl Ledger {
         let Charge { rule, cost, .. } = charge;
         if let AnyUsage::Slots(slots) = &mut self.usage {
             return slots.apply(action, charge, allowed, now);
+        }
+        if self.is_carrying(rule, now) {
+            self.generation = generation;
         }
         match action {
             Action::Take | Action::Check | Action::Peek => {
@@ -334,7 +345,11 @@ impl Ledger {
                 _ => Micros::ZERO,
             },
             receipt: Receipt {
-                generation: self.generation,
+                generation: if self.is_carrying(rule, now) {
+                    0
+                } else {
+                    self.generation
+                },
                 stamp: if paused { self.paused_until } else { stamp },
             },
             at: now,

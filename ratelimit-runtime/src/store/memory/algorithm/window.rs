@@ -10,22 +10,56 @@ pub(super) struct Window {
     pub ends: Micros,
 }
 
+impl Window {
+    /// Whether it is a calendar period that has ended, whose successor may start with some usage.
+    #[inline]
+    pub fn may_carry(&self, rule: &Rule, now: Micros) -> bool {
+        rule.is_calendar() && self.ends <= now && self.used > 0
+    }
+
+    /// Until then a calendar period matters: it keeps its end, and the next one may overlap it.
+    pub fn kept_until(&self, rule: &Rule) -> Micros {
+        match rule.is_calendar() && !self.ends.is_zero() {
+            true => self.ends + rule.per + rule.per / 8,
+            false => Micros::ZERO,
+        }
+    }
+
+    /// The share of the usage that falls into the period of `now`, after a new zone or anchor.
+    #[cold]
+    fn carried(&self, rule: &Rule, now: Micros) -> u64 {
+        let period = rule.window_at(now);
+        let share = (self.ends - period.start).0 as f64 / (period.end - period.start).0 as f64;
+        (self.used as f64 * share).ceil() as u64
+    }
+}
+
 impl Usage for Window {
     #[inline]
-    fn used(&self, _: &Rule, now: Micros) -> u64 {
-        if now < self.ends { self.used } else { 0 }
+    fn used(&self, rule: &Rule, now: Micros) -> u64 {
+        if now < self.ends {
+            self.used
+        } else if self.may_carry(rule, now) {
+            self.carried(rule, now)
+        } else {
+            0
+        }
     }
 
     #[inline]
-    fn free_at(&self, _: &Rule, _: Micros, _: u64) -> Micros {
-        self.ends
+    fn free_at(&self, rule: &Rule, now: Micros, _: u64) -> Micros {
+        if now < self.ends {
+            self.ends
+        } else {
+            rule.window_at(now).end
+        }
     }
 
     #[inline]
     fn advance(&mut self, rule: &Rule, now: Micros) {
-        if self.used(rule, now) == 0 {
+        if self.ends <= now || (self.used == 0 && !rule.is_calendar()) {
             *self = Self {
-                used: 0,
+                used: self.used(rule, now),
                 ends: rule.window_at(now).end,
             };
         }
