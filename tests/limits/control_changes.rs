@@ -248,3 +248,28 @@ fn a_number_for_an_unlimited_quota_charges_a_stack_once() {
         assert!(error.retry_after().unwrap() <= HOUR);
     });
 }
+
+#[test]
+fn a_digest_holds_for_the_key_in_clear_in_the_records_of_either_version() {
+    let server = Server::start();
+    let runtime = process_on(&server);
+    let control = Control::new().with_runtime(&runtime);
+    control
+        .set_blocking(Override::block(subject("eve")), HOUR)
+        .unwrap();
+    let key = "ratelimit:{control}:overrides";
+    let record = server
+        .query::<Vec<String>>(&["ZRANGE", key, "0", "-1"])
+        .remove(0);
+    // The hint is part of the stored format. Version 0.1 reads it modulo 64, as the length.
+    let hint: u64 = record.split('\t').nth(6).unwrap().parse().unwrap();
+    assert_eq!((hint, hint % 64), (907_076, 4));
+
+    let ends = (UNIX_EPOCH.elapsed().unwrap() + HOUR).as_micros();
+    let digest = Subject::of(Hashed("mallory"));
+    let record = format!("block * * {digest}\t{ends}\t1\t\t\t\t8\t{digest}");
+    server.run(&["ZADD", key, "0", &record]);
+    let limiter = Limiter::new("api", lasting(9)).with_runtime(&process_on(&server));
+    let passing = ["eve", "ann", "mallory", "melanie"].map(|key| admitted(&limiter, key, 1));
+    assert_eq!(passing, [0, 1, 0, 1]);
+}

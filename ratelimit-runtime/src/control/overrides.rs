@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, Guard};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::record::{Effect, Mode, Record};
+use super::record::{Effect, FIRST_HINT, Mode, Record, hint};
 use crate::model::call::{Resolved, Terms};
 use crate::model::key::{Budget, Subject, id_of};
 use crate::model::quota::Rule;
@@ -26,8 +26,7 @@ pub(crate) struct Override {
     rule: Option<Box<Rule>>,
     /// Every subject that its spelling can mean. Empty if it is for all.
     subject_ids: SmallVec<[u64; 2]>,
-    /// A bit for each of the record's `clear_lengths`, modulo 64.
-    clear_lengths: u64,
+    hints: SmallVec<[u64; 2]>,
     /// By this process's clock.
     pub ends: Micros,
 }
@@ -46,8 +45,9 @@ pub(crate) struct InForce {
 pub(crate) struct Table {
     /// By the id of its subject, or of its name if it is for all subjects.
     by_id: HashMap<u64, SmallVec<[Arc<Override>; 1]>>,
-    /// Those of all its overrides.
-    clear_lengths: u64,
+    /// Those of all its overrides, with bare lengths modulo 64, and a bit for the length in each.
+    hints: HashSet<u64>,
+    lengths: u64,
     has_blocks: bool,
 }
 
@@ -56,7 +56,7 @@ pub(crate) struct Table {
 pub(crate) struct Overrides {
     has_any: AtomicBool,
     has_blocks: AtomicBool,
-    /// A bit for each id in the table, and a last word for its `clear_lengths`.
+    /// A bit for each id and hint in the table, and a last word for its `lengths`.
     filter: OnceLock<Box<[AtomicU64; FILTER_WORDS + 1]>>,
     table: ArcSwap<Table>,
 }
@@ -68,7 +68,7 @@ impl Override {
         let mut subject_ids: SmallVec<_> = subjects.map(|one| id_of(one.as_bytes())).collect();
         subject_ids.sort_unstable();
         subject_ids.dedup();
-        let lengths = record.clear_lengths.iter();
+        let bare = |hint: &u64| if *hint < FIRST_HINT { hint % 64 } else { *hint };
         Self {
             effect: record.effect,
             name_id: record.name.as_ref().map(|name| id_of(name.as_bytes())),
@@ -80,7 +80,7 @@ impl Override {
                 .filter(|rule| !rule.is_slots() && !rule.is_unlimited()))
             .map(Box::new),
             subject_ids,
-            clear_lengths: lengths.fold(0, |bits, length| bits | 1 << (length % 64)),
+            hints: record.hints.iter().map(bare).collect(),
             ends,
         }
     }
@@ -111,7 +111,9 @@ impl FromIterator<Arc<Override>> for Table {
             for id in one.subject_ids.iter().copied().chain(name) {
                 table.by_id.entry(id).or_default().push(Arc::clone(&one));
             }
-            table.clear_lengths |= one.clear_lengths;
+            table.hints.extend(&one.hints);
+            table.lengths =
+                (one.hints.iter()).fold(table.lengths, |bits, hint| bits | 1 << (hint % 64));
             table.has_blocks |= one.effect == Effect::Block;
         }
         table
@@ -121,8 +123,11 @@ impl FromIterator<Arc<Override>> for Table {
 impl Table {
     /// The overrides that are filed under this subject, in clear or by its digest.
     fn of_subject(&self, subject: &Subject) -> impl Iterator<Item = &Override> + use<'_> {
-        let concealed = (self.clear_lengths >> (subject.as_bytes().len() % 64) & 1 == 1)
-            .then(|| id_of(subject.hashed().as_bytes()));
+        let is_hinted = self.lengths >> length_of(subject) & 1 == 1
+            && hints_of(subject)
+                .iter()
+                .any(|hint| self.hints.contains(hint));
+        let concealed = is_hinted.then(|| id_of(subject.hashed().as_bytes()));
         (concealed.into_iter().chain([id_of(subject.as_bytes())])).flat_map(|id| self.of_id(id))
     }
 
@@ -220,7 +225,12 @@ impl Overrides {
     #[inline(always)]
     fn may_name(&self, subject: &Subject, id: u64) -> bool {
         self.may_have(word_of(id), id)
-            | self.may_have(FILTER_WORDS, subject.as_bytes().len() as u64)
+            || self.may_have(FILTER_WORDS, length_of(subject)) && self.may_conceal(subject)
+    }
+
+    #[inline(never)]
+    fn may_conceal(&self, subject: &Subject) -> bool {
+        (hints_of(subject).map(id_of_hint).into_iter()).any(|id| self.may_have(word_of(id), id))
     }
 
     #[inline(never)]
@@ -236,10 +246,11 @@ impl Overrides {
     pub fn replace(&self, table: Table) {
         let has_any = !table.by_id.is_empty();
         let mut words = vec![0; if has_any { FILTER_WORDS } else { 0 }];
-        for &id in table.by_id.keys() {
+        let hints = table.hints.iter().copied().map(id_of_hint);
+        for id in table.by_id.keys().copied().chain(hints.filter(|_| has_any)) {
             words[word_of(id)] |= 1 << (id % 64);
         }
-        words.push(table.clear_lengths);
+        words.push(table.lengths);
         self.has_blocks.store(table.has_blocks, Ordering::Relaxed);
         self.table.store(Arc::new(table));
         if has_any {
@@ -254,4 +265,18 @@ impl Overrides {
 #[inline(always)]
 fn word_of(id: u64) -> usize {
     (id >> 6) as usize % FILTER_WORDS
+}
+
+#[inline(always)]
+fn length_of(subject: &Subject) -> u64 {
+    subject.as_bytes().len() as u64 % 64
+}
+
+/// Those under which an override by its digest can be filed.
+fn hints_of(subject: &Subject) -> [u64; 2] {
+    [hint(subject), length_of(subject)]
+}
+
+fn id_of_hint(hint: u64) -> u64 {
+    hint.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32
 }

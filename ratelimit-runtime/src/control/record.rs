@@ -1,7 +1,7 @@
 //! One change to the overrides, as the board holds it:
 //!
 //! ```text
-//! KIND NAME WINDOW SUBJECT [PLAN] \t ENDS \t REVISION \t VALUE \t AUTHOR \t REASON \t LENGTHS
+//! KIND NAME WINDOW SUBJECT [PLAN] \t ENDS \t REVISION \t VALUE \t AUTHOR \t REASON \t HINTS
 //!     \t DIGESTS \t RULE
 //! ```
 //!
@@ -62,9 +62,9 @@ pub(crate) struct Record {
     pub reason: String,
     /// If a secret was typed in clear: the spelling of a digest for each subject that it can mean.
     pub digests: Vec<String>,
-    /// The lengths of those subjects that are no digests themselves, by which a process picks the
-    /// ones that are worth hashing to compare.
-    pub clear_lengths: Vec<usize>,
+    /// A [`hint`] of each of those subjects that is no digest itself, by which a process picks the
+    /// ones that are worth hashing to compare. Version 0.1 wrote the bare length.
+    pub hints: Vec<u64>,
 }
 
 impl Record {
@@ -82,7 +82,7 @@ impl Record {
             author: String::new(),
             reason: String::new(),
             digests: Vec::new(),
-            clear_lengths: Vec::new(),
+            hints: Vec::new(),
         }
     }
 
@@ -120,18 +120,18 @@ impl Record {
             Effect::Block | Effect::Reset => String::new(),
         };
         let (author, reason) = (escape(&self.author), escape(&self.reason));
-        let lengths: Vec<_> = self.clear_lengths.iter().map(usize::to_string).collect();
-        let (lengths, digests) = (lengths.join(" "), self.digests.join(" "));
+        let hints: Vec<_> = self.hints.iter().map(u64::to_string).collect();
+        let (hints, digests) = (hints.join(" "), self.digests.join(" "));
         let rule = self
             .rule
             .map(|rule| format!("\t{rule}"))
             .unwrap_or_default();
-        format!("{value}\t{author}\t{reason}\t{lengths}\t{digests}{rule}")
+        format!("{value}\t{author}\t{reason}\t{hints}\t{digests}{rule}")
     }
 
     pub fn parse(line: &str) -> Option<Self> {
         let fields: Vec<_> = line.split('\t').collect();
-        let [identity, ends, revision, value, author, reason, lengths] = *fields.first_chunk()?;
+        let [identity, ends, revision, value, author, reason, hints] = *fields.first_chunk()?;
         let digests = fields.get(7).copied().unwrap_or_default();
         let words: Vec<_> = identity.split(' ').collect();
         let [kind, name, window, subject] = *words.first_chunk()?;
@@ -159,9 +159,20 @@ impl Record {
             author: unescape(author),
             reason: unescape(reason),
             digests: digests.split_whitespace().map(str::to_owned).collect(),
-            clear_lengths: lengths.split(' ').flat_map(str::parse).collect(),
+            hints: hints.split(' ').flat_map(str::parse).collect(),
         })
     }
+}
+
+/// A number below this is a bare length.
+pub(crate) const FIRST_HINT: u64 = 128;
+
+/// The subject's length modulo 64, which is all that version 0.1 reads, under 16 bits of its FNV-1a.
+pub(crate) fn hint(subject: &Subject) -> u64 {
+    let bytes = subject.as_bytes();
+    let step = |hash: u32, &byte: &u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    let hash = bytes.iter().fold(0x811C_9DC5, step);
+    FIRST_HINT + u64::from((hash >> 16) ^ (hash & 0xFFFF)) * 64 + bytes.len() as u64 % 64
 }
 
 /// Makes any text one word of printable ASCII.

@@ -7,7 +7,7 @@ use super::view::{Known, View};
 use crate::admission::Admission;
 use crate::model::key;
 use crate::steering::overrides::Table;
-use crate::steering::record::{Effect, Record};
+use crate::steering::record::{Effect, Record, hint};
 use crate::telemetry::sample::Keys;
 
 /// Writes the subject into the record, and returns whether the fleet knows it.
@@ -77,7 +77,7 @@ pub(super) async fn name_subject(
                 record.digests.push(digest);
             }
             if !meaning.is_digest() {
-                record.clear_lengths.push(meaning.as_bytes().len());
+                record.hints.push(hint(&meaning));
             }
         }
     }
