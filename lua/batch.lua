@@ -5,10 +5,9 @@
 --            action     one of the constants in operation.lua
 --            more       1 if the next record belongs to the same operation
 --            key        an index into KEYS
---            algorithm  1 counter, 2 fixed window, 3 sliding, 4 token bucket, 5 slots, 6 slots for a
---                       call that waits
+--            algorithm  1 counter, 2 fixed window, 3 sliding, 4 token bucket, 5 slots
 --            flags      1 if this budget is counted but refuses nothing, plus 2 if the key of its
---                       strikes is given, plus 4 if that of its history is
+--                       strikes is given, plus 4 if that of its history is, plus 8 if the call waits
 --            alike      how many of the next records differ only in that each has the next key;
 --                       0 unless it is a plain TAKE of one call on a window
 --            per        the window; slots: how long they last unless renewed
@@ -17,8 +16,10 @@
 --            capacity   the most that may be in use
 --            cost, argument   see the actions
 --          Then come, as the flags say: the index of the strikes' key, the number of a lockout's
---          steps, and each step; the index of the history's key. An action of amend.lua ends with a
---          byte that counts its further numbers, and those numbers.
+--          steps, and each step; the index of the history's key; the index of the queue's key, the
+--          process's ticket or 0, the call's priority and age, and a byte that counts the marks which
+--          follow and replace the ticket's, or is 255. An action of amend.lua ends with a byte that
+--          counts its further numbers, and those numbers.
 -- Reply    one string, with an ANSWER for each record, and then the time:
 --            granted, used, reset_after, retry_after (of one more call), generation, stamp
 --          During a pause, `used` is sent as -1 - used, and `stamp` is 32 times what is left of
@@ -30,10 +31,10 @@
 --
 -- Times are microseconds. Every number is an integer below 2^53, so doubles hold it exactly.
 
-local shortcut, operation, window, sliding, bucket, slots_chunk, lockout, history, amend = ...
+local shortcut, operation, window, sliding, bucket, slots_chunk, lockout, history, amend, queue = ...
 
 local TAKE, LEASE, REPORT = 1, 4, 5
-local FIXED_WINDOW, SLIDING, SLOTS, AWAITED_SLOTS = 2, 3, 5, 6
+local FIXED_WINDOW, SLIDING, SLOTS, WAITS = 2, 3, 5, 8
 local RECORD, RECORD_SIZE = '<BBHBBBddddd', 47
 
 local call, read = redis.call, struct.unpack
@@ -63,6 +64,12 @@ while offset <= #request do
     read(RECORD, request, offset)
   generation = generation + 1
 
+  if flags == WAITS then
+    -- Where nobody waits, a first try is an ordinary call.
+    local queue_key, ticket, _, _, _, after = read('<HdddB', request, following)
+    if ticket == 0 and not strings()[queue_key] then flags, following = 0, after end
+  end
+
   local run, answer = alike > 0 and admit_run(key, key + alike, capacity, cost) or 0
   if run == 0 and action == TAKE and more + flags == 0 and cost > 0 then
     if code <= FIXED_WINDOW then
@@ -70,8 +77,8 @@ while offset <= #request do
       answer = admit_to_window(key, per, start, capacity, cost, calls, generation)
     elseif code == SLIDING then
       answer = admit_to_log(key, per, pace, capacity, cost, calls, generation)
-    elseif code == SLOTS or code == AWAITED_SLOTS then
-      answer = (slots or load_slots()).admit(key, pace, capacity, cost, calls, per, code ~= SLOTS)
+    elseif code == SLOTS then
+      answer = (slots or load_slots()).admit(key, pace, capacity, cost, calls, per)
     end
   elseif action == LEASE and flags < 2 and cost >= 2 then
     -- Within the first 32nd of the budget, a lease is granted as it was asked for.
@@ -92,8 +99,8 @@ while offset <= #request do
   elseif answer then
     answers[#answers + 1], offset = answer, following
   else
-    decide = decide or
-      operation(now, strings, answers, window, sliding, bucket, load_slots, lockout, history, amend)
+    decide = decide or operation(now, strings, answers, window, sliding, bucket, load_slots, lockout,
+      history, amend, queue)
     offset = decide(offset, generation)
   end
 end

@@ -76,6 +76,7 @@ end
 return {
   load = load,
   charge = charge,
+  is_bucket = true,
 
   -- A debt is no grant, so it keeps the rate. Its ceiling keeps every wait in range.
   owe = function(state, amount, generation)

@@ -30,6 +30,8 @@ pub const SCRIPT: &str = concat!(
     chunk!("history.lua"),
     ",",
     chunk!("amend.lua"),
+    ",",
+    chunk!("queue.lua"),
     ")"
 );
 

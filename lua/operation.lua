@@ -16,7 +16,7 @@
 -- `clock` is the latest time that the key has seen, so a step back grants nothing extra.
 
 local now, strings, answers, window, sliding, bucket, load_slots, lockout_chunk, history_chunk,
-  amend_chunk = ...
+  amend_chunk, queue_chunk = ...
 
 local TAKE = 1 -- admit up to `argument` calls, each of `cost`
 local CHECK = 2 -- answer as for one call, and charge nothing
@@ -29,12 +29,12 @@ local AMENDMENTS = { 'refund', 'owe', 'cap_remaining', 'raise', 'pause', 'resume
   'late_reset', 'late_charge', 'restore_usage', 'restore_pause', 'restore_reset', 'restore_resume' }
 
 local RECORD, ANSWER = '<BBHBBxddddd', '<dddddd'
-local HAS_STRIKES, HAS_HISTORY, MAX_USED = 2, 4, 1e15
+local HAS_STRIKES, HAS_HISTORY, WAITS, MAX_USED = 2, 4, 8, 1e15
 
 local pack, read, format = struct.pack, struct.unpack, string.format
 
 local request, algorithms, states = ARGV[1], {}, {}
-local offset, generation, lockout, amendments
+local offset, generation, lockout, amendments, queue
 
 local function load_lockout()
   lockout = lockout or lockout_chunk(strings)
@@ -42,17 +42,16 @@ local function load_lockout()
 end
 
 -- Slots have no window and no pause, and write their own key.
-local function slots_algorithm(waits)
+local function slots_algorithm()
   local slots = load_slots()
   return {
     slots = slots,
-    waits = waits,
     load = function(state)
-      state.used, state.room = slots.room(state.key, state.pace, state.capacity, state.cost, waits)
+      state.used, state.room = slots.room(state.key, state.pace, state.capacity)
       state.clock, state.pause = now, 0
     end,
     charge = function(state, amount)
-      slots.take(state.key, state.pace, amount, state.per, waits)
+      slots.take(state.key, state.pace, amount, state.per)
       state.used, state.room = state.used + amount, state.room - amount
       return 0
     end,
@@ -65,9 +64,19 @@ end
 -- A lone call pays only for the algorithm that it uses.
 local function algorithm_for(code)
   local chunk = code == 3 and sliding or code == 4 and bucket or window
-  algorithms[code] = (code == 5 or code == 6) and slots_algorithm(code == 6)
-    or chunk(now, strings, code == 2)
+  algorithms[code] = code == 5 and slots_algorithm() or chunk(now, strings, code == 2)
   return algorithms[code]
+end
+
+-- The earliest that the usage can be down to `target`. Below zero, the calls ahead need more than
+-- the capacity, and what they have yet to take must come back too.
+local function turn_at(state, target)
+  local algorithm = state.algorithm
+  if target >= 0 then return algorithm.free_at(state, target) end
+  local idle_at = state.used > 0 and algorithm.free_at(state, 0) or state.clock
+  local windows = algorithm.is_bucket and -target / state.pace
+    or math.floor((-target - 1) / state.capacity)
+  return math.min(idle_at + math.max(math.floor(windows * state.per), 1), 2 ^ 52)
 end
 
 -- Writes the state if it changed, and answers its record. It works out `retry_after` unless given.
@@ -96,7 +105,8 @@ local function finish(state, changed, granted, stamp, retry_after)
 
   -- Waits run from the real time: after a step back, the clock has to catch up first.
   if not retry_after and cost > 0 and cost <= capacity then
-    local fits_at = used + cost > capacity and algorithm.free_at(state, capacity - cost) or 0
+    local target = capacity - cost - state.ahead
+    local fits_at = used > target and turn_at(state, target) or 0
     if pause > fits_at then fits_at = pause end
     if fits_at > 0 then retry_after = fits_at - now end
   end
@@ -113,7 +123,7 @@ end
 
 -- How many of `calls` this budget alone has room for.
 local function fitting(state, calls)
-  local cost, room = state.cost, state.room or state.capacity - state.used
+  local cost, room = state.cost, (state.room or state.capacity - state.used) - state.ahead
   if cost == 0 then return calls end
   if state.pause > 0 or room < cost then return 0 end
   if calls * cost <= room then return calls end
@@ -123,8 +133,8 @@ end
 -- This budget has refused a call, whatever the others would have said. Returns whether it changed.
 local function note_refusal(state)
   local algorithm = state.algorithm
-  if algorithm.waits then algorithm.slots.note_waiter(state.key, state.pace) end
   if state.steps == 0 or state.pause > 0 or state.cost > state.capacity then return false end
+  if state.used + state.cost <= state.capacity then return false end -- it is only not its turn
   load_lockout().strike(state, algorithm.free_at(state, state.capacity - state.cost))
   return true
 end
@@ -133,7 +143,7 @@ end
 -- once half of the budget is gone they must be spent sooner. Only the first 32nd of the budget
 -- may be held for longer than a tenth of the window.
 local function lease(state, life)
-  local room = state.pause > 0 and 0 or state.capacity - state.used
+  local room = state.pause > 0 and 0 or state.capacity - state.used - state.ahead
   local granted = math.min(state.cost, math.floor(room / 16))
   if granted < 2 then return finish(state, false, 0, 0, 0) end
   if room < state.used then
@@ -167,7 +177,7 @@ return function(start, unused_generation)
       state = {
         algorithm = false, key = 0, shadow = 0, per = 0, pace = 0, capacity = 0, cost = 0,
         generation = 0, clock = 0, pause = 0, used = 0, steps = 0, room = false,
-        strikes_key = false, history_key = false,
+        strikes_key = false, history_key = false, queue_key = false, ticket = 0, ahead = 0,
       }
       states[count] = state
     end
@@ -179,7 +189,12 @@ return function(start, unused_generation)
       state.strikes_key, state.steps, state.steps_at = read('<HB', request, offset)
       offset = state.steps_at + 8 * state.steps
     end
-    if flags >= HAS_HISTORY then state.history_key, offset = read('<H', request, offset) end
+    if flags % WAITS >= HAS_HISTORY then state.history_key, offset = read('<H', request, offset) end
+    state.ticket, state.ahead = 0, 0
+    if flags >= WAITS then
+      queue = queue or queue_chunk(now, strings)
+      offset = queue.enter(state, request, offset)
+    end
     local algorithm = algorithms[code] or algorithm_for(code)
     state.algorithm = algorithm
     if algorithm.load(state) then is_too_deep = true end
@@ -204,7 +219,7 @@ return function(start, unused_generation)
     for index = 1, count do
       local state = states[index]
       local check, wanted = state.algorithm.is_too_deep, state.used + (calls + 1) * state.cost
-      if check and check(state, wanted - state.capacity) then return put_off(count) end
+      if check and check(state, wanted + state.ahead - state.capacity) then return put_off(count) end
     end
     for index = 1, count do
       local state = states[index]
@@ -212,6 +227,7 @@ return function(start, unused_generation)
       local amount = action == TAKE and granted * state.cost or 0
       local refuses = granted < argument and action ~= PEEK and fitting(state, argument) < argument
       local stamp = amount > 0 and state.algorithm.charge(state, amount, state.clock, generation)
+      if amount > 0 and state.ticket > 0 then queue.serve(state, amount) end
       finish(state, refuses and note_refusal(state) or stamp, granted, stamp or 0)
     end
   elseif action == LEASE then

@@ -191,7 +191,7 @@ end
 local function is_too_deep(state, excess)
   if deep_reads < MAX_DEEP or excess <= 0 or state.oldest + excess <= SHALLOW then return false end
   local is_read = state.found and state.found.left
-  if is_read and state.used + state.cost > state.capacity then return false end
+  if is_read and state.used + state.cost + state.ahead > state.capacity then return false end
   return state.oldest > SHALLOW or entry(state, SHALLOW) ~= nil
 end
 

@@ -7,15 +7,10 @@
 -- A holder is a few seconds of one process's calls on the key. Its process reports running totals,
 -- so no order of arrival and no repeat can free a slot twice. Once it is closed it takes no more,
 -- and its process states both totals, which mends a lost reply or a lost key.
---
--- An id that is a multiple of HOLDERS stands for a process whose waiting call was refused. It holds
--- nothing, and has the time since when it has waited in the place of both totals.
 
 local now, strings = ...
 
 local TAG, HEADER, HEADER_SIZE, ENTRY, ENTRY_SIZE = 0x0143, '>Hddd', 26, '>ddddB', 33
-local HOLDERS = 2 ^ 26
-local WAITER_LIFE, TURN = 300000, 1000000
 
 local call, pack, read, sub = redis.call, struct.pack, struct.unpack, string.sub
 local values = strings()
@@ -79,60 +74,21 @@ local function save(key, entries, held, earliest, latest, expires)
   call('SET', KEYS[key], values[key], 'PXAT', string.format('%d', (latest + -latest % 1000) / 1000))
 end
 
--- How many waiting processes come before this one: those that hold fewer slots, and those that hold
--- as many and have waited a TURN longer. Without this, whoever freed a slot would take it again.
-local function ahead_of(entries, holder)
-  local holding, waiting = {}, {}
-  for at = 1, #entries, ENTRY_SIZE do
-    local id, taken, released = read(ENTRY, entries, at)
-    local process = id - id % HOLDERS
-    if id == process then
-      waiting[process] = taken
-    elseif taken > released then
-      holding[process] = (holding[process] or 0) + taken - released
-    end
-  end
-  local own, count = holder - holder % HOLDERS, 0
-  local holds, since = holding[own] or 0, waiting[own] or now
-  for process, other_since in pairs(waiting) do
-    local other_holds = holding[process] or 0
-    if other_holds < holds or other_holds == holds and other_since + TURN < since then
-      count = count + 1
-    end
-  end
-  return count
-end
-
 local slots = {}
 
 -- The slots held, and how many more this holder may take.
-function slots.room(key, holder, capacity, cost, waits)
+function slots.room(key, holder, capacity)
   local entries, held = load(key)
   local room = capacity > held and capacity - held or 0
   if select(4, find(entries, holder)) == 1 then return held, 0 end
-  if waits and room > 0 and room < cost * (#entries / ENTRY_SIZE + 1) then
-    room = math.max(room - cost * ahead_of(entries, holder), 0)
-  end
   return held, room
 end
 
-function slots.take(key, holder, amount, life, waits)
+function slots.take(key, holder, amount, life)
   local entries, held, earliest, latest = load(key)
-  if waits then
-    local at, is_waiting = find(entries, holder - holder % HOLDERS)
-    if is_waiting then entries = splice(entries, at, '') end
-  end
   local at, taken, released = find(entries, holder)
   local entry = pack(ENTRY, holder, (taken or 0) + amount, released or 0, now + life, 0)
   save(key, splice(entries, at, entry), held + amount, earliest, latest, now + life)
-end
-
-function slots.note_waiter(key, holder)
-  local entries, held, earliest, latest = load(key)
-  local process = holder - holder % HOLDERS
-  local at, since = find(entries, process)
-  local entry = pack(ENTRY, process, since or now, since or now, now + WAITER_LIFE, 0)
-  save(key, splice(entries, at, entry), held, earliest, latest, now + WAITER_LIFE)
 end
 
 -- Renews a holder and takes in its totals; `stated` is -1 unless it is closed. `undone` is a grant
@@ -169,11 +125,10 @@ function slots.answer(granted, held, holder)
 end
 
 -- Decides `calls` that have no other limit.
-function slots.admit(key, holder, capacity, cost, calls, life, waits)
-  local held, room = slots.room(key, holder, capacity, cost, waits)
+function slots.admit(key, holder, capacity, cost, calls, life)
+  local held, room = slots.room(key, holder, capacity)
   local granted = calls * cost <= room and calls or (room - room % cost) / cost
-  if granted > 0 then slots.take(key, holder, granted * cost, life, waits) end
-  if waits and granted < calls then slots.note_waiter(key, holder) end
+  if granted > 0 then slots.take(key, holder, granted * cost, life) end
   return slots.answer(granted, held + granted * cost, holder)
 end
 

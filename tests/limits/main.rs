@@ -19,6 +19,7 @@ mod forking;
 mod leases;
 mod lockouts;
 mod memory;
+mod order;
 mod pauses;
 mod quota_text;
 mod sandbox;

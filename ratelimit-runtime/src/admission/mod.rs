@@ -13,6 +13,7 @@ mod decide;
 mod first_call;
 mod lowered;
 mod observe;
+mod place;
 mod queue;
 mod resolve;
 mod review;

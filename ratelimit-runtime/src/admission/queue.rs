@@ -1,92 +1,89 @@
 //! The queues in which calls wait for their permits. They do no I/O, and are handed the time.
 //!
-//! Once a call has been refused, only the first in its queue asks again. That keeps the order,
-//! spares Redis a stampede, and stops small costs from starving a large one. No step visits more
-//! waiters than it wakes.
+//! Each budget has a queue, in which the calls that it has refused stand by rank. Only the first asks
+//! again. That keeps the order, spares Redis a stampede, and stops small costs from starving a large
+//! one. No step visits more waiters than it wakes or tells Redis of.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use tokio::sync::Notify;
 
+use crate::model::line::Mark;
+use crate::model::operation::MAX_USED;
 use crate::model::status::Status;
 use crate::model::time::Micros;
 
-/// How soon a sleeper sees a refund, a reset or a lifted pause from another process.
-const MAX_SLEEP: Micros = Micros::SECOND;
+/// They stand for about 1,500 calls.
+const MAX_MARKS: usize = 32;
 
-/// The order of arrival.
-type Ticket = u64;
+/// A budget's id, and a hash of the quota in the caller's code. So a call under a larger limit never
+/// waits behind one under a smaller.
+pub(super) type QueueId = (u64, u64);
+
+/// The least is served first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    pub priority: Reverse<i32>,
+    pub arrived: Micros,
+    pub serial: u64,
+}
 
 #[derive(Default)]
 pub(super) struct Queues {
-    state: Mutex<State>,
-    /// The number of queues, which spares most calls the lock.
-    len: AtomicUsize,
+    pub state: Mutex<State>,
+    /// The calls that may wait, which spares most others the lock.
+    pub places: AtomicUsize,
 }
 
 #[derive(Default)]
-struct State {
-    queues: HashMap<u64, Queue>,
-    /// Each budget's id, with the id of each queue that waits on it.
-    by_budget: BTreeSet<(u64, u64)>,
+pub(super) struct State {
+    pub queues: BTreeMap<QueueId, Queue>,
+    pub next_serial: u64,
 }
 
 #[derive(Default)]
-struct Queue {
-    waiters: BTreeMap<Ticket, Waiter>,
-    next_ticket: Ticket,
-    asleep: BTreeSet<Ticket>,
+pub(super) struct Queue {
+    /// The calls that need the budget, whether or not they stand here.
+    pub places: usize,
+    /// How often permits have come back to it.
+    pub wakeups: u64,
+    pub waiters: BTreeMap<Rank, Waiter>,
+    pub asleep: BTreeSet<Rank>,
     /// The sleepers that have not been told that they are out of time.
-    by_deadline: BTreeSet<(Micros, Ticket)>,
+    by_deadline: BTreeSet<(Micros, Rank)>,
     /// The costs of the waiters that are not asleep.
     awake_cost: u64,
-    /// The budget and the refusal that closed the queue. Until then, every arrival tries for itself.
-    refusal: Option<(u64, Status)>,
-    /// Each budget, with the count of `wakeups` when permits last came back to it.
-    budgets: SmallVec<[(u64, u64); 1]>,
-    wakeups: u64,
+    /// The latest refusal. There is one whenever there are waiters.
+    pub refusal: Option<Status>,
+    /// Its name in Redis, and the cost that Redis takes to be waiting here.
+    pub ticket: u64,
+    pub posted: u64,
 }
 
-struct Waiter {
-    cost: u64,
-    deadline: Micros,
+pub(super) struct Waiter {
+    pub cost: u64,
+    pub deadline: Micros,
     /// Its permits will not be there before this.
-    ready_at: Micros,
+    pub ready_at: Micros,
     /// When it will try, once it is first.
-    due: Micros,
+    pub due: Micros,
     /// It may try once without being first.
-    may_try: bool,
-    /// The queue's `wakeups` when its latest try began.
-    wakeups: u64,
-    signal: Arc<Notify>,
-}
-
-pub(super) enum Turn {
-    Try,
-    /// It is first, and sleeps until then unless it is signalled.
-    Sleep(Micros),
-    /// Others are ahead, and it will be signalled.
-    Behind,
-    /// Those ahead wait on this budget, and will not be served by its deadline.
-    GiveUp(u64, Status),
-}
-
-/// A place in a queue, given up when dropped.
-pub(super) struct Place<'a> {
-    queues: &'a Queues,
-    queue: u64,
-    ticket: Ticket,
+    pub may_try: bool,
     pub signal: Arc<Notify>,
 }
 
 impl Queues {
-    pub fn exists(&self, queue: u64) -> bool {
-        self.len.load(Ordering::SeqCst) > 0 && self.state.lock().queues.contains_key(&queue)
+    /// Whether a call of this priority that arrives now has to stand behind another.
+    pub fn hold_back(&self, mut ids: impl Iterator<Item = QueueId>, priority: i32) -> bool {
+        self.places.load(Ordering::SeqCst) > 0 && {
+            let state = self.state.lock();
+            let first = |id| state.queues.get(&id)?.first_rank();
+            ids.any(|id| first(id).is_some_and(|rank| rank.priority.0 >= priority))
+        }
     }
 
     pub fn sleepers(&self) -> usize {
@@ -94,235 +91,141 @@ impl Queues {
         state.queues.values().map(|queue| queue.asleep.len()).sum()
     }
 
-    /// Lets the first in each queue try again, if it waits for this budget.
+    pub fn count(&self) -> usize {
+        self.state.lock().queues.len()
+    }
+
+    /// Lets the first in each of the budget's queues try again.
     pub fn wake(&self, budget: u64) {
-        if self.len.load(Ordering::SeqCst) == 0 {
-            return;
-        }
-        let State { queues, by_budget } = &mut *self.state.lock();
-        for (_, id) in by_budget.range((budget, 0)..=(budget, u64::MAX)) {
-            if let Some(queue) = queues.get_mut(id) {
-                queue.wake(|id| id == budget);
-            }
+        if self.places.load(Ordering::SeqCst) > 0 {
+            let mut state = self.state.lock();
+            let queues = state.queues.range_mut((budget, 0)..=(budget, u64::MAX));
+            queues.for_each(|(_, queue)| queue.wake());
         }
     }
 
     /// Lets the first in every queue try again, since the rules have changed.
     pub fn wake_all(&self) {
-        (self.state.lock().queues.values_mut()).for_each(|queue| queue.wake(|_| true));
-    }
-
-    pub fn join(
-        &self,
-        id: u64,
-        budgets: impl Iterator<Item = u64>,
-        cost: u64,
-        deadline: Micros,
-        now: Micros,
-    ) -> Place<'_> {
-        let State { queues, by_budget } = &mut *self.state.lock();
-        let queue = queues.entry(id).or_insert_with(|| {
-            self.len.fetch_add(1, Ordering::SeqCst);
-            let budgets: SmallVec<_> = budgets.map(|budget| (budget, 0)).collect();
-            by_budget.extend(budgets.iter().map(|&(budget, _)| (budget, id)));
-            Queue {
-                budgets,
-                ..Queue::default()
-            }
-        });
-        // A cost above the first's cannot overtake it, and has to learn whether its own, longer
-        // wait is within its deadline.
-        let cannot_overtake = |first: &Waiter| cost > first.cost && now < first.ready_at;
-        let waiter = Waiter {
-            cost,
-            deadline,
-            ready_at: Micros::ZERO,
-            due: Micros::ZERO,
-            may_try: queue.refusal.is_none() || queue.first().is_some_and(cannot_overtake),
-            wakeups: queue.wakeups,
-            signal: Arc::default(),
-        };
-        let (ticket, signal) = (queue.next_ticket, Arc::clone(&waiter.signal));
-        queue.next_ticket += 1;
-        queue.awake_cost = queue.awake_cost.saturating_add(cost);
-        queue.waiters.insert(ticket, waiter);
-        Place {
-            queues: self,
-            queue: id,
-            ticket,
-            signal,
-        }
+        self.state.lock().queues.values_mut().for_each(Queue::wake);
     }
 }
 
 impl Queue {
-    fn first(&self) -> Option<&Waiter> {
+    pub fn first_rank(&self) -> Option<Rank> {
+        self.waiters.keys().next().copied()
+    }
+
+    pub fn first(&self) -> Option<&Waiter> {
         self.waiters.values().next()
     }
 
-    fn is_first(&self, ticket: Ticket) -> bool {
-        self.waiters.keys().next() == Some(&ticket)
-    }
-
     /// Nobody is served before this.
-    fn opens_at(&self) -> Micros {
+    pub fn opens_at(&self) -> Micros {
         self.first().map_or(Micros::ZERO, |first| first.ready_at)
     }
 
-    fn wake(&mut self, has_room: impl Fn(u64) -> bool) {
+    fn wake(&mut self) {
         self.wakeups += 1;
-        for (_, woken) in self.budgets.iter_mut().filter(|(id, _)| has_room(*id)) {
-            *woken = self.wakeups;
-        }
-        // Permits on any other budget would not help, and may be the first's own, given back.
-        if self.refusal.as_ref().is_some_and(|(id, _)| has_room(*id))
-            && let Some(first) = self.waiters.values_mut().next()
-        {
-            first.expect(Micros::ZERO, Micros::ZERO, Micros::ZERO);
+        if let Some(first) = self.waiters.values_mut().next() {
+            (first.ready_at, first.due) = (Micros::ZERO, Micros::ZERO);
             first.signal.notify_one();
         }
     }
 
-    fn set_asleep(&mut self, ticket: Ticket, is_asleep: bool) {
-        let Some(&Waiter { cost, deadline, .. }) = self.waiters.get(&ticket) else {
+    pub fn add(&mut self, rank: Rank, waiter: Waiter) {
+        if !self.waiters.contains_key(&rank) {
+            self.awake_cost = self.awake_cost.saturating_add(waiter.cost);
+            self.waiters.insert(rank, waiter);
+        }
+    }
+
+    pub fn remove(&mut self, rank: Rank) {
+        let was_first = self.first_rank() == Some(rank);
+        self.set_asleep(rank, false);
+        if let Some(waiter) = self.waiters.remove(&rank) {
+            self.awake_cost = self.awake_cost.saturating_sub(waiter.cost);
+        }
+        if let Some(first) = self.first().filter(|_| was_first) {
+            first.signal.notify_one();
+            self.wake_those_out_of_time();
+        }
+    }
+
+    pub fn set_asleep(&mut self, rank: Rank, is_asleep: bool) {
+        let Some(&Waiter { cost, deadline, .. }) = self.waiters.get(&rank) else {
             return;
         };
         if is_asleep {
-            self.by_deadline.insert((deadline, ticket));
-            if self.asleep.insert(ticket) {
+            self.by_deadline.insert((deadline, rank));
+            if self.asleep.insert(rank) {
                 self.awake_cost = self.awake_cost.saturating_sub(cost);
             }
-        } else if self.asleep.remove(&ticket) {
-            self.by_deadline.remove(&(deadline, ticket));
+        } else if self.asleep.remove(&rank) {
+            self.by_deadline.remove(&(deadline, rank));
             self.awake_cost = self.awake_cost.saturating_add(cost);
         }
     }
 
-    fn wake_those_out_of_time(&mut self) {
+    pub fn wake_those_out_of_time(&mut self) {
         let opens_at = self.opens_at();
-        while let Some(&(deadline, ticket)) = self.by_deadline.first()
+        while let Some(&(deadline, rank)) = self.by_deadline.first()
             && deadline < opens_at
         {
             self.by_deadline.pop_first();
-            if let Some(waiter) = self.waiters.get(&ticket) {
+            if let Some(waiter) = self.waiters.get(&rank) {
                 waiter.signal.notify_one();
             }
         }
     }
-}
 
-impl Waiter {
-    fn expect(&mut self, wait: Micros, delay: Micros, now: Micros) {
-        self.ready_at = now + wait;
-        self.due = (now + (wait + delay).min(MAX_SLEEP)).min(self.deadline);
-    }
-}
-
-impl Place<'_> {
-    /// The queue lasts as long as any place in it.
-    fn with_queue<T>(&self, visit: impl FnOnce(&mut Queue) -> Option<T>) -> Option<T> {
-        visit(self.queues.state.lock().queues.get_mut(&self.queue)?)
-    }
-
-    pub fn turn(&self, now: Micros, out_of_time: bool) -> Turn {
-        let turn = self.with_queue(|queue| {
-            let (is_first, opens_at) = (queue.is_first(self.ticket), queue.opens_at());
-            let waiter = queue.waiters.get_mut(&self.ticket)?;
-            waiter.wakeups = queue.wakeups;
-            let turn = match &queue.refusal {
-                _ if std::mem::take(&mut waiter.may_try) => Turn::Try,
-                Some(_) if is_first && now < waiter.due => Turn::Sleep(waiter.due),
-                Some((budget, status))
-                    if !is_first && (out_of_time || opens_at > waiter.deadline) =>
-                {
-                    let wait = opens_at.max(waiter.ready_at) - now;
-                    Turn::GiveUp(
-                        *budget,
-                        status.retrying_after(wait.max(Micros::MILLISECOND)),
-                    )
+    /// The first has its permits. Those behind it may go together as far as `room` lasts. Otherwise
+    /// a call of the same cost has its permits at `ready_at`, and should ask at `due`.
+    pub fn pass_on(&mut self, room: u64, ready_at: Micros, due: Micros) -> Option<()> {
+        let own_cost = self.first()?.cost;
+        let room = room.saturating_add(own_cost);
+        loop {
+            let rank = *self.asleep.first()?;
+            let waiter = self.waiters.get_mut(&rank)?;
+            if self.awake_cost.saturating_add(waiter.cost) > room {
+                let is_next = self.awake_cost == own_cost;
+                if is_next && waiter.cost >= own_cost && ready_at <= waiter.deadline {
+                    (waiter.ready_at, waiter.due) = (ready_at, due.min(waiter.deadline));
                 }
-                Some(_) if !is_first => Turn::Behind,
-                _ => Turn::Try,
-            };
-            queue.set_asleep(self.ticket, matches!(turn, Turn::Sleep(_) | Turn::Behind));
-            Some(turn)
-        });
-        turn.unwrap_or(Turn::Try)
-    }
-
-    /// Whether permits have come back to the budget since this try began, too late for it to see.
-    pub fn has_missed_permits(&self, budget: u64) -> bool {
-        let missed = self.with_queue(|queue| {
-            let seen = queue.waiters.get(&self.ticket)?.wakeups;
-            Some((queue.budgets.iter()).any(|&(id, woken)| id == budget && woken > seen))
-        });
-        missed.unwrap_or_default()
-    }
-
-    /// The budget's permits are `wait` away, and it will ask `delay` later than that.
-    pub fn refused(&self, budget: u64, status: Status, wait: Micros, delay: Micros, now: Micros) {
-        self.with_queue(|queue| {
-            let waiter = queue.waiters.get_mut(&self.ticket)?;
-            if (queue.budgets.iter()).any(|&(id, woken)| id == budget && woken > waiter.wakeups) {
-                waiter.expect(Micros::ZERO, Micros::ZERO, now);
-            } else {
-                waiter.expect(wait, delay, now);
+                return Some(());
             }
-            queue.refusal = Some((budget, status));
-            queue.wake_those_out_of_time();
-            Some(())
-        });
-    }
-
-    /// It has its permits. Those behind it may go together as far as `room` lasts, and another
-    /// call of the same cost would have to `wait`.
-    pub fn served(self, room: u64, wait: Micros, now: Micros) {
-        self.with_queue(|queue| {
-            let first = queue.first().filter(|_| queue.is_first(self.ticket))?;
-            let (own_cost, room) = (first.cost, room.saturating_add(first.cost));
-            while let Some(&ticket) = queue.asleep.first() {
-                let waiter = queue.waiters.get_mut(&ticket)?;
-                if queue.awake_cost.saturating_add(waiter.cost) > room {
-                    let is_next = queue.awake_cost == own_cost;
-                    if is_next && waiter.cost >= own_cost && now + wait <= waiter.deadline {
-                        waiter.expect(wait, Micros::ZERO, now);
-                    }
-                    break;
-                }
-                waiter.expect(Micros::ZERO, Micros::ZERO, now);
-                waiter.may_try = true;
-                waiter.signal.notify_one();
-                queue.set_asleep(ticket, false);
-            }
-            Some(())
-        });
-    }
-}
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        let State { queues, by_budget } = &mut *self.queues.state.lock();
-        let Some(queue) = queues.get_mut(&self.queue) else {
-            return;
-        };
-        let was_first = queue.is_first(self.ticket);
-        queue.set_asleep(self.ticket, false);
-        if let Some(waiter) = queue.waiters.remove(&self.ticket) {
-            queue.awake_cost = queue.awake_cost.saturating_sub(waiter.cost);
+            (waiter.ready_at, waiter.due, waiter.may_try) = (Micros::ZERO, Micros::ZERO, true);
+            waiter.signal.notify_one();
+            self.set_asleep(rank, false);
         }
-        match queue.first() {
-            Some(first) if was_first => {
-                first.signal.notify_one();
-                queue.wake_those_out_of_time();
-            }
-            Some(_) => {}
-            None => {
-                for &(budget, _) in &queue.budgets {
-                    by_budget.remove(&(budget, self.queue));
+    }
+
+    /// The first eight waiters have a mark each. Each later mark stands for a quarter as many as all
+    /// before it, so the order is kept to within that.
+    pub fn marks(&self, now: Micros) -> Vec<Mark> {
+        let (mut marks, mut spare) = (Vec::<Mark>::new(), 0);
+        for (index, (rank, waiter)) in self.waiters.iter().enumerate() {
+            let (priority, age, is_full) = (
+                rank.priority.0,
+                now - rank.arrived,
+                marks.len() == MAX_MARKS,
+            );
+            let cost = waiter.cost.min(MAX_USED);
+            match marks.last_mut() {
+                Some(last) if spare > 0 && last.priority == priority => {
+                    (last.age, last.cost) = (age, (last.cost + cost).min(MAX_USED));
+                    spare -= 1;
                 }
-                queues.remove(&self.queue);
-                self.queues.len.fetch_sub(1, Ordering::SeqCst);
+                _ if is_full => break,
+                _ => {
+                    marks.push(Mark {
+                        priority,
+                        age,
+                        cost,
+                    });
+                    spare = (index / 4).saturating_sub(1);
+                }
             }
         }
+        marks
     }
 }

@@ -27,6 +27,9 @@ impl Admission {
             }
         }
         combine(limits.as_mut());
+        if stack.items().len() > 1 && !stack.max_wait().is_zero() {
+            wait_together(limits.as_mut());
+        }
         limits
     }
 
@@ -62,6 +65,15 @@ impl Admission {
                 }
             }
         }
+    }
+}
+
+/// If one limit of a call waits, all do, with the highest priority that any of them states.
+fn wait_together(limits: &mut [Resolved]) {
+    let stated = limits.iter().map(|limit| limit.charge.priority);
+    let priority = stated.filter(|&priority| priority != 0).max();
+    for Resolved { charge, .. } in limits {
+        (charge.waits, charge.priority) = (true, priority.unwrap_or(0));
     }
 }
 

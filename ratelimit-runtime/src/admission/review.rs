@@ -30,7 +30,7 @@ impl Call<'_> {
             let again = pending
                 .for_limits(overdrawn)
                 .since(self.admission.clock.now());
-            match store.submit(&self.limits, &again, &mut self.grants).await {
+            match self.ask(&again).await {
                 Decision::Granted => {}
                 decision => return decision,
             }

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::mem;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
@@ -10,6 +11,7 @@ use smallvec::SmallVec;
 use super::{Admission, Stack, screen, wait};
 use crate::model::call::{Grant, Request, Resolved};
 use crate::model::error::RateLimitError;
+use crate::model::line::Queued;
 use crate::model::refusal::Refusal;
 use crate::model::status::DecidedBy;
 use crate::model::subset::Subset;
@@ -26,6 +28,8 @@ pub(super) struct Call<'a> {
     pub grants: SmallVec<[Grant; 1]>,
     /// The limits whose slots the store has been asked for, and has not answered on.
     asking: Subset,
+    /// Set for a try by a call that stands in a queue on Redis.
+    pub queued: Option<Arc<Queued>>,
 }
 
 pub(super) enum Next {
@@ -89,16 +93,17 @@ impl<'a> Call<'a> {
             limits,
             grants: SmallVec::from_slice(grants),
             asking: Subset::NONE,
+            queued: None,
         }
     }
 
     /// Finishes what the store could not answer at once.
     pub async fn submit(&mut self, mut pending: Pending) -> Result<(), Refusal> {
         loop {
-            let Admission { store, outage, .. } = self.admission;
+            let outage = &self.admission.outage;
             let mut decision = match outage.is_wary().then(|| self.prepare(&pending)).flatten() {
                 Some(refusal) => refusal,
-                None => store.submit(&self.limits, &pending, &mut self.grants).await,
+                None => self.ask(&pending).await,
             };
             if outage.is_wary() && matches!(decision, Decision::Granted) {
                 decision = Box::pin(self.review(&pending)).await;
@@ -108,6 +113,11 @@ impl<'a> Call<'a> {
                 postponed => pending = pending.for_limits(postponed),
             }
         }
+    }
+
+    pub(super) async fn ask(&mut self, pending: &Pending) -> Decision {
+        let (store, queued) = (&self.admission.store, self.queued.as_ref());
+        (store.submit(&self.limits, pending, queued, &mut self.grants)).await
     }
 
     /// Runs the stages from the start, under the rules now in force. The store's deadline runs from
@@ -124,8 +134,13 @@ impl<'a> Call<'a> {
         if open.is_empty() {
             return Ok(());
         }
-        self.ask_for_slots(open, !requests.max_wait().is_zero(), now);
-        match (self.admission.store).answer_now(&self.limits, open, &mut self.grants, now) {
+        self.ask_for_slots(open, now);
+        let store = &self.admission.store;
+        let begun = match self.queued {
+            Some(_) => store.begin_afresh(&self.limits, open, &mut self.grants, now),
+            None => store.answer_now(&self.limits, open, &mut self.grants, now),
+        };
+        match begun {
             Ok(decision) => self.conclude(decision).map(drop),
             Err(pending) => self.submit(pending.since(began.unwrap_or(now))).await,
         }
@@ -148,13 +163,12 @@ impl<'a> Call<'a> {
         postponed.inspect_err(|_| self.note_slots(self.asking, Subset::NONE))
     }
 
-    fn ask_for_slots(&mut self, open: Subset, waits: bool, now: Micros) {
+    fn ask_for_slots(&mut self, open: Subset, now: Micros) {
         for index in open.indexes() {
             let charge = &self.limits[index].charge;
             if charge.rule.is_slots() && charge.cost > 0 {
                 let charge = &mut self.limits.to_mut()[index].charge;
                 charge.holder = self.admission.holdings.ask(charge, now);
-                charge.waits = waits && charge.enforced;
                 self.asking = self.asking | Subset::only(index);
             }
         }

@@ -2,27 +2,32 @@
 
 use std::hash::BuildHasher;
 use std::pin::pin;
+use std::sync::Arc;
 
 use foldhash::quality::FixedState;
 use futures_util::future::{Either, select};
 
 use super::decide::Progress;
-use super::queue::{Place, Turn};
+use super::place::{Need, Place, Turn};
+use super::queue::QueueId;
 use super::unfinished::Call;
 use super::{Admission, Stack};
 use crate::model::call::{Grant, Request, Resolved, Terms};
 use crate::model::error::{ErrorKind, RateLimitError};
-use crate::model::operation::Charge;
 use crate::model::refusal::{Origin, Refusal};
-use crate::model::status::Status;
 use crate::model::subset::Subset;
 use crate::model::time::{Clock, Micros};
 use crate::store::Pending;
 
-/// How often to ask whether another process has freed a slot.
-const SLOT_POLL: Micros = Micros::from_millis(80);
+/// How often the first in a queue asks Redis, to see what other processes have freed and to keep its
+/// ticket. All queues ask at the same moments, and so share scripts.
+const POLL: Micros = Micros::from_millis(60);
+/// With thousands of queues they ask less often, but within a ticket's life.
+const POLL_PER_QUEUE: Micros = Micros(250);
+const MAX_POLL: Micros = Micros::SECOND;
 
-const MAX_JITTER: Micros = Micros::from_millis(100);
+/// The longest that a queue lets permits gather, so as to take several in one script.
+const MAX_GATHERING: Micros = Micros::from_millis(90);
 
 /// The longest pause after each try that found the process overloaded doubles within this range.
 const FIRST_BACKOFF: Micros = Micros::from_millis(20);
@@ -36,20 +41,20 @@ fn can_refuse(limit: &Resolved) -> bool {
     }
 }
 
-fn charges(limits: &[Resolved]) -> impl Iterator<Item = &Charge> {
-    (limits.iter().filter(|limit| can_refuse(limit))).map(|limit| &limit.charge)
+fn queue_of(limit: &Resolved) -> QueueId {
+    let quota = FixedState::default().hash_one(limit.coded);
+    (limit.charge.budget.id, quota)
 }
 
-/// Calls share a queue if they have the same budgets under the same quotas. So a call under a
-/// larger limit never waits behind one under a smaller.
-fn queue_of(limits: &[Resolved]) -> u64 {
-    let hash =
-        |limit: &Resolved| FixedState::default().hash_one((limit.charge.budget.id, limit.coded));
-    limits
-        .iter()
-        .filter(|limit| can_refuse(limit))
-        .map(hash)
-        .fold(0, u64::wrapping_add)
+fn need_of(limit: &Resolved) -> Need {
+    Need {
+        queue: queue_of(limit),
+        cost: u64::from(can_refuse(limit)) * limit.charge.cost.max(1),
+    }
+}
+
+fn priority_of(limits: &[Resolved]) -> i32 {
+    limits.first().map_or(0, |limit| limit.charge.priority)
 }
 
 impl Admission {
@@ -62,7 +67,8 @@ impl Admission {
         now: Micros,
     ) -> Result<Progress, Refusal> {
         let progress = screened.and_then(|open| {
-            if limits.iter().any(can_refuse) && self.queues.exists(queue_of(limits)) {
+            let queues = limits.iter().filter(|one| can_refuse(one)).map(queue_of);
+            if self.queues.hold_back(queues, priority_of(limits)) {
                 return Ok(Progress::Queued);
             }
             self.decide(limits, open, grants, now)
@@ -74,6 +80,20 @@ impl Admission {
             }
             _ => Err(refusal),
         })
+    }
+
+    /// When a waiter that wants to ask at `wanted` does so.
+    fn next_try(&self, wanted: Micros, now: Micros) -> Micros {
+        if !self.store.is_shared() {
+            return wanted.min(now + MAX_POLL);
+        }
+        let spread = POLL_PER_QUEUE.0.saturating_mul(self.queues.count() as u64);
+        let poll = spread.next_multiple_of(POLL.0).clamp(POLL.0, MAX_POLL.0);
+        // Within half a poll of its permits, it does not ask twice.
+        match Micros((now.0 + 1).next_multiple_of(poll)) {
+            next if wanted < next + POLL / 2 => wanted,
+            next => next,
+        }
     }
 
     /// Whether it is worth trying again, though nobody knows when: the process was overloaded, or
@@ -130,35 +150,43 @@ pub(super) async fn in_queue(
     requests: &[Request],
     mut begun: Option<Pending>,
 ) -> Result<(), Refusal> {
-    let (clock, is_shared) = (&call.admission.clock, call.admission.store.is_shared());
+    let admission = call.admission;
+    let (clock, is_shared) = (&admission.clock, admission.store.is_shared());
     let arrived = clock.now();
     let max_wait = requests.iter().map(|request| request.max_wait).max();
     let deadline = arrived + max_wait.unwrap_or_default();
-    let cost = charges(&call.limits).map(|charge| charge.cost).max();
-    let place = call.admission.queues.join(
-        queue_of(&call.limits),
-        charges(&call.limits).map(|charge| charge.budget.id),
-        cost.unwrap_or_default(),
-        deadline,
-        arrived,
+    let withdraw = |budget, ticket| {
+        let mut charges = requests.iter().map(|request| &request.limit.charge);
+        if let Some(charge) = charges.find(|charge| charge.budget.id == budget) {
+            admission.store.withdraw(charge, ticket);
+        }
+    };
+    let mut place = Place::new(
+        &admission.queues,
+        call.limits.iter().map(need_of),
+        priority_of(&call.limits),
+        (arrived, deadline),
+        withdraw,
     );
-    if begun.is_some() {
-        // This try is under way already, and uses up the one that an open queue allows.
-        place.turn(arrived, false);
-    }
 
     let (mut expected_at, mut backoff) = (Micros::MAX, FIRST_BACKOFF);
+    let mut patience = Micros::ZERO;
     loop {
         if begun.is_none() {
-            await_turn(clock, &place, &call.limits, deadline).await?;
+            await_turn(clock, &mut place, &call.limits, deadline).await?;
         }
         let asked = clock.now();
+        call.queued = is_shared
+            .then(|| place.queued(asked))
+            .flatten()
+            .map(Arc::new);
         let verdict = match begun.take() {
             Some(pending) => call.submit(pending).await,
             // Asking also keeps the process syncing while it has nothing but waiters.
             None if call.admission.has_overrides(asked) => call.run(requests, None).await,
             None => Box::pin(call.run_first(requests, asked)).await,
         };
+        call.queued = None;
         // Redis decided before its reply came. A store in this process decided after `asked`.
         let decided = if is_shared { clock.now() } else { asked };
 
@@ -176,59 +204,59 @@ pub(super) async fn in_queue(
             clock.sleep_until(retry_at).await;
             continue;
         }
-        let budget = call.limits[refusal.limit].charge.budget.id;
-        let (status, wait) = match (refusal.error.status(), refusal.error.retry_after()) {
-            (Some(status), Some(wait)) => (status, wait),
-            (Some(status), None)
-                if refusal.error.kind() == ErrorKind::Busy && decided < deadline =>
-            {
-                let poll = match is_shared {
-                    true => Micros(fastrand::u64(SLOT_POLL.0 / 2..=SLOT_POLL.0)),
-                    false => Micros::MAX,
-                };
-                place.refused(budget, status, Micros::ZERO, poll, decided);
-                continue;
-            }
+        let queue = queue_of(&call.limits[refusal.limit]);
+        let is_busy = refusal.error.kind() == ErrorKind::Busy && decided < deadline;
+        let (status, opens_at) = match (refusal.error.status(), refusal.error.retry_after()) {
+            (Some(status), Some(wait)) => (status, decided + wait.into()),
+            (Some(status), None) if is_busy => (status, decided),
             _ => return Err(refusal),
         };
-        let opens_at = decided + wait.into();
-        if opens_at > deadline && (decided > deadline || !place.has_missed_permits(budget)) {
+        if opens_at > deadline && (decided > deadline || !place.has_missed_permits(queue)) {
             return Err(refusal);
         }
-        let lost_a_race = is_shared && asked >= expected_at;
-        let delay = if lost_a_race {
-            jitter(&status)
-        } else {
-            Micros::ZERO
+        // Its permits did not come as expected: a call ahead is late, or one that does not wait took
+        // them. Each time, it leaves longer before it asks again.
+        if asked >= expected_at {
+            patience = Micros(patience.0 * 4).clamp(Micros::MILLISECOND, POLL);
+        }
+        let due = match is_shared && place.home() != Some(queue) {
+            // The fleet has yet to hear that it waits.
+            true => decided,
+            false if is_busy => admission.next_try(Micros::MAX, decided),
+            false => admission.next_try(opens_at.max(decided + patience), decided),
         };
-        place.refused(budget, status, wait.into(), delay, decided);
+        place.refused(queue, status, (opens_at, due));
         expected_at = opens_at;
     }
 }
 
 /// Tells the queue what an admitted call learnt of its budgets.
-fn pass_on(place: Place<'_>, call: &Call<'_>, decided: Micros) {
-    let answers = || {
-        let granted = call.limits.iter().zip(&call.grants);
-        (granted.filter(|(limit, _)| can_refuse(limit))).map(|(_, grant)| grant.answer)
-    };
-    // Letting several go at once hides Redis's latency. Without any, strict order is free.
-    let room = answers().map(|answer| answer.remaining).min();
-    let room = room.filter(|_| call.admission.store.is_shared());
+fn pass_on(place: Place<'_, impl Fn(u64, u64)>, call: &Call<'_>, decided: Micros) {
+    if place.home().is_none() {
+        return;
+    }
+    let granted = || (call.limits.iter().zip(&call.grants)).filter(|(limit, _)| can_refuse(limit));
+    let answers = || granted().map(|(_, grant)| grant.answer);
     let wait = answers().map(|answer| answer.retry_after).max();
-    place.served(room.unwrap_or(0), wait.unwrap_or_default(), decided);
-}
-
-/// Processes that all wake for one permit each cost Redis a script. Waking a little late finds
-/// several permits instead, and leaves at most a fiftieth of the limit unused.
-fn jitter(status: &Status) -> Micros {
-    let most = (Micros::from(status.reset_after()) / 50).min(MAX_JITTER);
-    Micros(fastrand::u64(..=most.0))
+    let ready_at = decided + wait.unwrap_or_default();
+    let (mut room, mut wanted) = (0, ready_at);
+    // Letting several go at once hides Redis's latency. Without any, strict order is free.
+    if call.admission.store.is_shared() && ready_at == decided {
+        room = answers().map(|answer| answer.remaining).min().unwrap_or(0);
+    } else if call.admission.store.is_shared() {
+        // Asking late costs a bucket nothing until it is full, and a window this share of its limit.
+        let slack = granted().map(|(limit, grant)| match limit.charge.rule.is_bucket() {
+            true => grant.answer.reset_after / 4,
+            false => grant.answer.reset_after / 50,
+        });
+        wanted = wanted.max(decided + slack.fold(MAX_GATHERING, Micros::min));
+    }
+    place.served(room, (ready_at, call.admission.next_try(wanted, decided)));
 }
 
 async fn await_turn(
     clock: &Clock,
-    place: &Place<'_>,
+    place: &mut Place<'_, impl Fn(u64, u64)>,
     limits: &[Resolved],
     deadline: Micros,
 ) -> Result<(), Refusal> {

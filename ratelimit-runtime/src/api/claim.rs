@@ -27,13 +27,24 @@ impl Claim {
         self
     }
 
-    /// Waits up to this long for the permits, in turn with this process's other waiters. The call
+    /// Waits up to this long for the permits, in turn with the waiters of every process. The call
     /// fails at once when they are known to come later than that.
     ///
     /// In [`acquire_all`](crate::acquire_all), the longest wait applies to the whole call.
     #[inline]
     pub fn wait(mut self, at_most: Duration) -> Self {
         self.request.max_wait = at_most.into();
+        self.request.limit.charge.waits = !at_most.is_zero();
+        self
+    }
+
+    /// Calls that [`wait`](Self::wait) on one budget are served by priority, highest first, and then
+    /// by arrival. The default is 0. It means nothing to a call that does not wait.
+    ///
+    /// In [`acquire_all`](crate::acquire_all), the highest that is not 0 applies to the whole call.
+    #[inline]
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.request.limit.charge.priority = priority;
         self
     }
 }

@@ -150,9 +150,15 @@ impl SlotClaim {
     }
 
     /// As [`Claim::wait`]. A slot that this process frees is taken at once, and one that another
-    /// frees within 100 ms. Processes that wait get about equal shares.
+    /// frees within 100 ms.
     pub fn wait(mut self, at_most: Duration) -> Self {
-        self.0[0].request.max_wait = at_most.into();
+        self.0[0] = self.0[0].clone().wait(at_most);
+        self
+    }
+
+    /// As [`Claim::priority`].
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.0[0].request.limit.charge.priority = priority;
         self
     }
 

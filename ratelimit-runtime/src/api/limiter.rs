@@ -188,6 +188,7 @@ impl Limiter {
                         lockout,
                         holder: 0,
                         waits: false,
+                        priority: 0,
                         on_outage,
                     },
                     coded: rule,

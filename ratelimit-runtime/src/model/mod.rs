@@ -5,6 +5,7 @@ pub(crate) mod config_error;
 pub(crate) mod error;
 pub(crate) mod failure;
 pub(crate) mod key;
+pub(crate) mod line;
 pub(crate) mod on_outage;
 pub(crate) mod operation;
 pub(crate) mod per_process;

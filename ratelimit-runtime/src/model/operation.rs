@@ -1,10 +1,12 @@
 //! What a store is asked, and what it answers. Redis and the in-process store share these terms.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use crate::model::key::Budget;
+use crate::model::line::Queued;
 use crate::model::on_outage::OnOutage;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
@@ -26,9 +28,11 @@ pub(crate) struct Charge {
     pub enforced: bool,
     /// The steps of its lockout, if it has one.
     pub lockout: &'static [Duration],
-    /// For slots: whose they are, and whether the call waits for them.
+    /// For slots: whose they are.
     pub holder: u64,
+    /// Whether the call may wait, and so takes its turn among those that do.
     pub waits: bool,
+    pub priority: i32,
     /// `None` is the runtime's policy.
     pub on_outage: Option<OnOutage>,
 }
@@ -44,6 +48,7 @@ impl Charge {
             lockout: &[],
             holder: 0,
             waits: false,
+            priority: 0,
             on_outage: None,
         }
     }
@@ -159,6 +164,7 @@ pub(crate) enum Memory {
 pub(crate) struct Operation {
     pub action: Action,
     pub charges: SmallVec<[Charge; 1]>,
+    pub queued: Option<Arc<Queued>>,
 }
 
 impl Operation {
@@ -166,6 +172,7 @@ impl Operation {
         Self {
             action,
             charges: [charge].into(),
+            queued: None,
         }
     }
 

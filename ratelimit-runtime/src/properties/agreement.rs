@@ -223,7 +223,12 @@ impl Timeline {
         batch
     }
 
-    fn in_process(&self, Operation { action, charges }: &Operation) -> Answers {
+    fn in_process(
+        &self,
+        Operation {
+            action, charges, ..
+        }: &Operation,
+    ) -> Answers {
         match &charges[..] {
             [charge] => {
                 let admitted =
@@ -243,7 +248,9 @@ impl Timeline {
     }
 
     fn expected(&mut self, step: &Step) -> Vec<Expected> {
-        let Operation { action, charges } = &step.operations[0];
+        let Operation {
+            action, charges, ..
+        } = &step.operations[0];
         let (now, id) = (self.now.0, step.refunds.unwrap_or(self.calls));
         let parts = || step.limits.iter().zip(charges);
         let allowed = parts()
@@ -274,7 +281,9 @@ impl Timeline {
         for (step, (position, by_script)) in batch.iter().zip(&replies) {
             self.calls += 1;
             let (by_twin, expected) = (self.in_process(&step.operations[1]), self.expected(step));
-            let Operation { action, charges } = &step.operations[0];
+            let Operation {
+                action, charges, ..
+            } = &step.operations[0];
             assert_eq!(
                 fields(&by_twin),
                 expected,

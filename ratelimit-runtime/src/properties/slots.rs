@@ -1,4 +1,4 @@
-//! Slots: on random timelines the script, its twin and a model agree; and waiting processes share.
+//! Slots: on random timelines the script, its twin and a model agree.
 
 use std::collections::BTreeMap;
 
@@ -131,42 +131,4 @@ fn the_script_the_twin_and_the_model_agree_on_slots() {
         }
     }
     assert!(outcomes.iter().all(|&count| count > 300), "{outcomes:?}");
-}
-
-#[test]
-fn a_freed_slot_goes_to_the_waiting_process_that_holds_fewer_or_has_waited_a_turn() {
-    let mut redis = TimedRedis::start();
-    let of = |key, slots, process: u64| Charge {
-        holder: process * HOLDERS + 1,
-        waits: true,
-        ..charge(key, Quota::slots(slots), 1, false)
-    };
-    let release_one = Action::Report {
-        released: 1,
-        taken: None,
-    };
-    let mut run = |millis, action, charge: Charge| {
-        redis
-            .one(START + Micros::from_millis(millis), action, &charge)
-            .granted
-    };
-
-    assert_eq!(
-        [1, 1, 2].map(|process| run(0, Action::Take, of("two", 2, process))),
-        [1, 1, 0]
-    );
-    run(1, release_one, of("two", 2, 1));
-    assert_eq!(
-        [1, 2].map(|process| run(2, Action::Take, of("two", 2, process))),
-        [0, 1]
-    );
-
-    // With one slot, the holder keeps it for a second, and a waiter that has gone is passed over.
-    run(0, Action::Take, of("one", 1, 1));
-    (0..12).for_each(|tenth| assert_eq!(run(tenth * 100, Action::Take, of("one", 1, 2)), 0));
-    run(1_150, release_one, of("one", 1, 1));
-    assert_eq!(
-        [1_150, 1_500].map(|at| run(at, Action::Take, of("one", 1, 1))),
-        [0, 1]
-    );
 }

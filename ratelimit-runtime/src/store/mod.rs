@@ -20,6 +20,7 @@ use self::redis::{RedisStore, Ticket};
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::Failure;
 use crate::model::key::Budget;
+use crate::model::line::Queued;
 use crate::model::operation::{Action, Answer, Charge, Receipt};
 use crate::model::subset::Subset;
 use crate::model::time::Micros;
@@ -83,17 +84,40 @@ impl Store {
         }
     }
 
+    /// As [`Self::answer_now`], but with no remembered denial and no lease: only Redis knows whose
+    /// turn it is.
+    pub fn begin_afresh(
+        &self,
+        limits: &[Resolved],
+        open: Subset,
+        grants: &mut [Grant],
+        now: Micros,
+    ) -> Result<Decision, Pending> {
+        match self {
+            Self::Memory(store) => Ok(store.take(limits, open, grants, now)),
+            Self::Redis(store) => store.begin_afresh(open, now).map_err(Pending),
+        }
+    }
+
+    /// Tells the fleet that nobody waits under this ticket any more. It never waits.
+    pub fn withdraw(&self, charge: &Charge, ticket: u64) {
+        if let Self::Redis(store) = self {
+            store.withdraw(charge, ticket);
+        }
+    }
+
     /// Finishes a call by its deadline. If the future is dropped, it gives back every grant that it
     /// has not put in `grants`.
     pub async fn submit(
         &self,
         limits: &[Resolved],
         Pending(ticket): &Pending,
+        queued: Option<&Arc<Queued>>,
         grants: &mut [Grant],
     ) -> Decision {
         match self {
             Self::Memory(store) => store.take(limits, ticket.limits, grants, ticket.started),
-            Self::Redis(store) => store.submit(limits, ticket, grants).await,
+            Self::Redis(store) => store.submit(limits, ticket, queued, grants).await,
         }
     }
 

@@ -90,6 +90,10 @@ impl Denials {
             [*cost, rule.limit, rule.capacity | strikes]
                 .into_iter()
                 .for_each(|number| call.write_u64(number));
+            if charge.waits {
+                // It may be refused for the sake of other waiters, and no other call is.
+                call.write_i32(charge.priority);
+            }
             epoch = epoch.wrapping_add(self.epoch_of(budget).load(Ordering::Acquire));
         }
         Fingerprint {

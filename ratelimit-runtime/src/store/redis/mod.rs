@@ -182,6 +182,20 @@ impl RedisStore {
                 Origin::Remembered,
             ));
         }
+        self.unless_down(ticket)
+    }
+
+    pub fn begin_afresh(&self, open: Subset, now: Micros) -> Result<Decision, Ticket> {
+        self.unless_down(Ticket {
+            started: now,
+            limits: open,
+            fingerprint: None,
+            is_recheck: false,
+        })
+    }
+
+    #[inline(always)]
+    fn unless_down(&self, ticket: Ticket) -> Result<Decision, Ticket> {
         let fault = self.transport.outage().ok_or(ticket)?;
         let undecided = Undecided::because(ticket.limits, Failure::Outage(fault));
         Ok(Decision::Undecided(undecided))

@@ -6,11 +6,12 @@ use futures_channel::oneshot;
 use smallvec::SmallVec;
 
 use super::log_copies::is_costly;
-use super::transport::Outcome;
+use super::transport::{Outcome, Recipient, Submission};
 use super::{RedisStore, Ticket, driver};
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::Failure;
-use crate::model::operation::{Action, Operation};
+use crate::model::line::{Line, Queued};
+use crate::model::operation::{Action, Charge, Operation};
 use crate::model::refusal::{Denial, Origin};
 use crate::model::status::DecidedBy;
 use crate::model::subset::Subset;
@@ -21,6 +22,7 @@ use crate::store::decision::{Decision, Undecided};
 struct Round<'a> {
     store: &'a RedisStore,
     limits: &'a [Resolved],
+    queued: Option<&'a Arc<Queued>>,
     action: Action,
     sent: Micros,
     awaited: SmallVec<[Awaited; 1]>,
@@ -46,6 +48,7 @@ impl RedisStore {
         &self,
         limits: &[Resolved],
         ticket: &Ticket,
+        queued: Option<&Arc<Queued>>,
         grants: &mut [Grant],
     ) -> Decision {
         let (mut replies, mut sent) = (Replies::default(), ticket.started);
@@ -53,7 +56,7 @@ impl RedisStore {
         if is_together {
             let deadline = ticket.started + self.timeout;
             for may_retry in [true, false] {
-                let mut round = Round::new(self, limits, Action::Take, sent);
+                let mut round = Round::new(self, limits, queued, Action::Take, sent);
                 round.send(ticket.limits, deadline);
                 replies = round.receive(grants).await;
                 if !(may_retry && self.was_own_lease_in_the_way(limits, &replies)) {
@@ -63,7 +66,7 @@ impl RedisStore {
             }
         }
         if !is_together || replies.is_scattered {
-            replies = Box::pin(self.ask_apart(limits, ticket, grants)).await;
+            replies = Box::pin(self.ask_apart(limits, ticket, queued, grants)).await;
         }
 
         if let Some(denial) = replies.denial {
@@ -73,7 +76,7 @@ impl RedisStore {
                 denials.remember(call, denial, ticket.started, self.clock.now());
             }
             let Resolved { charge, lease, .. } = &limits[denial.limit];
-            if ticket.limits.single().is_some() && is_costly(charge) && !lease {
+            if ticket.limits.single().is_some() && is_costly(charge) && !lease && queued.is_none() {
                 self.note_costly_denial(charge, self.clock.now());
             }
             return Decision::Denied(denial, Origin::Store(DecidedBy::Redis));
@@ -91,11 +94,12 @@ impl RedisStore {
         &self,
         limits: &[Resolved],
         ticket: &Ticket,
+        queued: Option<&Arc<Queued>>,
         grants: &mut [Grant],
     ) -> Replies {
         let deadline = ticket.started + self.timeout;
         let each = |action, deadline| {
-            let mut round = Round::new(self, limits, action, self.clock.now());
+            let mut round = Round::new(self, limits, queued, action, self.clock.now());
             (ticket.limits.indexes()).for_each(|index| round.send(Subset::only(index), deadline));
             round
         };
@@ -111,6 +115,29 @@ impl RedisStore {
             return replies;
         }
         each(Action::Take, deadline).receive(grants).await
+    }
+
+    /// Empties a ticket. If that is lost, the ticket expires.
+    pub fn withdraw(&self, charge: &Charge, ticket: u64) {
+        let line = Line {
+            budget: charge.budget.id,
+            ticket,
+            marks: Some(Vec::new()),
+        };
+        let operation = Operation {
+            queued: Some(Arc::new(Queued {
+                age: Micros::ZERO,
+                lines: [line].into(),
+            })),
+            ..Operation::single(Action::Peek, charge.costing(0))
+        };
+        let now = self.clock.now();
+        self.transport.submit(Submission {
+            operation: Arc::new(operation),
+            queued: now,
+            deadline: now + self.timeout,
+            recipient: Recipient::Callback(Box::new(drop)),
+        });
     }
 
     /// Leased permits that are too few for a call may be just what Redis lacked. This returns them.
@@ -129,10 +156,17 @@ impl RedisStore {
 }
 
 impl<'a> Round<'a> {
-    fn new(store: &'a RedisStore, limits: &'a [Resolved], action: Action, sent: Micros) -> Self {
+    fn new(
+        store: &'a RedisStore,
+        limits: &'a [Resolved],
+        queued: Option<&'a Arc<Queued>>,
+        action: Action,
+        sent: Micros,
+    ) -> Self {
         Self {
             store,
             limits,
+            queued,
             action,
             sent,
             awaited: SmallVec::new(),
@@ -141,7 +175,11 @@ impl<'a> Round<'a> {
 
     fn send(&mut self, asked: Subset, deadline: Micros) {
         let (action, charges) = (self.action, SmallVec::new());
-        let mut operation = Arc::new(Operation { action, charges });
+        let mut operation = Arc::new(Operation {
+            action,
+            charges,
+            queued: self.queued.cloned(),
+        });
         let charges = &mut Arc::make_mut(&mut operation).charges;
         asked
             .of(self.limits)

@@ -1,6 +1,7 @@
 //! The operations of one call of the Lua script. `lua/batch.lua` describes the bytes.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -9,6 +10,7 @@ use redis::Cmd;
 use smallvec::SmallVec;
 
 use crate::model::key::Budget;
+use crate::model::line::Queued;
 use crate::model::operation::{Action, Charge, MAX_USED, Memory, Operation};
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::Micros;
@@ -20,6 +22,9 @@ const NOT_STATED: u64 = u64::MAX;
 
 /// The name of budgets that exist only to be written and deleted, and so have no history.
 pub(crate) const PING: &str = "ratelimit-ping";
+
+/// In the place of a number of marks.
+const UNCHANGED: u8 = u8::MAX;
 
 const RECORD_LEN: usize = 47;
 /// The actions from this number on are those of `amend.lua`.
@@ -52,6 +57,7 @@ struct KeyUse {
     /// These are zero until an operation needs them.
     strikes_index: u16,
     history_index: u16,
+    queue_index: u16,
     /// The first record of the latest operation on this key.
     latest: usize,
 }
@@ -64,12 +70,20 @@ struct Record {
     rule: Rule,
     cost: u64,
     holder: u64,
-    waits: bool,
+    waiting: Option<Waiting>,
     /// The steps, and the index of the strikes' key.
     lockout: Option<(&'static [Duration], u16)>,
     history: Option<u16>,
     /// How many operations have merged into this one.
     calls: u64,
+}
+
+/// How a call that may wait stands to the others.
+struct Waiting {
+    queue_key: u16,
+    priority: i32,
+    budget: u64,
+    queued: Option<Arc<Queued>>,
 }
 
 /// Where in the reply an operation finds its answers.
@@ -87,6 +101,9 @@ impl Request {
     }
 
     pub fn add(&mut self, operation: &Operation) -> Position {
+        if operation.queued.is_some() {
+            return self.append(operation);
+        }
         (self.repeat(operation))
             .or_else(|| self.merge(operation))
             .unwrap_or_else(|| self.append(operation))
@@ -141,14 +158,20 @@ impl Request {
                     index: self.budgets.len() as u16,
                     strikes_index: 0,
                     history_index: 0,
+                    queue_index: 0,
                     latest: first,
                 }
             });
             key.latest = first;
             let (has_strikes, has_history) = other_keys(operation.action, charge);
+            let has_queue = match operation.action {
+                Action::Peek => operation.queued.is_some(),
+                action => takes_turns(action, charge),
+            };
             for (is_needed, index, suffix) in [
                 (has_strikes, &mut key.strikes_index, ":strikes"),
                 (has_history, &mut key.history_index, ":history"),
+                (has_queue, &mut key.queue_index, ":queue"),
             ] {
                 if is_needed && *index == 0 {
                     self.budgets.push((charge.budget, suffix));
@@ -163,7 +186,12 @@ impl Request {
                 rule: charge.rule,
                 cost: charge.cost,
                 holder: charge.holder,
-                waits: charge.waits,
+                waiting: has_queue.then(|| Waiting {
+                    queue_key: key.queue_index,
+                    priority: charge.priority,
+                    budget: charge.budget.id,
+                    queued: operation.queued.clone(),
+                }),
                 lockout: has_strikes.then_some((charge.lockout, key.strikes_index)),
                 history: has_history.then_some(key.history_index),
                 calls: 1,
@@ -248,6 +276,30 @@ fn other_keys(action: Action, charge: &Charge) -> (bool, bool) {
     }
 }
 
+fn takes_turns(action: Action, charge: &Charge) -> bool {
+    let is_call = matches!(action, Action::Take | Action::Check | Action::Lease { .. });
+    charge.waits && is_call && charge.enforced && charge.cost > 0
+}
+
+impl Waiting {
+    fn pack(&self, packed: &mut Vec<u8>) {
+        let signed = |priority: i32| i64::from(priority) as u64;
+        let queued = self.queued.as_deref();
+        let line = queued.and_then(|one| one.lines.iter().find(|line| line.budget == self.budget));
+        let (ticket, age) = (
+            line.map_or(0, |one| one.ticket),
+            queued.map_or(0, |one| one.age.0),
+        );
+        packed.extend(self.queue_key.to_le_bytes());
+        put(packed, [ticket, signed(self.priority), age]);
+        let marks = line.and_then(|line| line.marks.as_ref());
+        packed.push(marks.map_or(UNCHANGED, |marks| marks.len() as u8));
+        for mark in marks.into_iter().flatten() {
+            put(packed, [signed(mark.priority), mark.age.0, mark.cost]);
+        }
+    }
+}
+
 pub(crate) fn random_seed() -> u64 {
     fastrand::u64(..1 << 50)
 }
@@ -255,7 +307,11 @@ pub(crate) fn random_seed() -> u64 {
 impl Record {
     fn is_one_plain_call(&self) -> bool {
         let is_plain = !self.more && !self.shadow && self.lockout.is_none();
-        is_plain && self.action == Action::Take && self.calls == 1 && self.cost > 0
+        is_plain
+            && self.waiting.is_none()
+            && self.action == Action::Take
+            && self.calls == 1
+            && self.cost > 0
     }
 
     fn can_absorb(&self, action: Action, charge: &Charge) -> bool {
@@ -274,9 +330,14 @@ impl Record {
             }
             _ => false,
         };
+        let has_same_turn = match &self.waiting {
+            Some(own) => charge.waits && own.queued.is_none() && own.priority == charge.priority,
+            None => !takes_turns(action, charge),
+        };
         is_mergeable
-            && (self.rule, self.shadow, self.holder, self.waits)
-                == (charge.rule, !charge.enforced, charge.holder, charge.waits)
+            && has_same_turn
+            && (self.rule, self.shadow, self.holder)
+                == (charge.rule, !charge.enforced, charge.holder)
     }
 
     fn absorb(&mut self, action: Action, charge: &Charge) {
@@ -315,7 +376,7 @@ impl Record {
                 per = period.end - start;
                 (2, start.0)
             }
-            _ if rule.is_slots() => (5 + u8::from(self.waits), self.holder),
+            _ if rule.is_slots() => (5, self.holder),
             Algorithm::Counter => (1, 0),
             Algorithm::FixedWindow => (2, 0),
             Algorithm::SlidingLog | Algorithm::SlidingWindow => (3, rule.slice.0),
@@ -330,7 +391,8 @@ impl Record {
             algorithm,
             u8::from(self.shadow)
                 + 2 * u8::from(self.lockout.is_some())
-                + 4 * u8::from(self.history.is_some()),
+                + 4 * u8::from(self.history.is_some())
+                + 8 * u8::from(self.waiting.is_some()),
             alike,
         ]);
         put(packed, [per.0, pace, rule.capacity, cost, argument]);
@@ -340,6 +402,7 @@ impl Record {
             (steps.iter()).for_each(|&step| put(packed, [Micros::from(step).0]));
         }
         packed.extend(self.history.into_iter().flat_map(u16::to_le_bytes));
+        self.waiting.iter().for_each(|waiting| waiting.pack(packed));
         if action >= FIRST_AMENDMENT {
             packed.push(numbers.len() as u8);
             numbers.into_iter().for_each(|number| put(packed, [number]));

@@ -86,7 +86,10 @@ impl RedisStore {
 
     /// Settles refunds that the store has made itself.
     pub(super) fn give_back(&self, refunds: impl IntoIterator<Item = Operation>) {
-        for Operation { action, charges } in refunds {
+        for Operation {
+            action, charges, ..
+        } in refunds
+        {
             (charges.iter()).for_each(|charge| self.settle(action, charge, None));
         }
     }

@@ -1,4 +1,4 @@
-//! Calls in flight: the twin of `slots.lua`. With one process there is no order among waiters to keep.
+//! Calls in flight: the twin of `slots.lua`.
 
 use smallvec::SmallVec;
 

@@ -225,7 +225,11 @@ pub(super) fn numbered(number: u64, action: Action, names: &[&'static str]) -> J
     };
     let charges = names.iter().map(charge).collect();
     let nobody = Recipient::Callback(Box::new(drop));
-    let operation = Arc::new(Operation { action, charges });
+    let operation = Arc::new(Operation {
+        action,
+        charges,
+        queued: None,
+    });
     let mut job = Job::new(operation, Micros::ZERO, Micros::MAX, nobody);
     job.number = number;
     job
