@@ -1,7 +1,7 @@
 //! What processes report of themselves, and what that costs Redis.
 
 use std::thread;
-use std::time::UNIX_EPOCH;
+use std::time::{Instant, UNIX_EPOCH};
 
 use ratelimit_runtime::control::{Control, Counts, Override, Subject};
 use ratelimit_runtime::testing::Sandbox;
@@ -151,21 +151,31 @@ fn the_released_acl_is_enough_and_every_control_key_expires() {
     );
 }
 
-#[test]
-fn a_process_sends_nothing_before_its_first_call_and_then_a_script_a_second() {
+/// Makes one call, and then follows the scripts of three seconds.
+fn assert_scripts_a_second(quota: Quota, scripts: u64) {
     let server = Server::start();
     let runtime = process_on(&server);
     thread::sleep(SECOND + SECOND / 2);
     assert_eq!(scripts_run(&server), 0);
 
-    admitted(
-        &Limiter::new("api", lasting(9)).with_runtime(&runtime),
-        "a",
-        1,
-    );
-    let (before, began) = (scripts_run(&server), std::time::Instant::now());
-    wait_until("it has synced twice", || scripts_run(&server) >= before + 2);
-    assert!(scripts_run(&server) - before <= began.elapsed().as_secs() + 1);
+    let began = Instant::now();
+    admitted(&Limiter::new("api", quota).with_runtime(&runtime), "a", 1);
+    let before = scripts_run(&server);
+    wait_until("it has synced three times", || {
+        let sent = scripts_run(&server) - before;
+        assert!(sent <= scripts * began.elapsed().as_secs(), "{sent}");
+        sent >= 3 * scripts
+    });
+}
+
+#[test]
+fn a_process_sends_nothing_before_its_first_call_and_then_a_script_a_second() {
+    assert_scripts_a_second(Quota::per_minute(9), 1);
+}
+
+#[test]
+fn usage_that_could_be_restored_is_checked_by_one_more_script_a_second() {
+    assert_scripts_a_second(lasting(9), 2);
 }
 
 #[test]
