@@ -22,11 +22,15 @@ mod operations {}
 #[doc = include_str!("processes.md")]
 mod processes {}
 
+#[cfg(feature = "web")]
+#[doc = include_str!("providers.md")]
+mod providers {}
+
 #[cfg(feature = "serde")]
 #[doc = include_str!("recipes.md")]
 mod recipes {}
 
-#[cfg(feature = "axum")]
+#[cfg(feature = "web")]
 #[doc = include_str!("../README.md")]
 mod readme {}
 

@@ -101,6 +101,10 @@ function amend.raise(state, ends, generation)
   return owe(state, state.cost - state.used, generation, ends) or has_moved
 end
 
+function amend.follow(state, ...)
+  return state.algorithm.report(state, ...)
+end
+
 function amend.pause(state, span)
   if span > 0 then state.pause = max(state.pause, state.clock + span) end
   return true

@@ -5,7 +5,7 @@
 --            action     one of the constants in operation.lua
 --            more       1 if the next record belongs to the same operation
 --            key        an index into KEYS
---            algorithm  1 counter, 2 fixed window, 3 sliding, 4 token bucket, 5 slots
+--            algorithm  1 counter, 2 fixed window, 3 sliding, 4 token bucket, 5 slots, 6 reported
 --            flags      1 if this budget is counted but refuses nothing, plus 2 if the key of its
 --                       strikes is given, plus 4 if that of its history is, plus 8 if the call waits
 --            alike      how many of the next records differ only in that each has the next key;
@@ -31,7 +31,8 @@
 --
 -- Times are microseconds. Every number is an integer below 2^53, so doubles hold it exactly.
 
-local shortcut, operation, window, sliding, bucket, slots_chunk, lockout, history, amend, queue = ...
+local shortcut, operation, window, sliding, bucket, slots_chunk, lockout, history, amend, queue,
+  reported = ...
 
 local TAKE, LEASE, REPORT = 1, 4, 5
 local FIXED_WINDOW, SLIDING, SLOTS, WAITS = 2, 3, 5, 8
@@ -100,7 +101,7 @@ while offset <= #request do
     answers[#answers + 1], offset = answer, following
   else
     decide = decide or operation(now, strings, answers, window, sliding, bucket, load_slots, lockout,
-      history, amend, queue)
+      history, amend, queue, reported)
     offset = decide(offset, generation)
   end
 end

@@ -32,6 +32,8 @@ pub const SCRIPT: &str = concat!(
     chunk!("amend.lua"),
     ",",
     chunk!("queue.lua"),
+    ",",
+    chunk!("reported.lua"),
     ")"
 );
 

@@ -16,7 +16,7 @@
 -- `clock` is the latest time that the key has seen, so a step back grants nothing extra.
 
 local now, strings, answers, window, sliding, bucket, load_slots, lockout_chunk, history_chunk,
-  amend_chunk, queue_chunk = ...
+  amend_chunk, queue_chunk, reported = ...
 
 local TAKE = 1 -- admit up to `argument` calls, each of `cost`
 local CHECK = 2 -- answer as for one call, and charge nothing
@@ -26,7 +26,8 @@ local LEASE = 4 -- hand over up to `cost` permits, to be spent within `argument`
 local REFUND = 6
 -- The actions from there on are functions of amend.lua.
 local AMENDMENTS = { 'refund', 'owe', 'cap_remaining', 'raise', 'pause', 'resume', 'reset',
-  'late_reset', 'late_charge', 'restore_usage', 'restore_pause', 'restore_reset', 'restore_resume' }
+  'late_reset', 'late_charge', 'restore_usage', 'restore_pause', 'restore_reset', 'restore_resume',
+  'follow' }
 
 local RECORD, ANSWER = '<BBHBBxddddd', '<dddddd'
 local HAS_STRIKES, HAS_HISTORY, WAITS, MAX_USED = 2, 4, 8, 1e15
@@ -63,7 +64,7 @@ end
 
 -- A lone call pays only for the algorithm that it uses.
 local function algorithm_for(code)
-  local chunk = code == 3 and sliding or code == 4 and bucket or window
+  local chunk = code == 3 and sliding or code == 4 and bucket or code == 6 and reported or window
   algorithms[code] = code == 5 and slots_algorithm() or chunk(now, strings, code == 2)
   return algorithms[code]
 end

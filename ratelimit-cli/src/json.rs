@@ -35,6 +35,7 @@ fn limit(limit: &Limit) -> Value {
         "name": limit.name,
         "quotas": list(&limit.quotas, |one| json!({ "quota": one.to_string(), "shadow": one.is_shadow() })),
         "processes": limit.processes,
+        "waiting": limit.waiting,
         "calls": counts(&limit.history.iter().copied().sum()),
         "history": list(&limit.history, counts),
         "most_admitted": list(&limit.most_admitted, heavy),

@@ -58,6 +58,7 @@ mod model;
 mod properties;
 
 pub use api::acquire::{acquire_all, acquire_all_blocking};
+pub use api::any::acquire_any;
 pub use api::claim::Claim;
 pub use api::concurrency::{ConcurrencyLimiter, SlotClaim};
 pub use api::limiter::{Limiter, acquire, acquire_blocking};
@@ -71,6 +72,7 @@ pub use model::error::{ErrorKind, RateLimitError};
 pub use model::key::{Hashed, Key};
 pub use model::on_outage::OnOutage;
 pub use model::quota::{Algorithm, ParseQuotaError, Quota};
+pub use model::report::Report;
 pub use model::status::{DecidedBy, Reason, Status};
 pub use ratelimit_macros::rate_limit;
 pub use runtime::Runtime;

@@ -264,3 +264,24 @@ async fn many_waiters_cost_few_scripts_and_outlast_a_loss() {
     drop(slot);
     assert_eq!(calls.await.unwrap(), [true; 100]);
 }
+
+#[tokio::test]
+async fn the_operator_sees_how_many_calls_wait() {
+    let server = Server::start();
+    let fleet = [(); 2].map(|()| process_on(&server));
+    let slots = fleet
+        .each_ref()
+        .map(|one| ConcurrencyLimiter::new("slots", 1).with_runtime(one));
+    let _slot = slots[0].acquire(()).await.unwrap();
+    let calls = (0..5).map(|call| slots[call % 2].claim(()).wait(HOUR).acquire());
+    let calls = tokio::spawn(join_all(calls));
+    let control = ratelimit_runtime::control::Control::new().with_runtime(&fleet[0]);
+    let until_waiting = async |calls| {
+        while !(control.fleet(HOUR).await.unwrap().limits.iter()).any(|one| one.waiting == calls) {
+            sleep(50 * MILLISECOND).await;
+        }
+    };
+    timeout(30 * SECOND, until_waiting(5)).await.unwrap();
+    calls.abort();
+    timeout(30 * SECOND, until_waiting(0)).await.unwrap();
+}

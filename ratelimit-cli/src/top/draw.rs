@@ -130,9 +130,13 @@ fn draw_limits(frame: &mut Frame, area: Rect, state: &State, snapshot: &Snapshot
             ""
         };
         let all: Vec<_> = limit.quotas.iter().map(quota).collect();
+        let waiting = match limit.waiting {
+            0 => String::new(),
+            calls => format!("{} waiting; ", number(calls)),
+        };
         Row::new([
             fit_name(&limit.name, name).into(),
-            fit(&format!("{mark}{}", all.join("; ")), quotas).into(),
+            fit(&format!("{waiting}{mark}{}", all.join("; ")), quotas).into(),
             right(per_second(calls.admitted())),
             right(refused),
             sparkline(finished(limit), bars),

@@ -38,7 +38,10 @@ impl Admission {
 /// a bucket's refunds, a strike stays, and a slot may have turned another call away.
 fn can_be_undone(limit: &Resolved) -> bool {
     let rule = &limit.coded;
-    rule.algorithm != Algorithm::TokenBucket && !rule.is_slots() && !limit.has_lockout
+    rule.algorithm != Algorithm::TokenBucket
+        && !rule.is_slots()
+        && !rule.is_reported()
+        && !limit.has_lockout
 }
 
 impl Call<'_> {

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::Waker;
 
+use smallvec::SmallVec;
+
 use crate::model::call::{Grant, Resolved, Terms};
 use crate::model::error::RateLimitError;
 use crate::model::refusal::{Origin, Refusal};
 use crate::model::status::Status;
 use crate::model::time::Micros;
-use crate::telemetry::tally::{Outcome, Tallies};
+use crate::telemetry::tally::{Outcome, Tallies, Tally};
 use crate::telemetry::{self, metrics};
 
 /// How far the metrics may lag behind the calls.
@@ -24,6 +26,16 @@ pub(crate) struct Observer {
     scheduler: Option<Waker>,
     has_news: AtomicBool,
     publish_at: AtomicU64,
+}
+
+pub(super) struct Waiting<'a>(SmallVec<[&'a Tally; 2]>);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        for tally in &self.0 {
+            tally.waiting.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
 }
 
 impl Observer {
@@ -71,6 +83,19 @@ impl Observer {
                 .any(|other| other.charge.budget.name_id == name);
             self.count(limit, outcome, Origin::Store(grant.decided_by), is_repeat);
         }
+    }
+
+    /// Counts a call as waiting, once for each of its names, until the result is dropped.
+    pub(super) fn waiting(&self, limits: &[Resolved]) -> Waiting<'_> {
+        let mut tallies = SmallVec::<[&Tally; 2]>::new();
+        for limit in limits.iter().filter(|limit| limit.terms != Terms::Skipped) {
+            let tally = self.tallies.of(&limit.charge.budget);
+            if tallies.iter().all(|known| known.name != tally.name) {
+                tally.waiting.fetch_add(1, Ordering::Relaxed);
+                tallies.push(tally);
+            }
+        }
+        Waiting(tallies)
     }
 
     /// `is_repeat` says that the call has been counted under this name already, for another window.

@@ -7,6 +7,7 @@ use crate::model::call::{Grant, Request, Resolved, Terms};
 use crate::model::error::RateLimitError;
 use crate::model::failure::Failure;
 use crate::model::operation::{Action, Charge, MAX_USED};
+use crate::model::report;
 use crate::model::status::{DecidedBy, Status};
 use crate::model::time::Micros;
 use crate::slots::Report;
@@ -42,6 +43,19 @@ impl Admission {
             }
         };
         self.send(action, &charge, grant, waiter);
+    }
+
+    /// Pins a report of somebody else's count to the grant of the call that brought it.
+    pub fn follow(&self, charge: &Charge, grant: &Grant, report: report::Report) {
+        if charge.rule.is_reported() && grant.counted {
+            let heard = report::Heard {
+                finding: report.finding,
+                is_refused: report.is_refused,
+                receipt: grant.answer.receipt,
+                granted_at: grant.answer.at,
+            };
+            self.send(Action::Follow(heard), charge, grant, None);
+        }
     }
 
     /// Clears the usage and the strikes of a grant's budget, as `settle` sends a refund.
@@ -181,7 +195,7 @@ impl Admission {
     fn wake_waiters(&self, action: Action, charge: &Charge) {
         if matches!(
             action,
-            Action::Refund { .. } | Action::Reset | Action::Resume
+            Action::Refund { .. } | Action::Reset | Action::Resume | Action::Follow(_)
         ) {
             self.queues.wake(charge.budget.id);
         }

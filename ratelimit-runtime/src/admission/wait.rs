@@ -170,9 +170,10 @@ pub(super) async fn in_queue(
     );
 
     let (mut expected_at, mut backoff) = (Micros::MAX, FIRST_BACKOFF);
-    let mut patience = Micros::ZERO;
+    let (mut patience, mut counted) = (Micros::ZERO, None);
     loop {
         if begun.is_none() {
+            counted.get_or_insert_with(|| admission.observer.waiting(&call.limits));
             await_turn(clock, &mut place, &call.limits, deadline).await?;
         }
         let asked = clock.now();

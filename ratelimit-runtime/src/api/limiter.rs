@@ -1,8 +1,10 @@
 //! A named limit: everything that the attribute does, as a value.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use pollster::block_on;
 use ratelimit_quota::{MAX_LOCKOUT_STEPS, MIN_SPAN};
 
@@ -91,6 +93,16 @@ impl Limiter {
         }
     }
 
+    /// [`new`](Self::new), for a name that is known only when the program runs. Each distinct name is
+    /// kept until the process ends, so what varies with the caller belongs in the key.
+    pub fn named(name: &str, quota: Quota) -> Self {
+        static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+        let mut names = NAMES.lock();
+        let name = (names.get(name).copied()).unwrap_or_else(|| name.to_owned().leak());
+        names.insert(name);
+        Self::new(name, quota)
+    }
+
     /// Draws permits from Redis in blocks and spends them in this process. It never admits more
     /// than the limit, but near it a call may be refused while another process holds permits.
     ///
@@ -161,6 +173,11 @@ impl Limiter {
         let printed = subject.write(key);
         let terms = match (terms, rule.algorithm) {
             (Terms::Limited, _) if printed.is_err() => Terms::Invalid(Flaw::UnprintableKey),
+            (Terms::Limited, _)
+                if rule.is_reported() && (options.lease || !options.lockout.is_empty()) =>
+            {
+                Terms::Invalid(Flaw::ReportedWithOptions)
+            }
             (Terms::Limited, Algorithm::TokenBucket) if options.lease => {
                 Terms::Invalid(Flaw::LeasedBucket)
             }
@@ -176,6 +193,12 @@ impl Limiter {
             on_outage,
             lockout,
         } = options;
+        // No process can know its part of a count that it cannot follow.
+        let on_outage = if rule.is_reported() {
+            Some(OnOutage::Deny)
+        } else {
+            on_outage
+        };
         Claim {
             runtime,
             request: Request {

@@ -2,6 +2,7 @@
 
 pub(crate) mod acquire;
 pub(crate) mod admit;
+pub(crate) mod any;
 pub(crate) mod claim;
 pub(crate) mod concurrency;
 pub mod control;

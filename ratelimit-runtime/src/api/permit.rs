@@ -9,6 +9,7 @@ use super::pending::Pending;
 use crate::admission::Admission;
 use crate::model::call::{Grant, Resolved};
 use crate::model::operation::Charge;
+use crate::model::report::Report;
 use crate::model::status::{DecidedBy, Status};
 use crate::runtime::{Runtime, current};
 
@@ -119,6 +120,14 @@ impl Permit {
             .or(current::started())?
             .admission()
             .ok()
+    }
+
+    /// Says what came of a call on a [`Quota::reported`](crate::Quota::reported), and does nothing on
+    /// any other. It never waits. A call that makes no report holds up the next to ask by 1.5 seconds.
+    pub fn report(self, report: Report) {
+        if let Some(admission) = self.admission() {
+            admission.follow(&self.charge, &self.grant, report);
+        }
     }
 
     /// Gives the whole cost back: `settle(0)`.

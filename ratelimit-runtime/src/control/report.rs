@@ -3,11 +3,12 @@
 //! ```text
 //! counts     NAME, then its calls in the order of `Outcome::ALL`; or NAME*blocked and one number
 //! quotas     NAME FLAGS QUOTA          flags: `c` clear or `h` hashed subjects, `s` shadow, `l` lockout
-//! met        PROCESS_ID NAME_CHECKSUM…
+//! met        PROCESS_ID NAME_CHECKSUM…, each followed by NAME_CHECKSUM=CALLS if any are waiting
 //! subjects   PROCESS_ID, then after each tab: NAME a|r CALLS LIMIT SUBJECT WINDOW COST b|-
 //! ```
 
 use std::fmt::Write;
+use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
@@ -91,6 +92,9 @@ impl Reporter {
         };
         for tally in &all {
             let _ = write!(statistics.met, " {}", checksum(tally.name));
+            if let calls @ 1.. = tally.waiting.load(Ordering::Relaxed) {
+                let _ = write!(statistics.met, " {}={calls}", checksum(tally.name));
+            }
         }
         if all.len() > MAX_LIMITS {
             self.next_limit = (self.next_limit + MAX_LIMITS) % all.len();

@@ -46,6 +46,8 @@ pub(crate) enum Flaw {
     Quota(QuotaFlaw),
     EmptyName,
     EmptyKey,
+    NoChoice,
+    ReportedWithOptions,
     UnprintableKey,
     NegativeCost,
     LeasedBucket,
@@ -194,6 +196,8 @@ impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Quota(flaw) => return flaw.fmt(f),
+Self::NoChoice => "there is nothing to choose from",
+Self::ReportedWithOptions => "a reported quota takes no lease and no lockout",
             Self::EmptyName => "a limit needs a name",
             Self::EmptyKey => "the key is empty, and would be shared with every other empty key",
             Self::UnprintableKey => "the key's `Display` implementation failed",

@@ -11,6 +11,7 @@ pub(crate) mod operation;
 pub(crate) mod per_process;
 pub(crate) mod quota;
 pub(crate) mod refusal;
+pub(crate) mod report;
 pub(crate) mod status;
 pub(crate) mod subset;
 pub(crate) mod time;

@@ -9,6 +9,7 @@ use crate::model::key::Budget;
 use crate::model::line::Queued;
 use crate::model::on_outage::OnOutage;
 use crate::model::quota::Rule;
+use crate::model::report::Heard;
 use crate::model::time::Micros;
 
 /// No budget counts beyond this, whatever its debts.
@@ -99,6 +100,8 @@ pub(crate) enum Action {
     LateCharge(LateCharge),
     /// Put back what the store has lost, if it has. The answer grants as much as that was.
     Restore(Memory),
+    /// Take in what came of a grant of `cost`, on a budget that somebody else counts.
+    Follow(Heard),
 }
 
 impl Action {
@@ -112,6 +115,7 @@ impl Action {
                 | Self::LateReset(_)
                 | Self::LateCharge(_)
                 | Self::Restore(_)
+                | Self::Follow(_)
         )
     }
 }

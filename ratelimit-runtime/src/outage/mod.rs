@@ -192,8 +192,8 @@ impl Listener for Outage {
     }
 
     fn unsettled(&self, action: Action, charge: &Charge, failure: Failure, now: Micros) {
-        // A holder of slots repeats its totals until they arrive.
-        if charge.rule.is_slots() {
+        // A holder of slots repeats its totals until they arrive, and the next report mends a lost one.
+        if charge.rule.is_slots() || charge.rule.is_reported() {
             return;
         }
         if matches!(failure, Failure::Outage(_)) {

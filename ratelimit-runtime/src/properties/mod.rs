@@ -10,6 +10,7 @@ mod model;
 mod network;
 mod random;
 mod redis;
+mod reported;
 mod runs;
 mod shares;
 mod slots;

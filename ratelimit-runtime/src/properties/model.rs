@@ -162,7 +162,7 @@ impl Model {
         let (mut granted, mut stamp, mut lease_life) = (0, 0, None);
         let mut may_empty = true;
         match action {
-            Action::Report { .. } => panic!("slots have a model of their own"),
+            Action::Report { .. } | Action::Follow(_) => panic!("slots have a model of their own"),
             Action::Raise { .. }
             | Action::LateReset(_)
             | Action::LateCharge(_)

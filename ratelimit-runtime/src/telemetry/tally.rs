@@ -78,6 +78,8 @@ pub(crate) struct Tallies([OnceLock<Box<Tally>>; BUCKETS]);
 pub(crate) struct Tally {
     pub name: &'static str,
     pub sampler: Sampler,
+    /// The calls that are waiting for their turn.
+    pub waiting: AtomicU64,
     name_id: u64,
     stripes: [CachePadded<Counts>; STRIPES],
     /// What the metrics have been told so far.
@@ -116,6 +118,7 @@ fn find_or_add<'a>(mut place: &'a OnceLock<Box<Tally>>, name: &'static str, id: 
             Box::new(Tally {
                 name,
                 sampler: Sampler::default(),
+                waiting: AtomicU64::new(0),
                 name_id: id,
                 stripes: Default::default(),
                 published: Default::default(),

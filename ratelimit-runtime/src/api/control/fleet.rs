@@ -56,6 +56,8 @@ pub struct Limit {
     pub quotas: Vec<Allowance>,
     /// How many live processes have called it.
     pub processes: usize,
+    /// How many calls were waiting for their turn when those last reported.
+    pub waiting: u64,
     /// Its exact counts in each [`Fleet::interval`], oldest first. The last interval is still
     /// running. A process reports once a second, or less often in a fleet of more than 60.
     pub history: Vec<Counts>,
@@ -158,6 +160,7 @@ pub(super) fn summarise(view: &View, history: Micros) -> Fleet {
             name: name.clone(),
             quotas: Vec::new(),
             processes: 0,
+            waiting: 0,
             history: vec![Counts::default(); intervals],
             most_admitted: Vec::new(),
             most_refused: Vec::new(),
@@ -172,15 +175,21 @@ pub(super) fn summarise(view: &View, history: Micros) -> Fleet {
         .processes()
         .map(|(id, process, _)| (id, process))
         .collect();
-    let mut callers = HashMap::<&str, usize>::default();
+    let mut callers = HashMap::<&str, (usize, u64)>::default();
     for (_, met) in view
         .latest('m', ' ')
         .filter(|(id, _)| live.contains_key(id))
     {
-        (met.split(' ')).for_each(|name| *callers.entry(name).or_default() += 1);
+        for word in met.split(' ') {
+            let (name, calls) = word.split_once('=').unwrap_or((word, ""));
+            let (processes, waiting) = callers.entry(name).or_default();
+            *processes += usize::from(calls.is_empty());
+            *waiting = waiting.saturating_add(calls.parse().unwrap_or_default());
+        }
     }
     for limit in limits.values_mut() {
-        limit.processes = (callers.get(checksum(&limit.name).as_str())).map_or(0, |&count| count);
+        let found = callers.get(checksum(&limit.name).as_str());
+        (limit.processes, limit.waiting) = found.copied().unwrap_or_default();
     }
     add_subjects(&mut limits, view, live.len());
 

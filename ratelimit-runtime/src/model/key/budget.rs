@@ -100,7 +100,7 @@ impl Budget {
             Window::Span => {
                 key.extend([self.algorithm.name(), ":", digits.format(self.per.millis())])
             }
-            Window::WhileHeld => key.push_str(self.window.name()),
+            Window::WhileHeld | Window::Reported => key.push_str(self.window.name()),
             Window::Calendar(period) => key.extend(["calendar:", period.name()]),
         }
         if self.shadow {

@@ -134,6 +134,57 @@ impl Quota {
         }
     }
 
+    /// A limit that somebody else keeps, such as a provider. The fleet learns it from what each call
+    /// passes to [`Permit::report`](crate::Permit::report), and until then makes one call at a time.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use ratelimit_runtime::{Limiter, Quota, Report};
+    ///
+    /// static MAPS: Limiter = Limiter::new("maps", Quota::reported());
+    ///
+    /// # let _sandbox = ratelimit_runtime::testing::Sandbox::new().enter();
+    /// let permit = MAPS.acquire_blocking(())?;
+    /// assert!(MAPS.acquire_blocking(()).is_err());
+    /// permit.report(Report::remaining(10, Duration::from_secs(30)));
+    /// assert_eq!(MAPS.acquire_blocking(())?.remaining(), 9);
+    /// # Ok::<(), ratelimit_runtime::RateLimitError>(())
+    /// ```
+    ///
+    /// Of its [`Status`](crate::Status), only what remains and the waits mean anything. It takes no
+    /// lease, lockout or other number, and in an outage its calls fail as unavailable.
+    #[must_use]
+    pub const fn reported() -> Self {
+        Self {
+            window: Window::Reported,
+            ..Self::per_minute(ratelimit_quota::MAX_LIMIT).algorithm(Algorithm::Counter)
+        }
+    }
+
+    /// This quota, for calls that somebody else counts up to `jitter` later than they are admitted.
+    ///
+    /// A window slides, unless it is fixed or a calendar's, and grows by the jitter or by a sixteenth,
+    /// whichever is less. A bucket's burst shrinks by what refills in that time.
+    #[must_use]
+    pub fn allowing_for(mut self, jitter: Duration) -> Self {
+        let Ok(Some(rule)) = self.rule() else {
+            return self;
+        };
+        let jitter = jitter.min(self.per / 16);
+        match (self.window, self.algorithm) {
+            (Window::Span, Some(Algorithm::TokenBucket)) => {
+                let refill = rule.refilled_in(jitter.into()) + 1;
+                self.burst = Some(rule.capacity.saturating_sub(refill).max(1));
+            }
+            (Window::Span, stated) if stated != Some(Algorithm::FixedWindow) => {
+                self.per = (self.per + jitter).min(MAX_SPAN.duration());
+                self.algorithm = stated.or(Some(Algorithm::SlidingLog));
+            }
+            _ => {}
+        }
+        self
+    }
+
     /// Admits every call, and neither counts it nor asks Redis.
     #[must_use]
     pub const fn unlimited() -> Self {

@@ -15,6 +15,7 @@ pub(super) const MAX_ANCHOR: Micros = Micros::from_millis(221_845_392_000_000);
 const NO_ANCHOR: Micros = Micros::MAX;
 
 pub(super) const CONCURRENT: &str = "concurrent";
+pub(super) const REPORTED: &str = "reported";
 
 /// For how long a call counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +24,8 @@ pub(crate) enum Window {
     Span,
     /// Until it ends: it holds slots.
     WhileHeld,
+    /// As the reports of somebody else's count say.
+    Reported,
     /// Until the period ends. The rule's `per` is its nominal length.
     Calendar(Period),
 }
@@ -33,6 +36,7 @@ impl Window {
         match self {
             Self::Span => "",
             Self::WhileHeld => CONCURRENT,
+            Self::Reported => REPORTED,
             Self::Calendar(period) => period.name(),
         }
     }
@@ -73,6 +77,11 @@ impl Rule {
     #[inline(always)]
     pub fn is_slots(&self) -> bool {
         self.window == Window::WhileHeld
+    }
+
+    #[inline(always)]
+    pub fn is_reported(&self) -> bool {
+        self.window == Window::Reported
     }
 
     #[inline(always)]
@@ -147,6 +156,7 @@ impl Rule {
             Window::WhileHeld => Micros(1),
             Window::Calendar(Period::Month) => Micros(2),
             Window::Calendar(Period::Year) => Micros(3),
+            Window::Reported => Micros(4),
         }
     }
 
@@ -160,6 +170,7 @@ impl Rule {
     pub fn spell_window(id: Micros) -> String {
         match id {
             Micros(1) => CONCURRENT.to_owned(),
+            Micros(4) => REPORTED.to_owned(),
             Micros(2) => Period::Month.name().to_owned(),
             Micros(3) => Period::Year.name().to_owned(),
             span => Quota::new(0, span.duration())
@@ -170,7 +181,7 @@ impl Rule {
 
     /// The same window and algorithm under another limit. A bucket's burst scales with it.
     pub fn with_limit(self, limit: u64) -> Self {
-        if self.is_unlimited() {
+        if self.is_unlimited() || self.is_reported() {
             return self;
         }
         let limit = limit.min(MAX_LIMIT);
@@ -196,6 +207,7 @@ impl Rule {
     pub fn parse(text: &str) -> Option<Self> {
         let quota = match text.strip_suffix(CONCURRENT) {
             Some(slots) => Quota::slots(slots.trim().parse().ok()?),
+            None if text.ends_with(REPORTED) => Quota::reported(),
             None => text.parse().ok()?,
         };
         let rule = quota.rule().ok()?;
@@ -226,6 +238,8 @@ impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_unlimited() {
             return Quota::unlimited().fmt(f);
+        } else if self.is_reported() {
+            return Quota::reported().fmt(f);
         } else if self.is_slots() {
             return Quota::slots(self.limit).fmt(f);
         } else if let Window::Calendar(period) = self.window {

@@ -128,6 +128,8 @@ impl fmt::Display for Quota {
         };
         if self.window == Window::WhileHeld {
             return write!(f, "{limit} {CONCURRENT}");
+        } else if self.window == Window::Reported {
+            return f.write_str(self.window.name());
         }
         write!(f, "{limit}/")?;
         const DAY: u64 = 86_400;

@@ -175,7 +175,7 @@ fn adds_usage(action: Action, charge: &Charge) -> bool {
     match action {
         Action::Take | Action::Lease { .. } | Action::Owe => charge.cost > 0,
         Action::Pause(_) | Action::CapRemaining(_) | Action::Raise { .. } => true,
-        Action::LateCharge(_) | Action::Restore(_) => true,
+        Action::LateCharge(_) | Action::Restore(_) | Action::Follow(_) => true,
         Action::Report { released, taken } => taken > Some(released),
         Action::Check | Action::Peek | Action::Refund { .. } => false,
         Action::Reset | Action::LateReset(_) | Action::Resume => false,

@@ -11,8 +11,9 @@ use smallvec::SmallVec;
 
 use crate::model::key::Budget;
 use crate::model::line::Queued;
-use crate::model::operation::{Action, Charge, MAX_USED, Memory, Operation};
+use crate::model::operation::{Action, Charge, MAX_USED, Memory, Operation, Receipt};
 use crate::model::quota::{Algorithm, Rule};
+use crate::model::report::Finding;
 use crate::model::time::Micros;
 
 static SCRIPT: Lazy<redis::Script> = Lazy::new(|| redis::Script::new(ratelimit_lua::SCRIPT));
@@ -247,7 +248,12 @@ impl Request {
         let rule = &head.rule;
         let is_window = matches!(rule.algorithm, Algorithm::Counter | Algorithm::FixedWindow);
         let starts_operation = earlier.last().is_none_or(|record| !record.more);
-        if !is_window || rule.is_slots() || !starts_operation || !head.is_one_plain_call() {
+        if !is_window
+            || rule.is_slots()
+            || rule.is_reported()
+            || !starts_operation
+            || !head.is_one_plain_call()
+        {
             return 0;
         }
         let is_alike = |&(record, step): &(&Record, u8)| {
@@ -267,6 +273,7 @@ fn other_keys(action: Action, charge: &Charge) -> (bool, bool) {
         Action::Lease { .. } | Action::Report { .. } | Action::Owe | Action::Pause(_) => {
             (false, false)
         }
+        Action::Follow(_) => (false, false),
         _ if charge.rule.is_slots() || charge.budget.name == PING => (false, false),
         Action::Reset | Action::LateReset(_) | Action::Restore(Memory::Reset { .. }) => {
             (true, true)
@@ -377,6 +384,7 @@ impl Record {
                 (2, start.0)
             }
             _ if rule.is_slots() => (5, self.holder),
+            _ if rule.is_reported() => (6, 0),
             Algorithm::Counter => (1, 0),
             Algorithm::FixedWindow => (2, 0),
             Algorithm::SlidingLog | Algorithm::SlidingWindow => (3, rule.slice.0),
@@ -432,6 +440,24 @@ impl Record {
                 let [serial, confirmed] = [late.serial, late.confirmed_serial].map(u64::from);
                 let numbers = [late.id, serial, confirmed, late.spent_at.0, late.ends.0];
                 of(14, late.confirmed, &numbers)
+            }
+            Action::Follow(heard) => {
+                let Receipt { generation, stamp } = heard.receipt;
+                let grant = [
+                    generation,
+                    stamp.0,
+                    heard.granted_at.0,
+                    heard.is_refused.into(),
+                ];
+                match heard.finding {
+                    Finding::NoResponse => of(19, 0, &grant),
+                    Finding::NoCount => of(19, 1, &grant),
+                    Finding::Count(count) => {
+                        let refill = count.refill.map_or(NOT_STATED, |span| span.0);
+                        let count = [count.remaining, count.limit, count.reset_after.0, refill];
+                        of(19, 2, &[grant, count].concat())
+                    }
+                }
             }
             Action::Restore(memory) => match memory {
                 Memory::Usage {

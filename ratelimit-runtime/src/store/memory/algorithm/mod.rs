@@ -9,6 +9,7 @@ macro_rules! with_usage {
             AnyUsage::Log($usage) => $body,
             AnyUsage::Bucket($usage) => $body,
             AnyUsage::Slots($usage) => $body,
+            AnyUsage::Reported($usage) => $body,
         }
     };
 }
@@ -16,6 +17,7 @@ macro_rules! with_usage {
 mod amend;
 mod bucket;
 mod lockout;
+mod reported;
 mod sliding;
 mod slots;
 mod window;
@@ -23,6 +25,7 @@ mod window;
 use amend::Floor;
 use bucket::Bucket;
 pub(crate) use lockout::Strikes;
+use reported::Reported;
 use sliding::Log;
 use slots::Slots;
 use window::Window;
@@ -50,6 +53,7 @@ enum AnyUsage {
     Log(Log),
     Bucket(Bucket),
     Slots(Slots),
+    Reported(Box<Reported>),
 }
 
 /// All that is known of one budget: what a Redis key holds.
@@ -67,6 +71,7 @@ impl Ledger {
     pub fn new(rule: &Rule) -> Self {
         let usage = match rule.algorithm {
             _ if rule.is_slots() => AnyUsage::Slots(Slots::default()),
+            _ if rule.is_reported() => AnyUsage::Reported(Box::default()),
             Algorithm::Counter | Algorithm::FixedWindow => AnyUsage::Window(Window::default()),
             Algorithm::SlidingLog | Algorithm::SlidingWindow => AnyUsage::Log(Log::default()),
             Algorithm::TokenBucket => AnyUsage::Bucket(Bucket::default()),
@@ -146,6 +151,7 @@ impl Ledger {
         charge.cost
             <= match &self.usage {
                 AnyUsage::Slots(slots) => slots.room(charge, now),
+                AnyUsage::Reported(state) => return state.fits(charge, now),
                 _ => self.room(&charge.rule, now),
             }
     }
@@ -236,6 +242,8 @@ impl Ledger {
         let Charge { rule, cost, .. } = charge;
         if let AnyUsage::Slots(slots) = &mut self.usage {
             return slots.apply(action, charge, allowed, now);
+        } else if let AnyUsage::Reported(state) = &mut self.usage {
+            return state.apply(action, charge, allowed, now, generation);
         }
         if self.is_carrying(rule, now) {
             self.generation = generation;

@@ -142,6 +142,7 @@ impl Job {
     pub fn may_empty_its_key(&self) -> bool {
         self.action().is_some_and(|action| match action {
             Action::Owe | Action::Restore(Memory::Usage { .. } | Memory::Pause { .. }) => false,
+            Action::Follow(_) => false,
             Action::Reset | Action::Resume => true,
             action => action.is_settlement(),
         })
