@@ -161,8 +161,11 @@ function amend.late_charge(state, confirmed, generation, id, serial, confirmed_s
   history.save(past, ends)
   if state.cost >= charged then return owe(state, state.cost - charged, generation, ends) end
   if state.used == 0 then return false end
-  local stamp = state.algorithm.stamp_of(state, ends)
-  give_back(state, past, charged - state.cost, stamp, state.generation)
+  -- It is a refund of what was charged, of which a bucket has refilled some since it was spent.
+  local algorithm, amount = state.algorithm, charged - state.cost
+  state.cost = charged
+  give_back(state, past, amount, algorithm.is_bucket and spent_at or algorithm.stamp_of(state, ends),
+    state.generation)
   return true
 end
 

@@ -2,14 +2,14 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::executor::block_on;
 use futures::future::join_all;
 use ratelimit_runtime::control::{Control, Subject};
 use ratelimit_runtime::{
-    Algorithm, ConcurrencyLimiter, DecidedBy, ErrorKind, Limiter, Quota, RateLimitError, Reason,
-    rate_limit,
+    Algorithm, ConcurrencyLimiter, DecidedBy, ErrorKind, Limiter, Permit, Quota, RateLimitError,
+    Reason, rate_limit,
 };
 use test_servers::{Proxy, Server, wait_until};
 
@@ -471,4 +471,42 @@ fn a_debt_that_waits_beyond_its_window_is_not_charged_to_the_next() {
             .used(),
         0
     );
+}
+
+/// A grant from a bucket that is made in an outage, and charged after it.
+fn charged_late(server: &mut Server, bucket: Quota, cost: u64) -> (Process, Permit) {
+    let bucket = Limiter::new("bucket", bucket.algorithm(Algorithm::TokenBucket));
+    let fleet: [_; 1] = fleet(&server.url(), &bucket);
+    kill(server, &fleet);
+    let claim = fleet[0].limiter.claim("acme").cost(cost);
+    let permit = claim.acquire_blocking().unwrap();
+    restart(server, &fleet);
+    let [process] = fleet;
+    (process, permit)
+}
+
+fn used_after_flush(process: &Process) -> u64 {
+    process.runtime.flush_blocking().unwrap();
+    process.limiter.peek_blocking("acme").unwrap().used()
+}
+
+#[test]
+fn a_bucket_refunds_a_late_charge_in_full() {
+    let mut server = durable_server();
+    let (process, permit) = charged_late(&mut server, Quota::per_day(100), 15);
+    assert_eq!(used_after_flush(&process), 15);
+    permit.settle(2);
+    assert_eq!(used_after_flush(&process), 2);
+}
+
+#[test]
+fn a_bucket_refunds_nothing_of_a_late_charge_that_has_refilled() {
+    let mut server = durable_server();
+    let (process, permit) = charged_late(&mut server, Quota::per_second(10).burst(1_000), 30);
+    wait_until("it has refilled", || used_after_flush(&process) == 0);
+    let began = Instant::now();
+    process.spend("acme", 1_000);
+    permit.settle(20);
+    let used = u128::from(used_after_flush(&process));
+    assert!(used + began.elapsed().as_millis() / 100 >= 1_000, "{used}");
 }
