@@ -34,7 +34,7 @@ pub(super) struct News {
     totals: HashMap<String, u32>,
     sent: Standing,
     /// The board may list this process as having permits to charge.
-    is_owing: bool,
+    pub is_owing: bool,
 }
 
 struct Called {

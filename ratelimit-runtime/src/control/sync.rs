@@ -24,7 +24,8 @@ use crate::store::board::{BoardRequest, Standing, Statistics};
 use crate::telemetry::{self, tally::Tallies};
 
 const INTERVAL: Micros = Micros::SECOND;
-/// A process that has made no call for this long stops syncing.
+/// A process that has made no call for this long stops syncing, unless it has something to restore
+/// or to charge.
 const IDLE: Micros = Micros::from_millis(60_000);
 /// The whole fleet sends about this many reports of statistics a second. Each is exact, so a large
 /// fleet only reports less often.
@@ -77,6 +78,7 @@ struct Work {
     /// The store's time at the last sync, and the loss that it was told of.
     synced_at: Micros,
     told_loss: Option<Micros>,
+    has_overrides: bool,
     news: News,
     /// The last sync said that this process is live.
     is_listed: bool,
@@ -223,7 +225,8 @@ impl Controller {
                 return Micros::MAX;
             }
             let restoring = &self.outage.restoring;
-            let is_watching = store.is_shared() && restoring.is_watching();
+            let is_watching = store.is_shared()
+                && (work.news.is_owing || restoring.is_watching(work.has_overrides));
             let due = match work.overloaded {
                 Some((_, retry_at)) if is_stale => retry_at,
                 _ if is_stale || work.is_hastened || !work.is_listed => now,
@@ -343,6 +346,7 @@ impl Controller {
             self.outage.fleet.note_return(progress.at, received);
         }
         (work.synced_at, work.is_hastened) = (progress.at, work.is_hastened || tasks.must_sync);
+        work.has_overrides = !work.replica.witness(received).is_empty();
         work.to_restore = (tasks.lacks_overrides && !is_late).then(String::new);
         tasks.freed.iter().for_each(|budget| changed(Some(budget)));
         if progress.has_changed {

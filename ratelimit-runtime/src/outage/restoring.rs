@@ -127,8 +127,8 @@ impl Restoring {
     }
 
     /// Whether the process should go on syncing, though it has no calls.
-    pub fn is_watching(&self) -> bool {
-        self.is_watching.load(Ordering::Relaxed)
+    pub fn is_watching(&self, has_overrides: bool) -> bool {
+        self.is_on && (has_overrides || self.is_watching.load(Ordering::Relaxed))
     }
 
     pub fn unreported_loss(&self) -> Option<Micros> {
@@ -246,7 +246,10 @@ impl Outage {
         drop(state);
         self.restoring.retry_checks();
         let to_check = &mut self.restoring.state.lock().to_check;
-        picked.into_iter().for_each(|id| to_check.push_front(id));
+        // Checks wait behind late charges, which a dead node of a Cluster can hold up for good.
+        if to_check.len() < CHECKS {
+            picked.into_iter().for_each(|id| to_check.push_front(id));
+        }
     }
 
     /// The id of a record to check, or when there may next be one.
