@@ -1,10 +1,9 @@
-//! How a record decides while the store does not, and what that leaves for the store to hear.
+//! How a record decides while the store does not.
 
 use super::heard::Heard;
 use super::late::Late;
 use super::part::Part;
 use super::record::Record;
-use crate::model::failure::Failure;
 use crate::model::operation::{Action, Answer, Charge};
 use crate::model::time::Micros;
 
@@ -17,7 +16,7 @@ const IN_DOUBT: Micros = Micros::MAX;
 
 #[derive(Default)]
 pub(super) struct Alone {
-    part: Option<Part>,
+    pub part: Option<Part>,
     pub late: Late,
     /// When a reset was asked for that the store has not confirmed, by the store's clock.
     pub reset: Option<Micros>,
@@ -312,62 +311,6 @@ impl Record {
             }
             Action::Refund { amount, .. } => alone.late.take_back(amount, grant.at),
             _ => self.owe_late(charge.cost, false, now),
-        }
-    }
-
-    /// Keeps a refund, a debt or a reset for the store. False if there is no room for it.
-    pub fn keep_settlement(&mut self, action: Action, charge: &Charge, now: Micros) -> bool {
-        match action {
-            Action::Refund { amount, receipt } => {
-                self.forget_own(receipt.stamp, amount);
-                let alone = self.alone.get_or_insert_default();
-                alone.is_cut_off = true;
-                return (alone.late).keep_refund(&charge.rule, charge.cost, amount, receipt);
-            }
-            Action::Reset => {
-                self.keep_request(action, now);
-                (self.pauses.iter_mut()).for_each(|pauses| pauses.forgive());
-                (self.alone.iter_mut()).for_each(|alone| alone.part = None);
-                self.forget_usage();
-            }
-            _ => self.settle_alone(action, charge, &Answer::default(), false, now),
-        }
-        true
-    }
-
-    /// Keeps a pause or a reset whose caller has been told that it failed. The pause holds at once.
-    /// A resume only withdraws a pause that is still waiting.
-    pub fn keep_request(&mut self, action: Action, now: Micros) {
-        let at = self.heard.store_time(now);
-        match action {
-            Action::Pause(span) => self.pauses.get_or_insert_default().pause_here(span, at),
-            Action::Resume => (self.pauses.iter_mut()).for_each(|pauses| pauses.withdraw(false)),
-            Action::Reset => {
-                (self.pauses.iter_mut()).for_each(|pauses| pauses.withdraw(true));
-                let alone = self.alone.get_or_insert_default();
-                (alone.late, alone.reset) = (Late::default(), Some(at));
-            }
-            _ => {}
-        }
-    }
-
-    /// Takes back what [`Self::next_to_send`] gave and the store has not confirmed. False if it is lost.
-    pub fn keep_again(
-        &mut self,
-        action: Action,
-        charge: &Charge,
-        failure: &Failure,
-        now: Micros,
-    ) -> bool {
-        match (action, &mut self.alone) {
-            (Action::Refund { .. }, _) => {
-                !failure.may_have_run() && self.keep_settlement(action, charge, now)
-            }
-            (Action::LateCharge(late), Some(alone)) if !failure.may_have_run() => {
-                alone.late.recall(&late);
-                true
-            }
-            _ => true,
         }
     }
 

@@ -13,6 +13,7 @@ mod record;
 mod restoring;
 mod review;
 mod sender;
+mod unsent;
 
 use std::sync::Arc;
 use std::task::Waker;

@@ -1,9 +1,7 @@
 //! All that a process knows of one budget: what it last heard, and what it has yet to send.
 //!
 //! A record does no I/O, and is handed the time. It hears an answer, decides alone (`alone.rs`), and
-//! gives the next thing to send.
-
-use smallvec::SmallVec;
+//! gives the next thing to send (`unsent.rs`).
 
 use super::alone::Alone;
 use super::heard::{Heard, OwnGrants};
@@ -14,8 +12,6 @@ use crate::model::operation::{Action, Answer, Charge, Memory};
 use crate::model::time::Micros;
 use crate::store::bounded::{Entry, Worth};
 
-pub(super) type ToSend = SmallVec<[(Action, Charge); 2]>;
-
 /// Most budgets never need what is boxed.
 pub(super) struct Record {
     /// For its budget, its latest rule and its lockout.
@@ -25,9 +21,9 @@ pub(super) struct Record {
     pub pauses: Option<Box<Pauses>>,
     pub alone: Option<Box<Alone>>,
     /// What was heard before the usage fell, until the store has said whether it lost that.
-    before_fall: Option<Box<Heard>>,
+    pub before_fall: Option<Box<Heard>>,
     /// The store seems to have undone a reset.
-    must_check: bool,
+    pub must_check: bool,
     /// The store's time when a late charge or restoring last added to the usage.
     raised_at: Micros,
     pub is_queued: bool,
@@ -303,108 +299,6 @@ impl Record {
 
     pub fn forget_own(&mut self, stamp: Micros, permits: u64) {
         (self.own.iter_mut()).for_each(|own| own.remove(&self.charge.rule, stamp, permits));
-    }
-
-    /// Whether the store has to be told or asked something.
-    #[inline]
-    pub fn is_behind(&self) -> bool {
-        self.must_check
-            || self.before_fall.is_some()
-            || self.alone.as_ref().is_some_and(|alone| alone.is_behind())
-            || self
-                .pauses
-                .as_ref()
-                .is_some_and(|pauses| pauses.is_behind())
-    }
-
-    /// Whether it holds something that the store has never had.
-    pub fn has_unsent(&self) -> bool {
-        self.alone.as_ref().is_some_and(|alone| alone.is_behind())
-            || self
-                .pauses
-                .as_ref()
-                .is_some_and(|pauses| pauses.has_unsent())
-    }
-
-    /// True if the caller has to queue it.
-    #[inline]
-    pub fn claim_place_in_queue(&mut self) -> bool {
-        let must_queue = self.is_behind() && !self.is_queued && self.turns == 0;
-        self.is_queued |= must_queue;
-        must_queue
-    }
-
-    /// Whether the store should hold something of it.
-    pub fn is_worth_restoring(&self, now: Micros) -> bool {
-        let (at, rule) = (self.heard.store_time(now), &self.charge.rule);
-        (rule.is_long() && self.heard.used > 0 && self.heard.ends > at)
-            || (self.pauses.as_ref()).is_some_and(|one| one.matters_until(self.charge.lockout) > at)
-    }
-
-    /// The operations that bring the store up to date, in order. Each that fails has to come back
-    /// through [`Self::keep_again`].
-    pub fn next_to_send(&mut self, restores: bool, now: Micros) -> ToSend {
-        self.forget_ended(now);
-        let Some(alone) = self.alone.as_ref().filter(|alone| alone.is_behind()) else {
-            return match self.is_behind() {
-                true if !self.heard.is_known => self.peek(),
-                true => self.memories(self.must_check || self.before_fall.is_some(), now),
-                false => ToSend::new(),
-            };
-        };
-        // A refund whose reply is lost can never be sent again, so none goes to a server that has
-        // not just answered.
-        if !self.heard.is_known || (alone.is_cut_off && alone.late.has_refunds()) {
-            return self.peek();
-        }
-        let reset = alone.reset.map(|at| (Action::LateReset(at), self.charge));
-        // A late charge would hide a loss, so restoring goes first.
-        let mut to_send = match reset {
-            Some(reset) => [reset].into_iter().collect(),
-            None => self.memories(
-                restores || self.must_check || self.before_fall.is_some(),
-                now,
-            ),
-        };
-        if let Some(alone) = &mut self.alone {
-            to_send.extend(alone.late.take_refunds(&self.charge));
-            to_send.extend(alone.late.charges(&self.charge, &self.heard));
-        }
-        to_send
-    }
-
-    /// The operations that put back whatever the store has lost. Without `restores` they only read.
-    pub fn check(&self, restores: bool, now: Micros) -> ToSend {
-        match self.is_worth_restoring(now) && !self.is_behind() {
-            true if restores => self.memories(true, now),
-            true => self.peek(),
-            false => ToSend::new(),
-        }
-    }
-
-    fn peek(&self) -> ToSend {
-        [(Action::Peek, self.charge)].into_iter().collect()
-    }
-
-    /// Without `all`, only the pauses that the store lacks.
-    fn memories(&self, all: bool, now: Micros) -> ToSend {
-        let (charge, at) = (&self.charge, self.heard.store_time(now));
-        let pauses =
-            (self.pauses.iter()).flat_map(|pauses| pauses.memories(all, charge.lockout, at));
-        let usage = self.before_fall.as_deref().unwrap_or(&self.heard);
-        let usage = usage
-            .memory(&charge.rule, self.own.as_deref(), now)
-            .filter(|_| all);
-        (pauses.map(|memory| (memory, 0)).chain(usage))
-            .map(|(memory, used)| (Action::Restore(memory), charge.costing(used)))
-            .collect()
-    }
-
-    fn forget_ended(&mut self, now: Micros) {
-        let (rule, own) = (&self.charge.rule, self.own.as_deref());
-        (self.before_fall).take_if(|earlier| earlier.memory(rule, own, now).is_none());
-        self.forget_ended_alone(now);
-        self.must_check = self.must_check && !self.memories(true, now).is_empty();
     }
 
     /// Whether a grant by the store may have left out usage or a pause that this process knows of.
