@@ -162,10 +162,9 @@ function amend.late_charge(state, confirmed, generation, id, serial, confirmed_s
   if state.cost >= charged then return owe(state, state.cost - charged, generation, ends) end
   if state.used == 0 then return false end
   -- It is a refund of what was charged, of which a bucket has refilled some since it was spent.
-  local algorithm, amount = state.algorithm, charged - state.cost
+  local amount, stamp = charged - state.cost, state.algorithm.stamp_of(state, ends, spent_at)
   state.cost = charged
-  give_back(state, past, amount, algorithm.is_bucket and spent_at or algorithm.stamp_of(state, ends),
-    state.generation)
+  give_back(state, past, amount, stamp, state.generation)
   return true
 end
 

@@ -85,7 +85,7 @@ return {
     charge(state, math.min(amount, ceiling - state.used), nil, generation)
   end,
 
-  stamp_of = clock_of,
+  stamp_of = function(_, _, spent_at) return spent_at end,
   last_stamp = clock_of,
   free_at = free_at,
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures::executor::block_on;
 use futures::future::join_all;
 use ratelimit_runtime::control::{Control, Subject};
+use ratelimit_runtime::testing::Sandbox;
 use ratelimit_runtime::{
     Algorithm, ConcurrencyLimiter, DecidedBy, ErrorKind, Limiter, Permit, Quota, RateLimitError,
     Reason, rate_limit,
@@ -497,6 +498,26 @@ fn a_bucket_refunds_a_late_charge_in_full() {
     assert_eq!(used_after_flush(&process), 15);
     permit.settle(2);
     assert_eq!(used_after_flush(&process), 2);
+}
+
+#[test]
+fn a_sandbox_refunds_what_a_bucket_has_not_refilled_of_a_late_charge() {
+    let sandbox = Sandbox::new();
+    let _entered = sandbox.enter();
+    let bucket = Limiter::new(
+        "bucket",
+        Quota::per_second(1)
+            .burst(100)
+            .algorithm(Algorithm::TokenBucket),
+    );
+    let spend = |cost| bucket.claim("acme").cost(cost).acquire_blocking().unwrap();
+    sandbox.set_outage(true);
+    let permit = spend(15);
+    sandbox.set_outage(false);
+    spend(50);
+    sandbox.advance(Duration::from_secs(5));
+    permit.settle(2);
+    assert_eq!(bucket.peek_blocking("acme").unwrap().used(), 50);
 }
 
 #[test]

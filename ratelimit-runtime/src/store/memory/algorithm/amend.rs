@@ -53,9 +53,9 @@ impl Ledger {
                         AnyUsage::Log(_) => {
                             Micros((late.ends - rule.per).0.next_multiple_of(rule.slice.0))
                         }
-                        _ => clock,
+                        _ => late.spent_at.min(clock),
                     };
-                    self.refund(rule, *cost, late.confirmed - cost, stamp, now)
+                    self.refund(rule, late.confirmed, late.confirmed - cost, stamp, now)
                 }
             },
             Action::Restore(Memory::Usage {
