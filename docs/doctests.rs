@@ -26,14 +26,17 @@ mod processes {}
 #[doc = include_str!("providers.md")]
 mod providers {}
 
-#[cfg(feature = "serde")]
+#[cfg(feature = "plans")]
+#[doc = include_str!("plans.md")]
+mod plans {}
+
 #[doc = include_str!("recipes.md")]
 mod recipes {}
 
-#[cfg(feature = "web")]
+#[cfg(all(feature = "axum", feature = "plans"))]
 #[doc = include_str!("../README.md")]
 mod readme {}
 
-#[cfg(feature = "web")]
+#[cfg(feature = "openapi")]
 #[doc = include_str!("web.md")]
 mod web {}

@@ -70,3 +70,15 @@ pub const READ: &str = concat!(
     include_str!("control/keys.lua"),
     include_str!("control/read.lua")
 );
+
+/// The script that reads and replaces the plans.
+pub const PLANS: &str = concat!(
+    include_str!("control/keys.lua"),
+    include_str!("control/plans.lua")
+);
+
+/// The script for the queue of alerts.
+pub const ALERTS: &str = concat!(
+    include_str!("control/keys.lua"),
+    include_str!("control/alerts.lua")
+);

@@ -1,5 +1,5 @@
-//! A gateway that resells a paid, streaming model: a monthly budget of tokens, a limit on streams,
-//! priority for interactive calls, and a usage page. It starts a stand-in for the provider itself.
+//! A gateway that resells a paid, streaming model: plans with a monthly budget of tokens and a limit
+//! on streams, a usage page, and alerts. It starts a stand-in for the provider itself.
 //! Set `RATELIMIT_REDIS_URL` and start it on several ports to see them share the limits.
 //!
 //! ```text
@@ -8,9 +8,10 @@
 //! curl -i -X POST 'localhost:3000/chat?max_tokens=400' -H 'x-api-key: free-demo-key'
 //! curl -i -X POST 'localhost:3000/chat?max_tokens=400&batch=true' -H 'x-api-key: free-demo-key'
 //! curl localhost:3000/usage -H 'x-api-key: free-demo-key'
+//! ratelimit plans apply examples/gateway/plans.toml    # after you have raised its version
 //! ```
 
-mod plans;
+mod orgs;
 pub mod provider;
 
 use std::net::Ipv4Addr;
@@ -21,12 +22,11 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::stream;
-use ratelimit_runtime::{Limiter, Permit, Quota, RateLimitError, peek_all, rate_limit};
+use ratelimit_runtime::{Config, Permit, Plan, RateLimitError, Status, rate_limit};
 use serde::Deserialize;
-use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use self::plans::Org;
+use self::orgs::Org;
 
 #[derive(Clone)]
 struct Provider {
@@ -41,20 +41,12 @@ struct Ask {
     batch: bool,
 }
 
-/// Batch work runs under a smaller limit on the same budget, so a fifth is kept for people who wait.
-fn requests(org: &Org, ask: &Ask) -> u64 {
-    if ask.batch {
-        org.plan.requests * 4 / 5
-    } else {
-        org.plan.requests
-    }
-}
-
 /// Reserves the most that the answer can cost, and settles when the stream ends.
-#[rate_limit(name = "tokens", per = "month", limit = org.plan.tokens, key = org.id, cost = ask.max_tokens,
-             zone = &org.zone, anchor = org.subscribed_at, permit = reserved, http)]
-#[rate_limit(name = "requests", per = "minute", limit = requests(&org, &ask), key = org.id)]
-#[rate_limit(name = "streams", concurrent = org.plan.streams, key = org.id)]
+#[rate_limit(name = "tokens", plan = org.plan, key = org.id, cost = ask.max_tokens, zone = org.zone,
+             anchor = org.subscribed_at, alert_at = [80, 100], permit = reserved, http)]
+#[rate_limit(name = "requests", plan = org.plan, key = org.id)]
+#[rate_limit(name = "batch", plan = org.plan, key = org.id, skip_if = !ask.batch)]
+#[rate_limit(name = "streams", plan = org.plan, key = org.id)]
 async fn chat(
     State(provider): State<Provider>,
     org: Org,
@@ -92,29 +84,28 @@ impl Drop for Meter {
     }
 }
 
-/// One round trip. In an outage it fails, and shows no numbers that only this process believes.
-async fn usage(org: Org) -> Result<Json<Value>, RateLimitError> {
-    let month = Quota::per_month(org.plan.tokens)
-        .zone(&org.zone)
-        .anchor(org.subscribed_at);
-    let limits = [
-        ("tokens", month),
-        ("requests", Quota::per_minute(org.plan.requests)),
-    ];
-    let statuses =
-        peek_all(limits.map(|(name, quota)| Limiter::new(name, quota).claim(org.id))).await?;
-    let rows = statuses.iter().map(|status| {
-        let row = json!({
-            "limit": status.limit(),
-            "used": status.used(),
-            "resets_in_seconds": status.reset_after().as_secs(),
-        });
-        (status.name(), row)
-    });
-    Ok(Json(rows.collect()))
+/// In an outage it fails, and shows no numbers that only this process believes.
+async fn usage(org: Org) -> Result<Json<Vec<Status>>, RateLimitError> {
+    let plan = Plan::new(org.plan).zone(org.zone).anchor(org.subscribed_at);
+    Ok(Json(plan.usage(org.id).await?))
+}
+
+/// Every process runs this, and one of them gets each alert. A real service would send an email.
+async fn tell_customers() -> Result<(), RateLimitError> {
+    loop {
+        let alert = ratelimit_runtime::alerts().next().await?;
+        tracing::info!(
+            "{} has used {}% of its {}",
+            alert.subject(),
+            alert.percent(),
+            alert.name()
+        );
+        let _ = alert.ack().await; // if that fails, the alert comes again
+    }
 }
 
 pub fn app(provider_url: String) -> reqwest::Result<Router> {
+    tokio::spawn(tell_customers());
     let provider = Provider {
         client: reqwest::Client::builder().no_proxy().build()?,
         url: provider_url,
@@ -128,6 +119,7 @@ pub fn app(provider_url: String) -> reqwest::Result<Router> {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().init();
+    ratelimit_runtime::configure(Config::from_env().plans(include_str!("plans.toml").parse()?))?;
     let stand_in = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let app = app(format!("http://{}", stand_in.local_addr()?))?;
     tokio::spawn(axum::serve(stand_in, provider::app(Default::default())).into_future());

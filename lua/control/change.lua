@@ -33,11 +33,7 @@ if span > 0 and #old == 0 and is_full() then
   if is_full() then return next_rank and '0 ' .. whole(next_rank) or '0' end
 end
 
-local revision = whole(math.max(now, latest_revision() + 1))
-local ends = whole(span > 0 and now + span or 0)
-local record = table.concat({ identity, ends, revision, ARGV[3] }, '\t')
-add(LOG, LONGEST, revision, record)
-keep_last(LOG, MAX_LOG)
+local revision, record = log_change(identity, span > 0 and now + span or 0, ARGV[3])
 if span > 0 then add(OVERRIDES, LONGEST, '0', record) end
 remove(OVERRIDES, old)
 return revision

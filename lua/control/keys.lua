@@ -1,6 +1,7 @@
 -- What the control scripts share. Each is given all of these KEYS, so that they stay together
--- behind a proxy that goes by the first key. Records are lines of text, and all but NEWS and
--- RESTORER are sorted sets. Times are microseconds, and a revision is the time of its change.
+-- behind a proxy that goes by the first key. Records are lines of text, and all but NEWS,
+-- RESTORER and PLANS are sorted sets. Times are microseconds, and a revision is the time of its
+-- change.
 --
 --   LOG        each change, by revision: IDENTITY \t ends \t revision \t what the client wrote
 --   OVERRIDES  the latest change to each IDENTITY that has not been ended, all at score 0
@@ -16,10 +17,13 @@
 --   RESETS     the last resets and resumes, by when they were announced
 --   OWING      each process that has yet to charge an outage, by the permits
 --   RESTORER   the process that is putting the overrides back, and its revision
+--   PLANS      which plans are in force, as plans.lua describes
+--   PLAN_USES  each plan's limit that has been called, by when that no longer counts
+--   ALERTS     the alerts that nobody has acknowledged, as alerts.lua describes
 
 local LOG, OVERRIDES, PROCESSES, REVISIONS, NEWS, COUNTS, QUOTAS, MET, SUBJECTS, REPORTS, CALLERS,
-  RESETS, OWING, RESTORER, LASTING = unpack(KEYS)
-local SECOND = 1000000
+  RESETS, OWING, RESTORER, LASTING, PLANS, PLAN_USES, ALERTS = unpack(KEYS)
+local CONTROL_KEYS, SECOND = 18, 1000000
 local LIVE, HISTORY, LONGEST = 3.5 * SECOND, 900 * SECOND, 367 * 86400 * SECOND
 local MAX_LOG, MAX_RESETS = 1000, 1000
 
@@ -56,8 +60,31 @@ local function remove(key, members)
   end
 end
 
+-- Returns how many went.
 local function keep_last(key, count)
-  remove(key, call('ZRANGE', key, '0', whole(-count - 1)))
+  local members = call('ZRANGE', key, '0', whole(-count - 1))
+  remove(key, members)
+  return #members
+end
+
+-- Adds lines of a span and a record, each scored by when its span ends. Returns how many were new.
+local function add_lasting(key, lines)
+  local added = 0
+  for span, record in string.gmatch(lines, '(%d+) ([^\n]+)') do
+    added = added + call('ZADD', key, 'GT', whole(now + span), record)
+  end
+  local last = lines ~= '' and call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]
+  if last then call('PEXPIREAT', key, expiry(last - now)) end
+  return added
+end
+
+-- Returns the change's revision and its record.
+local function log_change(identity, ends, details)
+  local revision = whole(math.max(now, latest_revision() + 1))
+  local record = table.concat({ identity, whole(ends), revision, details }, '\t')
+  add(LOG, LONGEST, revision, record)
+  keep_last(LOG, MAX_LOG)
+  return revision, record
 end
 
 local function is_kind(record, kind)
@@ -72,12 +99,13 @@ local the_news
 
 local function news()
   if not the_news then
+    local text, plans = unpack(call('MGET', NEWS, PLANS))
     local changed_at, lost_at, counted_at, live, older =
-      string.match(call('MGET', NEWS)[1] or '', '^(%d+) (%d+) (%d+) (%d+) (%d+)')
+      string.match(text or '', '^(%d+) (%d+) (%d+) (%d+) (%d+)')
     the_news = {
       changed_at = tonumber(changed_at) or 0, lost_at = tonumber(lost_at) or 0,
       counted_at = tonumber(counted_at) or 0, live = tonumber(live) or 0,
-      older = tonumber(older) or 0, is_changed = false,
+      older = tonumber(older) or 0, plans = plans, is_changed = false,
     }
   end
   return the_news

@@ -13,6 +13,7 @@ local MARK = 256
 
 -- Each part's key, how many members to take at a time, and the age at which they no longer count.
 local PARTS = {
+  a = { ALERTS, 128 },
   c = { COUNTS, 128, tonumber(ARGV[2]) },
   k = { LASTING, 128, 0 },
   l = { LOG, 16 },
@@ -21,6 +22,7 @@ local PARTS = {
   q = { QUOTAS, 128, HISTORY },
   r = { REVISIONS, 128 },
   s = { SUBJECTS, 2, 60 * SECOND },
+  u = { PLAN_USES, 128, 0 },
 }
 
 local lines, bytes = { '' }, 0

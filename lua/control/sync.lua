@@ -6,7 +6,8 @@
 --        LASTING (lines of a span and a record), and those for QUOTAS.
 -- STANDING   a line of "the news that it has seen, when it registered, its uncharged permits or -1,
 --        when Redis returned or 0, when it found data lost or 0, 1 if it can restore, 1 to check that
---        the board has lost nothing"; a line of its limits, to register; an override that it obeys.
+--        the board has lost nothing, 1 if it lacks the PLANS"; a line of its limits, to register; an
+--        override that it obeys.
 -- Reply  a line of "now, live processes, the revision that this reply reaches, the latest revision,
 --        1 if this is a page of every override", a tab, and the cursor if more pages follow. Then
 --        the changes that the process has missed, without their authors and reasons. Then lines of
@@ -15,6 +16,7 @@
 --             the process is to restore the overrides
 --          #  the callers' totals, if they have changed
 --          >  each reset that it has missed
+--          =  the PLANS, if there are any
 
 local BUCKET = 5 * SECOND
 local MAX_QUOTAS, MAX_SUBJECT_REPORTS = 4096, 128
@@ -24,8 +26,8 @@ local PAGE, PAGE_BYTES, STEP, FETCHED_BYTES = 1000, 64 * 1024, 100, 640 * 1024
 
 local process, is_live, obeyed, cursor = ARGV[1], ARGV[2] == '1', ARGV[3], ARGV[4]
 local id = string.match(process, '^%S*')
-local seen, registered_at, uncharged, returned_at, lost_at, restores, checks, limits, witness =
-  string.match(ARGV[5], '^(%d+) (%d+) (%S+) (%d+) (%d+) (%d) (%d)\n([^\n]*)\n(.*)')
+local seen, registered_at, uncharged, returned_at, lost_at, restores, checks, lags, limits, witness =
+  string.match(ARGV[5], '^(%d+) (%d+) (%S+) (%d+) (%d+) (%d) (%d) (%d)\n([^\n]*)\n(.*)')
 seen, registered_at = tonumber(seen), tonumber(registered_at)
 
 local function forget_before(key, moment)
@@ -80,16 +82,6 @@ local function add_counts(lines)
   remove(COUNTS, old)
 end
 
-local function add_lasting(lines)
-  local added = 0
-  for span, record in string.gmatch(lines, '(%d+) ([^\n]+)') do
-    added = added + call('ZADD', LASTING, 'GT', whole(now + span), record)
-  end
-  local last = lines ~= '' and call('ZRANGE', LASTING, '-1', '-1', 'WITHSCORES')[2]
-  if last then call('PEXPIREAT', LASTING, expiry(last - now)) end
-  if added > 0 then keep_last(LASTING, MAX_QUOTAS) end
-end
-
 local function add_statistics(number, met, subjects, counts, lasting)
   local moment, quotas = whole(now), {}
   -- A process sends the same statistics until it has had a reply.
@@ -99,7 +91,7 @@ local function add_statistics(number, met, subjects, counts, lasting)
   add(SUBJECTS, 60 * SECOND, moment, subjects)
   keep_last(SUBJECTS, MAX_SUBJECT_REPORTS)
   add_counts(counts)
-  add_lasting(lasting)
+  if add_lasting(LASTING, lasting) > 0 then keep_last(LASTING, MAX_QUOTAS) end
   for index = 11, #ARGV do
     quotas[#quotas + 1] = moment
     quotas[#quotas + 1] = ARGV[index]
@@ -191,6 +183,7 @@ local function add_news(lines, is_wiped, lacks_overrides)
     if seen > 0 then resets = since(RESETS, math.min(seen, it.changed_at) + 1) end
     if #resets > 0 then lines[#lines + 1] = '> ' .. table.concat(resets, '\n> ') end
   end
+  if it.plans then lines[#lines + 1] = '= ' .. it.plans end
   if returned_at ~= '0' then
     charged = math.max(#since(PROCESSES, returned_at) - #call('ZRANGE', OWING, '0', '-1'), 0)
   end
@@ -208,7 +201,7 @@ if is_wiped then registered_at = 0 end
 local joined
 if is_live then
   joined = add(PROCESSES, 2 * LIVE, whole(now), process)
-  add(REVISIONS, 2 * LIVE, obeyed, process)
+  add(REVISIONS, 2 * LIVE, lags == '1' and '0' or obeyed, process)
 else
   joined, limits, uncharged = -call('ZREM', PROCESSES, process), '', '0'
   call('ZREM', REVISIONS, process)

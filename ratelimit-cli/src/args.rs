@@ -1,5 +1,6 @@
 //! The command line, and its help.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Parser, Subcommand, ValueEnum};
@@ -48,11 +49,43 @@ pub enum Command {
     #[command(flatten)]
     Fleet(FleetCommand),
 
+    /// Check, show or replace the plans
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  ratelimit plans check plans.toml
+  ratelimit plans apply plans.toml --reason 'spring prices'
+  ratelimit plans show > plans.toml"
+    )]
+    Plans(PlansCommand),
+
     /// Print a script that completes this command in a shell
     #[command(after_help = "Examples:
   source <(ratelimit completions bash)
   ratelimit completions fish > ~/.config/fish/completions/ratelimit.fish")]
     Completions { shell: Shell },
+}
+
+#[derive(Subcommand)]
+pub enum PlansCommand {
+    /// Check a plans file, without Redis
+    Check { file: PathBuf },
+
+    /// Print the plans in force, as a plans file
+    Show,
+
+    /// Put a plans file in force in the whole fleet, and show what that changed
+    Apply {
+        file: PathBuf,
+
+        /// Drop plans or limits though they are in use
+        #[arg(long)]
+        force: bool,
+
+        /// Why, for the log
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -80,18 +113,37 @@ pub enum FleetCommand {
     /// Show what a subject has used and has left, and why it is refused
     #[command(after_help = "Examples:
   ratelimit usage acme
+  ratelimit usage acme --plan pro
   ratelimit usage acme:42    # the key (\"acme\", 42)")]
     Usage {
         /// As `top` prints it, or a hashed key in clear
         #[arg(value_parser = subject)]
         subject: Subject,
+
+        /// Its plan, if it has not been seen calling lately
+        #[arg(long)]
+        plan: Option<String>,
+    },
+
+    /// List the alerts that nobody has acknowledged
+    #[command(after_help = "Examples:
+  ratelimit alerts
+  ratelimit alerts --ack --follow --json | ./send-emails")]
+    Alerts {
+        /// Take each alert out of the queue once it is printed
+        #[arg(long)]
+        ack: bool,
+
+        /// Go on printing new alerts
+        #[arg(long)]
+        follow: bool,
     },
 
     /// Override a limit's number or mode for a while
     #[command(after_help = "Examples:
   ratelimit set tokens acme --limit 5M --for 24h --reason migration
   ratelimit set search --limit 200 --per minute --for 2h
-  ratelimit set tokens --plan 1M --limit 2M --for 7d
+  ratelimit set tokens --plan pro --limit 2M --for 7d
   ratelimit set search --mode shadow --for 30m")]
     Set(Set),
 
@@ -167,8 +219,8 @@ pub struct Set {
     #[arg(long, value_name = "SPAN")]
     pub per: Option<String>,
 
-    /// Only for callers whose code has this quota, such as 100, 100/day or unlimited
-    #[arg(long, value_name = "QUOTA", conflicts_with_all = ["subject", "mode", "all"])]
+    /// Only for this plan, or for callers whose code has this quota, such as 100/day
+    #[arg(long, conflicts_with_all = ["subject", "mode", "all"])]
     pub plan: Option<String>,
 
     /// For every caller, whatever its quota

@@ -113,6 +113,11 @@ fn target(applied: &Applied) -> String {
 fn report(applied: &Applied, what: &str) -> Report {
     let mut report = Report::new(json::applied(applied));
     report.line(what);
+    say_who_obeys(&mut report, applied);
+    report
+}
+
+pub fn say_who_obeys(report: &mut Report, applied: &Applied) {
     (applied.warnings.iter()).for_each(|warning| report.note(format!("warning: {warning}")));
     match (applied.obeying, applied.lagging.len()) {
         (0, 0) => report.note(format!(
@@ -125,7 +130,6 @@ fn report(applied: &Applied, what: &str) -> Report {
             report.note(format!("warning: not obeyed yet by {}", names.join(", ")));
         }
     }
-    report
 }
 
 fn explain(control: &Control, error: ControlError, name: Option<&str>) -> Error {

@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{env, io};
 
 use ratelimit_runtime::control::Control;
-use ratelimit_runtime::{Config, ErrorKind, Runtime};
+use ratelimit_runtime::{Alerts, Config, ErrorKind, Runtime};
 
 use crate::error::Error;
 
@@ -14,6 +14,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Connected {
     pub control: Control,
     pub health: Health,
+    pub alerts: Alerts,
 }
 
 /// Writes as a call would. It has a connection of its own, so that reading goes on when that fails.
@@ -59,6 +60,7 @@ pub fn connect(url: Option<String>, prefix: Option<String>) -> Result<Connected,
     let _ = tracing_subscriber::fmt().with_writer(io::sink).try_init();
     Ok(Connected {
         control: Control::new().with_runtime(&runtime).author(author()),
+        alerts: ratelimit_runtime::alerts().with_runtime(&runtime),
         health: Health(Runtime::new(config).map_err(Error::usage)?),
     })
 }

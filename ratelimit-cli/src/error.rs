@@ -27,6 +27,10 @@ impl Error {
         Self::new(USAGE, message)
     }
 
+    pub fn refused(message: impl ToString) -> Self {
+        Self::new(REFUSED, message)
+    }
+
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.lines.push(hint.into());
         self

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use ratelimit_runtime::ErrorKind;
 use ratelimit_runtime::control::{
-    Applied, Change, Counts, Effect, Finding, Fleet, HeavySubject, Limit, Process, Subject, Usage,
+    Applied, AppliedPlans, Change, Counts, Effect, Finding, Fleet, HeavySubject, Limit, Process,
+    Subject, Usage,
 };
+use ratelimit_runtime::{Alert, ErrorKind, Plans, Quota};
 use serde_json::{Value, json};
 
 use crate::text::{moment, word};
@@ -67,6 +68,7 @@ pub fn usage(usage: &[Usage]) -> Value {
         let quotas = other_quotas.iter().chain([quota]).map(ToString::to_string);
         json!({
             "name": status.name(),
+            "plan": usage.plan,
             "quota": other_quotas.is_empty().then(|| quota.to_string()),
             "quotas": Value::from_iter(quotas),
             "shadow": quota.is_shadow(),
@@ -99,6 +101,7 @@ pub fn changes(changes: &[Change]) -> Value {
             "effect": word(change.effect),
             "limit": limit,
             "mode": mode,
+            "version": match change.effect { Effect::Plans(version) => Some(version), _ => None },
             "name": change.name,
             "per": change.per,
             "plan": change.plan,
@@ -118,6 +121,41 @@ pub fn applied(applied: &Applied) -> Value {
         "warnings": applied.warnings,
         "obeying": applied.obeying,
         "lagging": list(&applied.lagging, process),
+    })
+}
+
+fn quotas(quotas: &[Quota]) -> Value {
+    list(quotas, |quota| quota.to_string().into())
+}
+
+pub fn plans(plans: &Plans) -> Value {
+    let mut by_name = json!({});
+    for (plan, limit) in plans.limits() {
+        by_name[plan][limit] = quotas(&plans.quotas(plan, limit));
+    }
+    json!({ "version": plans.version(), "plans": by_name })
+}
+
+pub fn applied_plans(version: u64, outcome: &AppliedPlans) -> Value {
+    let mut json = applied(&outcome.applied);
+    json["version"] = version.into();
+    json["previous_version"] = outcome.previous_version.into();
+    json["differences"] = list(&outcome.differences, |one| {
+        let (before, after) = (quotas(&one.before), quotas(&one.after));
+        json!({ "plan": one.plan, "limit": one.limit, "before": before, "after": after })
+    });
+    json
+}
+
+pub fn alert(alert: &Alert) -> Value {
+    json!({
+        "id": alert.id(),
+        "name": alert.name(),
+        "subject": alert.subject().to_string(),
+        "percent": alert.percent(),
+        "used": alert.used(),
+        "limit": alert.limit(),
+        "resets_at": moment(alert.resets_at()),
     })
 }
 

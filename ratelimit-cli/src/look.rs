@@ -140,7 +140,7 @@ pub fn log(control: &Control) -> Result<Report, Error> {
     let row = |change: &Change| {
         let what = match change.until.map(|end| end.duration_since(change.at)) {
             Some(lasts) => format!("{} for {}", effect(change), span(lasts.unwrap_or_default())),
-            None if change.effect == Effect::Reset => effect(change),
+            None if matches!(change.effect, Effect::Reset | Effect::Plans(_)) => effect(change),
             None => format!("ended {}", effect(change)),
         };
         let [name, subject] = scope(change);

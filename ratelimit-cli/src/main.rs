@@ -3,6 +3,10 @@
 // Each imports only from those further down.
 mod top;
 
+mod alerts;
+
+mod plans;
+
 mod change;
 
 mod usage;
@@ -44,6 +48,10 @@ fn main() -> ExitCode {
 fn run(args: Args) -> Result<ExitCode, Error> {
     let command = match args.command {
         Command::Fleet(command) => command,
+        Command::Plans(command) => {
+            let control = || Ok(connect::connect(args.url, args.prefix)?.control);
+            return plans::run(command, control)?.print(args.json);
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "ratelimit", &mut script);
@@ -51,7 +59,11 @@ fn run(args: Args) -> Result<ExitCode, Error> {
             return Ok(ExitCode::SUCCESS);
         }
     };
-    let Connected { control, health } = &connect::connect(args.url, args.prefix)?;
+    let Connected {
+        control,
+        health,
+        alerts,
+    } = &connect::connect(args.url, args.prefix)?;
     let looks = matches!(
         command,
         FleetCommand::Top { .. } | FleetCommand::Limits { .. } | FleetCommand::Usage { .. }
@@ -62,7 +74,13 @@ fn run(args: Args) -> Result<ExitCode, Error> {
         }
         FleetCommand::Top { .. } => look::everything(control),
         FleetCommand::Limits { last } => look::limits(control, last),
-        FleetCommand::Usage { subject } => usage::usage(control, &subject),
+        FleetCommand::Usage { subject, plan } => usage::usage(control, &subject, plan.as_deref()),
+        FleetCommand::Alerts {
+            ack: false,
+            follow: false,
+        } => alerts::list(control),
+        FleetCommand::Alerts { ack: false, .. } => return alerts::follow(control, args.json),
+        FleetCommand::Alerts { follow, .. } => return alerts::consume(alerts, follow, args.json),
         FleetCommand::Overrides => look::overrides(control),
         FleetCommand::Log => look::log(control),
         FleetCommand::Doctor => look::doctor(control),

@@ -94,7 +94,7 @@ impl Report {
 }
 
 /// JSON lets a string hold characters that a terminal obeys, such as U+009B.
-fn in_ascii(json: &str) -> String {
+pub fn in_ascii(json: &str) -> String {
     let mut ascii = String::with_capacity(json.len());
     for unit in json.encode_utf16() {
         match u8::try_from(unit) {

@@ -91,6 +91,7 @@ pub fn effect(change: &Change) -> String {
     match change.effect {
         Effect::Limit(limit) => format!("limit {}{per}", number(limit)),
         Effect::Mode(mode) => format!("mode {}{per}", word(mode)),
+        Effect::Plans(version) => format!("plans, version {version}"),
         other => word(other),
     }
 }

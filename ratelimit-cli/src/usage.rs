@@ -16,16 +16,24 @@ const UNKNOWN: &str = "\
 This subject is unknown: it has no usage, and has not been seen calling in the last minute. Check \
 its spelling, and give all parts of a tuple, as in acme:7.";
 
-pub fn usage(control: &Control, subject: &Subject) -> Result<Report, Error> {
+pub fn usage(control: &Control, subject: &Subject, plan: Option<&str>) -> Result<Report, Error> {
     let fleet = control.fleet_blocking(Duration::ZERO)?;
-    let mut usage = control.usage_blocking(subject)?;
+    let mut usage = match plan {
+        Some(plan) => control.usage_on_plan_blocking(subject, plan)?,
+        None => control.usage_blocking(subject)?,
+    };
     let mut report = Report::new(json::usage(&usage));
     note_if_idle(&mut report, &fleet);
     if usage.is_empty() {
         report.note("No limit with a key has been called lately.");
     } else if !usage.iter().any(|one| one.is_seen) {
         report.note(UNKNOWN);
-        usage.retain(|one| one.is_overridden || one.mode.is_some() || !one.causes.is_empty());
+        usage.retain(|one| {
+            plan.is_some() || one.is_overridden || one.mode.is_some() || !one.causes.is_empty()
+        });
+    }
+    if let Some(plan) = usage.iter().find_map(|one| one.plan.as_ref()) {
+        report.line(&format!("On the plan {plan}."));
     }
     let headings = ["LIMIT", "QUOTA", ">USED", ">LEFT", ">RESETS IN", "STATE"];
     report.table(headings, usage.iter().map(row).collect());
@@ -51,7 +59,10 @@ fn row(usage: &Usage) -> Row<6> {
     let cells = [
         status.name().to_owned(),
         quota,
-        if_known(is_limited, number(status.used())),
+        if_known(
+            is_limited || !status.window().is_zero() || status.used() > 0,
+            number(status.used()),
+        ),
         if_known(
             is_limited && usage.is_limit_known,
             number(status.remaining()),

@@ -15,18 +15,28 @@ pub const CLAIMS: &str = "__rate_limit_claims";
 pub struct Stack {
     pub limits: Vec<Limit>,
     pub wait: Option<Wait>,
+    /// Only beside `wait`.
+    pub priority: Option<Expr>,
     pub fallback: Option<Fallback>,
     pub http: Option<Span>,
     pub runtime: Option<Path>,
 }
 
+impl Stack {
+    pub fn has_plan(&self) -> bool {
+        self.limits.iter().any(|limit| limit.plan.is_some())
+    }
+}
+
 pub struct Limit {
     pub source: Source,
+    pub plan: Option<Plan>,
     pub key: Key,
     pub cost: Option<Integer>,
     pub skip_if: Option<Expr>,
     pub permit: Option<PermitUse>,
     pub lockout: Option<Vec<Duration>>,
+    pub alert_at: Option<Vec<u8>>,
     // `None` keeps the setting of a shared limiter.
     pub lease: Option<bool>,
     pub shadow: Option<bool>,
@@ -48,6 +58,14 @@ pub enum Source {
         limiter: Box<Expr>,
         quota: Option<Quota>,
     },
+    /// Its plan has the quotas.
+    Planned(Name),
+}
+
+pub struct Plan {
+    pub name: Box<Expr>,
+    pub zone: Option<Box<Expr>>,
+    pub anchor: Option<Box<Expr>>,
 }
 
 pub struct Name {

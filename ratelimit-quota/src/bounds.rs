@@ -27,3 +27,6 @@ pub const fn fills_in_time(burst: u64, limit: u64, window: Duration) -> bool {
 
 /// The most steps that a lockout may have.
 pub const MAX_LOCKOUT_STEPS: usize = 16;
+
+/// The most levels at which one limit raises alerts.
+pub const MAX_ALERT_LEVELS: usize = 8;

@@ -12,7 +12,8 @@ mod digits;
 
 pub use algorithm::Algorithm;
 pub use bounds::{
-    DEFAULT_SLICES, MAX_LIMIT, MAX_LOCKOUT_STEPS, MAX_SLICES, MAX_SPAN, MIN_SPAN, fills_in_time,
+    DEFAULT_SLICES, MAX_ALERT_LEVELS, MAX_LIMIT, MAX_LOCKOUT_STEPS, MAX_SLICES, MAX_SPAN, MIN_SPAN,
+    fills_in_time,
 };
 pub use count::{CountError, parse_count};
 pub use period::Period;

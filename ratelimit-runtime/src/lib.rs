@@ -19,18 +19,23 @@
 //! | name the Redis, and say what happens when it fails | [`configure`], [`Config`], [`OnOutage`] |
 //! | limit without the attribute; read, reset or pause a budget | [`Limiter`], [`Quota`], [`acquire()`] |
 //! | limit calls in flight without it | [`ConcurrencyLimiter`] |
+//! | keep each plan's numbers in a file; warn at 80% | [`Plans`], [`Plan`], [`alerts()`] |
 //! | handle the outcome | [`Permit`], [`RateLimitError`] |
 //! | see and steer a running fleet | [`control::Control`] |
 //! | test limited code | [`testing::Sandbox`] |
 //!
 //! The cargo features `calendar`, `cluster` and `sentinel` are on by default. `tls` adds `rediss://`
-//! URLs; `axum`, `actix`, `tonic` and `tower` add web adapters; `metrics` records decisions; and
-//! `serde` reads a [`Quota`] from a file. The manual is in the repository's `docs` folder.
+//! URLs; `axum`, `actix`, `tonic` and `tower` add web adapters, and `aide` and `utoipa` describe them
+//! in OpenAPI; `plans` reads a plans file; `metrics` records decisions; and `serde` reads a [`Quota`]
+//! and writes a [`Status`]. The manual is in the repository's `docs` folder.
 
 // In the order in which a call meets them. Each imports only from those further down.
 #[doc(hidden)]
 #[path = "macro_support/mod.rs"]
 pub mod __private;
+
+#[cfg(any(feature = "aide", feature = "utoipa"))]
+mod openapi;
 
 #[cfg(feature = "_web")]
 mod web;
@@ -58,12 +63,14 @@ mod model;
 mod properties;
 
 pub use api::acquire::{acquire_all, acquire_all_blocking};
+pub use api::alerts::{Alert, Alerts, alerts};
 pub use api::any::acquire_any;
 pub use api::claim::Claim;
 pub use api::concurrency::{ConcurrencyLimiter, SlotClaim};
 pub use api::limiter::{Limiter, acquire, acquire_blocking};
 pub use api::peek::{peek_all, peek_all_blocking};
 pub use api::permit::Permit;
+pub use api::plan::{Plan, PlanClaim, PlanPermit};
 pub use api::slot::Slot;
 #[doc(inline)]
 pub use api::{control, testing};
@@ -71,9 +78,14 @@ pub use model::config_error::ConfigError;
 pub use model::error::{ErrorKind, RateLimitError};
 pub use model::key::{Hashed, Key};
 pub use model::on_outage::OnOutage;
+#[cfg(feature = "plans")]
+pub use model::plans::ParsePlansError;
+pub use model::plans::Plans;
 pub use model::quota::{Algorithm, ParseQuotaError, Quota};
 pub use model::report::Report;
 pub use model::status::{DecidedBy, Reason, Status};
+#[cfg(feature = "utoipa")]
+pub use openapi::RateLimitHeaders;
 pub use ratelimit_macros::rate_limit;
 pub use runtime::Runtime;
 pub use runtime::config::Config;

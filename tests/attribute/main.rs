@@ -1,5 +1,6 @@
 //! `#[rate_limit]` on every shape of function, and with every argument.
 
+mod alerts;
 mod allocations;
 mod async_functions;
 mod drop_order;
@@ -14,7 +15,10 @@ mod lockouts;
 mod methods;
 mod names;
 mod permits;
+#[cfg(feature = "plans")]
+mod plans;
 mod policies;
+mod priority;
 mod quotas;
 mod return_types;
 mod slots;

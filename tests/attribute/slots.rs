@@ -119,3 +119,17 @@ fn a_call_waits_for_a_slot() {
     drop(first);
     assert!(second.now_or_never().unwrap().is_ok());
 }
+
+#[test]
+fn busy_slots_are_named_wherever_they_stand_in_a_stack() {
+    #[rate_limit(name = "rate", per = "hour", limit = 100)]
+    #[rate_limit(name = "roomy", concurrent = 5)]
+    #[rate_limit(name = "narrow", concurrent = 1)]
+    fn nest(depth: u8) -> Outcome {
+        if depth == 0 { Ok(()) } else { nest(depth - 1) }
+    }
+
+    let _sandbox = Sandbox::new().enter();
+    let error = nest(1).unwrap_err();
+    assert_eq!((error.kind(), error.name()), (ErrorKind::Busy, "narrow"));
+}

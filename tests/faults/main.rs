@@ -23,6 +23,8 @@ mod lambda;
 mod migration;
 mod outage;
 mod overload;
+#[cfg(feature = "plans")]
+mod plans;
 mod refusals;
 mod restoring;
 mod sentinel;

@@ -1,5 +1,6 @@
 //! What limits promise while their store works, through the public API.
 
+mod alerts;
 mod bad_input;
 mod batching;
 mod calendar;
@@ -21,6 +22,10 @@ mod lockouts;
 mod memory;
 mod order;
 mod pauses;
+#[cfg(feature = "plans")]
+mod plans;
+#[cfg(feature = "plans")]
+mod plans_file;
 mod quota_text;
 mod sandbox;
 mod settling;

@@ -1,8 +1,10 @@
-//! The gateway example as three processes, through an outage, against its provider's bill.
+//! The gateway example as three processes, through an outage and a change of plans, against its provider's bill.
 
 use std::env;
 use std::time::{Duration, Instant};
 
+use ratelimit_runtime::control::{Control, NewPlans};
+use ratelimit_runtime::{Config, Runtime};
 use test_servers::Server;
 use tokio::net::TcpListener;
 
@@ -15,6 +17,7 @@ use crate::site::client;
 #[path = "../../examples/gateway/main.rs"]
 mod example;
 
+const PLANS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/gateway/plans.toml");
 const API_KEY: (&str, &str) = ("x-api-key", "free-demo-key");
 
 /// It is served half of `max_tokens`.
@@ -27,7 +30,8 @@ async fn chat(instance: &Instance, max_tokens: u64) -> Reply {
 async fn tokens_used(instance: &Instance) -> Option<u64> {
     let request = client().get(format!("{}/usage", instance.url));
     let page = Reply::to(request.header(API_KEY.0, API_KEY.1)).await.body;
-    serde_json::from_str::<serde_json::Value>(&page).ok()?["tokens"]["used"].as_u64()
+    let page: Vec<serde_json::Value> = serde_json::from_str(&page).ok()?;
+    page.iter().find(|row| row["name"] == "tokens")?["used"].as_u64()
 }
 
 async fn wait_until_all_show(fleet: &[Instance], used: Option<u64>) {
@@ -45,6 +49,7 @@ async fn wait_until_all_show(fleet: &[Instance], used: Option<u64>) {
 #[tokio::test]
 async fn the_budget_equals_the_bill_through_an_outage() {
     if is_instance() {
+        tracing_subscriber::fmt().with_ansi(false).init();
         return serve(example::app(env::var("PROVIDER_URL").unwrap()).unwrap()).await;
     }
     let (bills, listener) = (
@@ -59,6 +64,7 @@ async fn the_budget_equals_the_bill_through_an_outage() {
         Instance::start(&[
             ("RATELIMIT_REDIS_URL", &redis.url()),
             ("PROVIDER_URL", &provider_url),
+            ("RATELIMIT_PLANS", PLANS),
         ])
     };
     let fleet = [(); 3].map(start);
@@ -100,7 +106,39 @@ async fn the_budget_equals_the_bill_through_an_outage() {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     wait_until_all_show(&fleet, Some(billed())).await;
-    fleet
-        .into_iter()
-        .for_each(|instance| drop(instance.stop_and_read_log()));
+
+    let operator = Config::new(redis.url())
+        .timeout(Duration::from_secs(30))
+        .for_operator();
+    let control = Control::new().with_runtime(&Runtime::new(operator).unwrap());
+    let plans = std::fs::read_to_string(PLANS).unwrap();
+    let plans = plans
+        .replace("version = 1", "version = 2")
+        .replace("1,000/month", "1,200/month");
+    control
+        .apply_plans(NewPlans::new(plans.parse().unwrap()))
+        .await
+        .unwrap();
+    for instance in &fleet {
+        while !chat(instance, 0).await.mentions(";q=1200") {
+            assert!(Instant::now() < deadline, "the new plans are not obeyed");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+    // It reserves 975 of 1,200.
+    while chat(&fleet[2], 100).await.status != 200 {
+        assert!(Instant::now() < deadline, "the outage's parts still stand");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    wait_until_all_show(&fleet, Some(925)).await;
+    while !control.alerts().await.unwrap().is_empty() {
+        assert!(Instant::now() < deadline, "alerts are left");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    let logs = fleet.map(Instance::stop_and_read_log).concat();
+    let count = |percent| {
+        logs.matches(&format!("hobby has used {percent}% of its tokens"))
+            .count()
+    };
+    assert_eq!((count(80), count(100)), (2, 1), "{logs}");
 }

@@ -16,5 +16,8 @@ mod headers;
 mod layer;
 mod metrics;
 mod on_redis;
+#[cfg(feature = "openapi")]
+mod openapi;
+mod plans;
 mod refusals;
 mod streams;

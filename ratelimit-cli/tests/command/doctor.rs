@@ -95,7 +95,7 @@ fn an_admin_page_can_diagnose_a_sandbox() {
     let findings = Control::new().diagnose_blocking().unwrap();
     let levels: Vec<_> = findings.iter().map(|finding| finding.level).collect();
     assert_eq!((findings[0].check, levels[0]), ("url", Level::Warning));
-    assert_eq!(levels[1..], [Level::Unchecked; 8]);
+    assert_eq!(levels[1..], [Level::Unchecked; 9]);
 }
 
 /// The failures and their fixes, with one space between their words.

@@ -6,6 +6,7 @@ mod conventions;
 mod doctor;
 mod kinds;
 mod looking;
+mod plans;
 mod pty;
 mod scene;
 mod top;

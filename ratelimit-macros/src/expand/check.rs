@@ -17,7 +17,12 @@ impl Context<'_> {
         let runtime = &self.runtime;
         let claims = Ident::new(CLAIMS, Span::call_site());
         let (declare_output, evaluate) = (self.declare_output(), self.evaluate());
-        let refusal = self.refusal(&claims);
+        let has_plan = self.stack.has_plan();
+        let refusal = self.refusal(&if has_plan {
+            format_ident!("__expansion")
+        } else {
+            claims.clone()
+        });
 
         let (mut names, mut patterns, mut values) = (Vec::new(), Vec::new(), Vec::new());
         for (at, limit) in self.stack.limits.iter().enumerate() {
@@ -54,7 +59,12 @@ impl Context<'_> {
             });
             quote!(let __debts = #private::Debts::none();)
         });
-        let verdict = match (names.is_empty(), self.is_async) {
+        let (keeps_permits, on_plans) = (!names.is_empty(), quote!((&#claims, &mut __expansion)));
+        let verdict = match (!keeps_permits, self.is_async) {
+            (true, true) if has_plan => quote!(#private::admit_planned #on_plans.await),
+            (true, false) if has_plan => quote!(#private::admit_planned_blocking #on_plans),
+            (false, true) if has_plan => quote!(#private::acquire_planned #on_plans.await),
+            (false, false) if has_plan => quote!(#private::acquire_planned_blocking #on_plans),
             // A `match` would keep the shortcut's result in the function's future.
             (true, true) => quote!('__admit: {
                 if let ::core::option::Option::Some(__verdict) = #private::shortcut(&#claims) {
@@ -66,9 +76,19 @@ impl Context<'_> {
             (false, true) => quote!(#private::acquire(&#claims).await),
             (false, false) => quote!(#private::acquire_blocking(&#claims)),
         };
+        let (mut expansion, mut granted) = (None, quote!(__permits));
+        if has_plan {
+            expansion = Some(quote! {
+                let mut __expansion = <#private::Expansion as ::core::default::Default>::default();
+            });
+            granted = quote!((__permits, __slots));
+            names.push(format_ident!("__slots"));
+            values.push(quote!(__slots));
+        }
         let check = quote! {
             let #claims = #evaluate;
-            let __permits = match #verdict {
+            #expansion
+            let #granted = match #verdict {
                 ::core::result::Result::Ok(__permits) => __permits,
                 ::core::result::Result::Err(__error) => return #refusal,
             };
@@ -76,6 +96,7 @@ impl Context<'_> {
         if names.is_empty() {
             return quote!(#declare_output { #check });
         }
+        let patterns = patterns.iter().filter(|_| keeps_permits);
         quote! {
             #declare_output
             let (#(#names,)*) = {
@@ -116,10 +137,11 @@ impl Context<'_> {
                             .map(|one| when(one, quote!(#permit.refund()))),
                     );
                 }
-                None if limit.takes_slots() => slots.push(permit),
+                None if limit.takes_slots() => slots.push(quote!([#permit])),
                 _ => {}
             }
         }
+        slots.extend(self.stack.has_plan().then(|| quote!(__slots)));
         let result = match self.stack.http {
             Some(_) => {
                 quote!(#runtime::__private::Limited::new(__result, __headers) #(.holding(#slots))*)
@@ -178,11 +200,15 @@ impl Context<'_> {
             Wait::Literal(span) => duration(*span),
             Wait::Computed(span) => quote!(#span),
         });
+        let priority = (self.stack.priority.as_ref()).map_or(quote!(0), |priority| {
+            self.convert(&quote!(priority), priority)
+        });
         let claims = match wait {
             None => quote!([#(#claims),*]),
             Some(wait) => quote!({
                 let __wait: ::core::time::Duration = #wait;
-                [#((#claims).wait(__wait)),*]
+                let __priority = #priority;
+                [#((#claims).wait(__wait).priority(__priority)),*]
             }),
         };
         match self.stack.http {

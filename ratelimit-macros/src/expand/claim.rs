@@ -9,7 +9,7 @@ use syn::Expr;
 
 use super::Context;
 use super::site::{Runtime, Site, borrow};
-use crate::model::{Integer, Key, Limit, Name, Quota, Rate, Source, Stem, Template};
+use crate::model::{Integer, Key, Limit, Name, Plan, Quota, Rate, Source, Stem, Template};
 
 impl Context<'_> {
     /// Each of the user's expressions has a statement of its own, so a temporary such as a lock
@@ -19,6 +19,7 @@ impl Context<'_> {
         let quota = match &limit.source {
             Source::Own { quota, .. } => Some(self.quota(quota)),
             Source::Shared { quota, .. } => quota.as_ref().map(|quota| self.quota(quota)),
+            Source::Planned(_) => None,
         };
         let (limiter, key) = (self.limiter(limit), key(&limit.key, self.runtime));
         let cost = limit.cost.as_ref().map(|cost| match cost {
@@ -35,18 +36,44 @@ impl Context<'_> {
         } else {
             quote!({ #quota let __claim = #claim; #cost __claim })
         };
+        let as_part = |claim| match self.stack.has_plan() {
+            true => quote!(<#runtime::PlanClaim as ::core::convert::From<_>>::from(#claim)),
+            false => claim,
+        };
+        let claim = match &limit.plan {
+            Some(plan) => {
+                let plan = self.plan(plan);
+                quote!({ #plan #runtime::Claim::on_plan(#claim, __plan) })
+            }
+            None => as_part(claim),
+        };
 
         let Some(condition) = &limit.skip_if else {
             return claim;
         };
         let name = match &limit.source {
-            Source::Own { name, .. } => self.name(name),
+            Source::Own { name, .. } | Source::Planned(name) => self.name(name),
             Source::Shared { .. } => quote!("skipped"),
         };
+        let skipped = as_part(quote!(#runtime::__private::skipped(#name)));
         quote!({
             let __skip: ::core::primitive::bool = #condition;
-            if __skip { #runtime::__private::skipped(#name) } else #claim
+            if __skip { #skipped } else { #claim }
         })
+    }
+
+    /// Statements that define `__plan`.
+    fn plan(&self, plan: &Plan) -> TokenStream {
+        let (name, zone) = (
+            self.convert(&quote!(plan), &plan.name),
+            plan.zone.iter().map(borrow),
+        );
+        let anchor = (plan.anchor.iter()).map(|anchor| self.convert(&quote!(anchor), anchor));
+        quote! {
+            let __plan = #name;
+            #(let __plan = __plan.zone(#zone);)*
+            #(let __plan = __plan.anchor(#anchor);)*
+        }
     }
 
     /// Statements that define `__quota`.
@@ -97,8 +124,9 @@ impl Context<'_> {
             let steps = steps.iter().copied().map(duration);
             quote!(const { &[#(#steps),*] })
         });
+        let alert_at = (limit.alert_at.iter()).map(|levels| quote!(&[#(#levels),*]));
         let settings = quote! {
-            #(.lockout(#lockout))*
+            #(.lockout(#lockout))* #(.alert_at(#alert_at))*
             #(.lease(#lease))* #(.shadow(#shadow))* #(.on_outage(#runtime::OnOutage::#on_outage))*
         };
         match &limit.source {
@@ -107,6 +135,10 @@ impl Context<'_> {
                 // It owns nothing, and a call to drop it would keep it from folding into constants.
                 let limiter = quote!(#runtime::Limiter::new(#name, __quota) #settings);
                 quote!(&*::core::mem::ManuallyDrop::new(#limiter))
+            }
+            Source::Planned(name) => {
+                let name = self.name(name);
+                quote!(&*::core::mem::ManuallyDrop::new(#runtime::Limiter::planned(#name) #settings))
             }
             Source::Shared { limiter, quota } => {
                 let limiter = borrow(limiter);
@@ -146,7 +178,7 @@ impl Context<'_> {
         }
     }
 
-    fn convert(&self, conversion: &TokenStream, value: &Expr) -> TokenStream {
+    pub(super) fn convert(&self, conversion: &TokenStream, value: &Expr) -> TokenStream {
         self.runtime
             .call(Site::of(value), conversion, &borrow(value))
     }

@@ -53,7 +53,7 @@ pub fn check(quota: &Quota, arguments: &Arguments) -> Result<()> {
 }
 
 #[cfg(feature = "calendar")]
-fn check_zone(zone: &Expr) -> Result<()> {
+pub fn check_zone(zone: &Expr) -> Result<()> {
     let Some(name) = super::value::string(zone).map(|name| name.value()) else {
         return Ok(());
     };
@@ -77,7 +77,7 @@ fn check_zone(zone: &Expr) -> Result<()> {
 }
 
 #[cfg(not(feature = "calendar"))]
-fn check_zone(zone: &Expr) -> Result<()> {
+pub fn check_zone(zone: &Expr) -> Result<()> {
     let message = "`zone` needs the `calendar` feature of ratelimit-runtime";
     Err(Error::new_spanned(zone, message))
 }

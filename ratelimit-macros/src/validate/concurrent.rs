@@ -22,6 +22,7 @@ pub fn quota(concurrent: &Argument, arguments: &Arguments) -> Result<Quota> {
         (&arguments.slices, NO_RATE, "remove it"),
         (&arguments.zone, NO_RATE, "remove it"),
         (&arguments.anchor, NO_RATE, "remove it"),
+        (&arguments.alert_at, NO_RATE, "remove it"),
         (&arguments.refund_if, FREED, "remove it"),
         (&arguments.reset_if, FREED, "remove it"),
         (

@@ -4,7 +4,7 @@ use ratelimit_quota::MAX_LIMIT;
 use syn::{Error, Expr, Result};
 
 use super::quota::quota;
-use super::{concurrent, key, lockout, names, value};
+use super::{alerts, concurrent, key, lockout, names, plan, value};
 use crate::model::{Algorithm, Integer, Key, Limit, OnOutage, PermitUse, Rate, Source};
 use crate::parse::{Argument, Arguments, Function, without_parentheses};
 
@@ -20,8 +20,12 @@ pub fn limit(arguments: &Arguments, function: &Function) -> Result<Limit> {
         Some(argument) => key::key(&argument.value, function)?,
         None => Key::Everyone,
     };
+    let plan = (arguments.plan.as_ref())
+        .map(|argument| plan::plan(argument, arguments))
+        .transpose()?;
     let source = match (&arguments.limiter, &arguments.concurrent) {
         (Some(limiter), None) => shared(limiter, arguments)?,
+        _ if plan.is_some() => Source::Planned(names::name(arguments.name.as_ref(), &key)?),
         (_, slots) => Source::Own {
             quota: match slots {
                 Some(slots) => concurrent::quota(slots, arguments)?,
@@ -48,6 +52,9 @@ pub fn limit(arguments: &Arguments, function: &Function) -> Result<Limit> {
         lockout: (arguments.lockout.as_ref())
             .map(|steps| lockout::steps(steps, arguments))
             .transpose()?,
+        alert_at: (arguments.alert_at.as_ref())
+            .map(|levels| alerts::levels(levels, &source))
+            .transpose()?,
         lease: arguments
             .lease
             .as_ref()
@@ -56,6 +63,7 @@ pub fn limit(arguments: &Arguments, function: &Function) -> Result<Limit> {
         shadow: arguments.shadow.as_ref().map(value::flag).transpose()?,
         on_outage: on_outage.transpose()?,
         source,
+        plan,
         key,
     })
 }
@@ -79,6 +87,7 @@ fn shared(limiter: &Argument, arguments: &Arguments) -> Result<Source> {
         ));
     }
     if arguments.quota.is_none()
+        && arguments.plan.is_none()
         && let Some(Argument { keyword, .. }) = [per, limit, algorithm, burst, slices, zone, anchor]
             .into_iter()
             .flatten()
@@ -110,7 +119,7 @@ fn cost(argument: &Argument, source: &Source) -> Result<Integer> {
             (None, Rate::Slots(slots)) => Some(("concurrent", slots)),
             (None, Rate::Computed(_)) => None,
         },
-        Source::Shared { .. } => None,
+        Source::Shared { .. } | Source::Planned(_) => None,
     };
     if let (Integer::Literal(cost), Some((name, Integer::Literal(capacity)))) = (&cost, capacity)
         && cost > capacity
@@ -127,6 +136,7 @@ fn lease(argument: &Argument, source: &Source) -> Result<bool> {
     let algorithm = match source {
         Source::Own { quota, .. } => quota.algorithm,
         Source::Shared { quota, .. } => quota.as_ref().and_then(|quota| quota.algorithm),
+        Source::Planned(_) => None,
     };
     let lease = value::flag(argument)?;
     if lease && algorithm == Some(Algorithm::TokenBucket) {

@@ -1,5 +1,6 @@
 //! Turns arguments into the model. Each error points at the user's tokens and states the fix.
 
+mod alerts;
 mod calendar;
 mod concurrent;
 mod fallback;
@@ -7,6 +8,7 @@ mod key;
 mod limit;
 mod lockout;
 mod names;
+mod plan;
 mod quota;
 mod time_span;
 mod value;
@@ -29,9 +31,16 @@ pub fn stack(attributes: &[Arguments], function: &Function) -> Result<Stack> {
     check_permit_names(&limits)?;
 
     let once = |pick| at_most_once(attributes, pick);
+    let wait = once(|arguments| &arguments.wait)?.map(wait).transpose()?;
+    let priority = once(|arguments| &arguments.priority)?;
+    if let (Some(Argument { keyword, .. }), None) = (priority, &wait) {
+        let message = "`priority` orders the calls that wait; add `wait`, as in `wait = \"30s\"`";
+        return Err(Error::new(keyword.span(), message));
+    }
     Ok(Stack {
         limits,
-        wait: once(|arguments| &arguments.wait)?.map(wait).transpose()?,
+        wait,
+        priority: priority.map(|argument| argument.value.clone()),
         fallback: once(|arguments| &arguments.fallback)?
             .map(|argument| fallback::fallback(argument, function))
             .transpose()?,

@@ -44,7 +44,7 @@ pub fn tell_apart(limits: &mut [Limit], function: &Function) -> Result<()> {
         .iter_mut()
         .filter_map(|limit| match &mut limit.source {
             Source::Own { name, quota } => Some((Budget::new(name, quota, limit.shadow), name)),
-            Source::Shared { .. } => None,
+            Source::Shared { .. } | Source::Planned(_) => None,
         });
     let (explicit, default): (Vec<_>, Vec<_>) =
         own.partition(|(_, name)| spelling(&name.stem).is_some());

@@ -23,6 +23,9 @@ impl Admission {
                 "debts, refunds or resets without a reply: {unconfirmed}"
             ));
         }
+        if self.outage.has_unsent_alerts() {
+            losses.push("alerts, which a later call will raise again".to_owned());
+        }
         match losses.join("; ") {
             losses if losses.is_empty() => Ok(()),
             losses => Err(format!(

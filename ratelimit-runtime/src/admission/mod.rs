@@ -14,6 +14,7 @@ mod first_call;
 mod lowered;
 mod observe;
 mod place;
+mod plans;
 mod queue;
 mod resolve;
 mod review;
@@ -43,13 +44,16 @@ use crate::model::status::DecidedBy;
 use crate::model::time::{Clock, Micros};
 use crate::outage::Outage;
 use crate::slots::Holdings;
-use crate::steering::Controller;
+use crate::steering::plans::CurrentPlans;
+use crate::steering::{Controller, HeldAlerts};
 use crate::store::Store;
 
 /// All that the stages work with.
 pub(crate) struct Admission {
     pub clock: Clock,
     pub store: Store,
+    pub plans: Arc<CurrentPlans>,
+    pub held_alerts: HeldAlerts,
     /// `None` if `Config::control` is off.
     controller: Option<Arc<Controller>>,
     outage: Arc<Outage>,
@@ -69,6 +73,7 @@ impl Admission {
     pub fn new(
         clock: Clock,
         store: Store,
+        plans: Arc<CurrentPlans>,
         controller: Option<Arc<Controller>>,
         outage: Arc<Outage>,
         holdings: Arc<Holdings>,
@@ -77,6 +82,8 @@ impl Admission {
         Self {
             clock,
             store,
+            plans,
+            held_alerts: HeldAlerts::default(),
             controller,
             outage,
             holdings,
@@ -153,6 +160,7 @@ impl Admission {
             .min(renew_at)
             .min(self.store.maintain(now))
             .min(self.outage.maintain(&self.store))
+            .min(self.held_alerts.maintain(&self.store, now))
             .min(self.observer.maintain(now))
     }
 

@@ -167,8 +167,11 @@ impl Admission {
         if let Err(Failure::Outage(_)) = outcome {
             self.note_outage();
         }
-        let answer =
+        let mut answer =
             outcome.map_err(|failure| RateLimitError::failed(charge.budget.name, failure))?;
+        if charge.rule.is_calendar() && answer.reset_after.is_zero() {
+            answer.reset_after = charge.rule.window_at(answer.at).end - answer.at;
+        }
         self.wake_waiters(action, charge);
         Ok(Status::new(charge, &answer))
     }

@@ -1,21 +1,20 @@
 //! A named limit: everything that the attribute does, as a value.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use parking_lot::Mutex;
 use pollster::block_on;
-use ratelimit_quota::{MAX_LOCKOUT_STEPS, MIN_SPAN};
 
 use super::claim::Claim;
 use super::permit::Permit;
+use crate::model::alert::Levels;
 use crate::model::call::{Request, Resolved, Terms};
 use crate::model::error::{Flaw, RateLimitError};
-use crate::model::key::{Budget, Key, Subject};
+use crate::model::key::{Budget, Key, Subject, intern};
 use crate::model::on_outage::OnOutage;
 use crate::model::operation::{Action, Charge, MAX_USED};
-use crate::model::quota::{Algorithm, MAX_SPAN, Quota, QuotaFlaw, Rule};
+use crate::model::plans::PlanTag;
+use crate::model::quota::{MAX_SPAN, Quota, Rule};
 use crate::model::status::Status;
 use crate::model::time::Micros;
 use crate::runtime::{Runtime, current};
@@ -54,18 +53,7 @@ pub(super) struct Options {
     /// `None` is the runtime's policy.
     pub on_outage: Option<OnOutage>,
     pub lockout: &'static [Duration],
-}
-
-impl Options {
-    fn terms_of_lockout(self) -> Terms {
-        let Self { lease, lockout, .. } = self;
-        let is_in_range = |step| (MIN_SPAN..=MAX_SPAN.duration()).contains(step);
-        match lockout.len() <= MAX_LOCKOUT_STEPS && lockout.iter().all(is_in_range) {
-            false => Terms::Invalid(Flaw::LockoutSteps),
-            true if lease => Terms::Invalid(Flaw::LeasedLockout),
-            true => Terms::Limited,
-        }
-    }
+    pub alert_at: Levels,
 }
 
 impl Limiter {
@@ -88,19 +76,40 @@ impl Limiter {
                 shadow: false,
                 on_outage: None,
                 lockout: &[],
+                alert_at: Levels::NONE,
             },
             runtime: None,
         }
     }
 
-    /// [`new`](Self::new), for a name that is known only when the program runs. Each distinct name is
-    /// kept until the process ends, so what varies with the caller belongs in the key.
+    /// [`new`](Self::new), for a name that is known only when the program runs. Up to 65,536 distinct
+    /// names are kept until the process ends, and further ones are invalid. So what varies with the
+    /// caller belongs in the key.
     pub fn named(name: &str, quota: Quota) -> Self {
-        static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
-        let mut names = NAMES.lock();
-        let name = (names.get(name).copied()).unwrap_or_else(|| name.to_owned().leak());
-        names.insert(name);
-        Self::new(name, quota)
+        Self::new(intern(name), quota)
+    }
+
+    /// A limit whose quotas are in the [`Plans`](crate::Plans), for [`Claim::on_plan`]. A call that
+    /// names no plan is refused as invalid.
+    #[inline(always)]
+    pub const fn planned(name: &'static str) -> Self {
+        let mut limiter = Self::new(name, Quota::unlimited());
+        if !name.is_empty() {
+            limiter.terms = Terms::Invalid(Flaw::NeedsPlan);
+        }
+        limiter
+    }
+
+    /// Raises an [alert](crate::alerts) when a key's usage reaches each of these percentages of the
+    /// limit in force: once for each key, period and limit in the whole fleet. A refusal for usage
+    /// counts as 100. There are at most 8 levels, from 1 to 100.
+    ///
+    /// It needs a counter, a fixed window or a calendar period. Of a plan's quotas it watches the
+    /// longest, if that is one of these.
+    #[inline]
+    pub const fn alert_at(mut self, percentages: &[u8]) -> Self {
+        self.options.alert_at = Levels::new(percentages);
+        self
     }
 
     /// Draws permits from Redis in blocks and spends them in this process. It never admits more
@@ -171,28 +180,20 @@ impl Limiter {
             (self.name, self.rule, self.options, self.runtime.clone());
         let (terms, mut subject) = (self.terms, Subject::EVERYONE);
         let printed = subject.write(key);
-        let terms = match (terms, rule.algorithm) {
-            (Terms::Limited, _) if printed.is_err() => Terms::Invalid(Flaw::UnprintableKey),
-            (Terms::Limited, _)
-                if rule.is_reported() && (options.lease || !options.lockout.is_empty()) =>
-            {
-                Terms::Invalid(Flaw::ReportedWithOptions)
-            }
-            (Terms::Limited, Algorithm::TokenBucket) if options.lease => {
-                Terms::Invalid(Flaw::LeasedBucket)
-            }
-            (Terms::Limited, Algorithm::FixedWindow) if !rule.zone.is_known() => {
-                Terms::Invalid(Flaw::Quota(QuotaFlaw::Zone))
-            }
-            (Terms::Limited, _) if !options.lockout.is_empty() => options.terms_of_lockout(),
-            (terms, _) => terms,
-        };
         let Options {
             lease,
             shadow,
             on_outage,
             lockout,
+            alert_at,
         } = options;
+        let terms = match terms {
+            Terms::Unlimited => terms,
+            _ if printed.is_err() => Terms::Invalid(Flaw::UnprintableKey),
+            _ if alert_at == Levels::INVALID => Terms::Invalid(Flaw::AlertLevels),
+            Terms::Limited => Terms::of(&rule, lease, lockout, alert_at),
+            _ => terms,
+        };
         // No process can know its part of a count that it cannot follow.
         let on_outage = if rule.is_reported() {
             Some(OnOutage::Deny)
@@ -209,6 +210,7 @@ impl Limiter {
                         cost: 1,
                         enforced: !shadow,
                         lockout,
+                        alert_at,
                         holder: 0,
                         waits: false,
                         priority: 0,
@@ -218,6 +220,7 @@ impl Limiter {
                     terms,
                     lease,
                     has_lockout: !lockout.is_empty(),
+                    plan: PlanTag::NONE,
                 },
                 max_wait: Micros::ZERO,
             },

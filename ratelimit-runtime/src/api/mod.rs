@@ -2,6 +2,7 @@
 
 pub(crate) mod acquire;
 pub(crate) mod admit;
+pub(crate) mod alerts;
 pub(crate) mod any;
 pub(crate) mod claim;
 pub(crate) mod concurrency;
@@ -10,5 +11,6 @@ pub(crate) mod limiter;
 pub(crate) mod peek;
 pub(crate) mod pending;
 pub(crate) mod permit;
+pub(crate) mod plan;
 pub(crate) mod slot;
 pub mod testing;

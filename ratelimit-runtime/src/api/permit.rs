@@ -14,6 +14,8 @@ use crate::model::status::{DecidedBy, Status};
 use crate::runtime::{Runtime, current};
 
 /// Proof that a call was admitted. Dropping it gives nothing back.
+///
+/// For a plan's list of quotas it shows the one with the least left, and settles them all.
 pub struct Permit {
     pub(crate) charge: Charge,
     pub(crate) grant: Grant,
@@ -23,6 +25,8 @@ pub struct Permit {
     pub(crate) is_for_slots: bool,
     /// Those of the limited function whose body has the permit.
     pub(crate) debts: Option<Pending>,
+    /// Those for a plan's further quotas.
+    pub(crate) others: Box<[Permit]>,
 }
 
 impl Keep for Permit {
@@ -35,6 +39,7 @@ impl Keep for Permit {
             runtime: runtime.cloned(),
             is_for_slots: claim.request.limit.coded.is_slots(),
             debts: None,
+            others: Box::default(),
         }
     }
 }
@@ -61,7 +66,39 @@ impl Permit {
     /// How the limit stood after this call.
     #[must_use]
     pub fn status(&self) -> Status {
+        let tightness = |one: &&Self| (one.is_for_slots, one.grant.answer.remaining);
+        self.all()
+            .min_by_key(tightness)
+            .unwrap_or(self)
+            .own_status()
+    }
+
+    /// How each of a plan's quotas stood after this call, the shortest window first.
+    pub fn statuses(&self) -> impl Iterator<Item = Status> {
+        self.all().map(Self::own_status)
+    }
+
+    #[inline]
+    pub(crate) fn own_status(&self) -> Status {
         Status::new(&self.charge, &self.grant.answer)
+    }
+
+    #[inline]
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Self> + Clone {
+        std::iter::once(self).chain(&self.others)
+    }
+
+    /// A copy that can only be read.
+    pub(crate) fn uncounted(&self) -> Self {
+        Self {
+            grant: Grant {
+                counted: false,
+                ..self.grant
+            },
+            runtime: self.runtime.clone(),
+            others: Box::default(),
+            ..*self
+        }
     }
 
     /// Where the call was decided: [`DecidedBy::Outage`] if Redis did not answer.
@@ -73,7 +110,7 @@ impl Permit {
     /// Whether this is a shadow limit that would have refused the call.
     #[must_use]
     pub fn would_refuse(&self) -> bool {
-        self.grant.would_refuse()
+        self.all().any(|one| one.grant.would_refuse())
     }
 
     /// Corrects the call's cost to `actual`.
@@ -106,7 +143,9 @@ impl Permit {
 
     fn send(&self, actual: u64, pending: Option<Pending>) {
         if let Some(admission) = self.admission() {
-            admission.settle(&self.charge, &self.grant, actual, pending.map(Pending::add));
+            for one in self.all() {
+                admission.settle(&one.charge, &one.grant, actual, pending.map(Pending::add));
+            }
         }
     }
 

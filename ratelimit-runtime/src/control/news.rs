@@ -120,6 +120,7 @@ impl News {
             checks,
             limits: self.offered.clone().unwrap_or_default(),
             witness: if checks { witness() } else { String::new() },
+            ..Standing::default()
         };
         self.is_owing |= uncharged > 0;
         self.sent.clone()

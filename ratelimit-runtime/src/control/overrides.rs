@@ -8,9 +8,10 @@ use arc_swap::{ArcSwap, Guard};
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::record::{Effect, FIRST_HINT, Mode, Record, hint};
+use super::record::{Callers, Effect, FIRST_HINT, Mode, Record, hint};
 use crate::model::call::{Resolved, Terms};
 use crate::model::key::{Budget, Subject, id_of};
+use crate::model::plans::PlanTag;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 
@@ -22,7 +23,9 @@ pub(crate) struct Override {
     effect: Effect,
     name_id: Option<u64>,
     window: Option<Micros>,
-    plan: Option<u64>,
+    /// The number or the plan that its callers have, if it is only for some.
+    coded: Option<u64>,
+    plan: Option<PlanTag>,
     rule: Option<Box<Rule>>,
     /// Every subject that its spelling can mean. Empty if it is for all.
     subject_ids: SmallVec<[u64; 2]>,
@@ -69,11 +72,17 @@ impl Override {
         subject_ids.sort_unstable();
         subject_ids.dedup();
         let bare = |hint: &u64| if *hint < FIRST_HINT { hint % 64 } else { *hint };
+        let (coded, plan) = match &record.plan {
+            Some(Callers::WithLimit(limit)) => (Some(*limit), None),
+            Some(Callers::OnPlan(plan)) => (None, Some(PlanTag::of(plan))),
+            None => (None, None),
+        };
         Self {
             effect: record.effect,
             name_id: record.name.as_ref().map(|name| id_of(name.as_bytes())),
             window: record.window,
-            plan: record.plan,
+            coded,
+            plan,
             // Only a claim on slots can release them.
             rule: (record
                 .rule
@@ -85,10 +94,11 @@ impl Override {
         }
     }
 
-    /// Whether its number is for a caller with this quota in the code.
-    fn is_for_plan(&self, coded: &Rule) -> bool {
-        self.plan.is_none_or(|plan| plan == coded.limit)
-            && (self.rule.is_some() || !coded.is_unlimited())
+    /// Whether its number is for this caller.
+    fn is_for_plan(&self, limit: &Resolved) -> bool {
+        self.coded.is_none_or(|coded| coded == limit.coded.limit)
+            && self.plan.is_none_or(|plan| plan == limit.plan)
+            && (self.rule.is_some() || !limit.coded.is_unlimited())
     }
 
     /// A subject's override beats a plan's, which beats the limit's. Of equals, one for this window
@@ -97,6 +107,7 @@ impl Override {
         let is_for = [
             !self.subject_ids.is_empty(),
             self.plan.is_some(),
+            self.coded.is_some(),
             self.window.is_some(),
         ];
         (is_for.into_iter()).fold(1, |rank, is_for| rank << 1 | u8::from(is_for))
@@ -156,7 +167,7 @@ impl Table {
         let (budget, mut in_force, mut ranks) = (&limit.charge.budget, InForce::default(), [0; 2]);
         self.each_for(budget, now, |one| match one.effect {
             _ if one.window.is_some_and(|window| window != budget.window()) => {}
-            Effect::Limit(number) if one.rank() > ranks[0] && one.is_for_plan(&limit.coded) => {
+            Effect::Limit(number) if one.rank() > ranks[0] && one.is_for_plan(limit) => {
                 (in_force.limit, in_force.limit_ends) = (Some(number), one.ends);
                 ranks[0] = one.rank();
             }
@@ -175,11 +186,7 @@ impl Table {
         if limit.terms == Terms::Unlimited {
             let (own, mut best) = (limit.charge.budget, None::<(_, _, _)>);
             self.each_for(&own, now, |one| {
-                let Some(rule) = one
-                    .rule
-                    .as_deref()
-                    .filter(|_| one.is_for_plan(&limit.coded))
-                else {
+                let Some(rule) = one.rule.as_deref().filter(|_| one.is_for_plan(limit)) else {
                     return;
                 };
                 let budget = Budget::new(own.name, own.subject(), rule, own.shadow);

@@ -1,7 +1,7 @@
 //! One change to the overrides, as the board holds it:
 //!
 //! ```text
-//! KIND NAME WINDOW SUBJECT [PLAN] \t ENDS \t REVISION \t VALUE \t AUTHOR \t REASON \t HINTS
+//! KIND NAME WINDOW SUBJECT [LIMIT|=PLAN] \t ENDS \t REVISION \t VALUE \t AUTHOR \t REASON \t HINTS
 //!     \t DIGESTS \t RULE
 //! ```
 //!
@@ -41,6 +41,16 @@ pub enum Effect {
     Block,
     /// Forgot a subject's usage. It appears only in the log.
     Reset,
+    /// Put this version of the plans in force. It appears only in the log.
+    Plans(u64),
+}
+
+/// The callers that a number is for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Callers {
+    /// Those whose code has this number; `u64::MAX` is unlimited.
+    WithLimit(u64),
+    OnPlan(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,8 +60,7 @@ pub(crate) struct Record {
     pub window: Option<Micros>,
     /// Its spelling.
     pub subject: Option<String>,
-    /// A number may be only for the callers whose code has this one; `u64::MAX` is unlimited.
-    pub plan: Option<u64>,
+    pub plan: Option<Callers>,
     /// What a number counts in for a caller whose quota is unlimited. Without it, they stay so.
     pub rule: Option<Rule>,
     /// By the store's clock. Zero if the change ended an override.
@@ -102,18 +111,23 @@ impl Record {
             Effect::Mode(_) => "mode",
             Effect::Block => "block",
             Effect::Reset => "reset",
+            Effect::Plans(_) => "plans",
         };
         let name = self.name.as_deref().map_or(ANY.to_owned(), escape);
         let window = (self.window).map_or(ANY.to_owned(), |window| window.0.to_string());
         let subject = self.subject.as_deref().unwrap_or(ANY);
-        let plan = self.plan.map(|plan| format!(" {plan}")).unwrap_or_default();
+        let plan = match &self.plan {
+            Some(Callers::WithLimit(limit)) => format!(" {limit}"),
+            Some(Callers::OnPlan(plan)) => format!(" ={}", escape(plan)),
+            None => String::new(),
+        };
         format!("{kind} {name} {window} {subject}{plan}")
     }
 
     /// The fields after the revision.
     pub fn details(&self) -> String {
         let value = match self.effect {
-            Effect::Limit(limit) => limit.to_string(),
+            Effect::Limit(number) | Effect::Plans(number) => number.to_string(),
             Effect::Mode(Mode::Off) => "off".to_owned(),
             Effect::Mode(Mode::Shadow) => "shadow".to_owned(),
             Effect::Mode(Mode::Enforce) => "enforce".to_owned(),
@@ -144,13 +158,17 @@ impl Record {
                 ("mode", "enforce") => Effect::Mode(Mode::Enforce),
                 ("block", _) => Effect::Block,
                 ("reset", _) => Effect::Reset,
+                ("plans", version) => Effect::Plans(version.parse().ok()?),
                 _ => return None,
             },
             name: given(name).map(unescape),
             window: given(window).map(str::parse).transpose().ok()?.map(Micros),
             subject: given(subject).map(crate::model::key::respell),
             plan: match kind {
-                "plan" => Some(words.get(4)?.parse().ok()?),
+                "plan" => Some(match words.get(4)?.strip_prefix('=') {
+                    Some(plan) => Callers::OnPlan(unescape(plan)),
+                    None => Callers::WithLimit(words[4].parse().ok()?),
+                }),
                 _ => None,
             },
             rule: fields.get(8).and_then(|rule| Rule::parse(rule)),

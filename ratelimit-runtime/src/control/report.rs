@@ -4,7 +4,7 @@
 //! counts     NAME, then its calls in the order of `Outcome::ALL`; or NAME*blocked and one number
 //! quotas     NAME FLAGS QUOTA          flags: `c` clear or `h` hashed subjects, `s` shadow, `l` lockout
 //! met        PROCESS_ID NAME_CHECKSUM…, each followed by NAME_CHECKSUM=CALLS if any are waiting
-//! subjects   PROCESS_ID, then after each tab: NAME a|r CALLS LIMIT SUBJECT WINDOW COST b|-
+//! subjects   PROCESS_ID, then after each tab: NAME a|r CALLS LIMIT SUBJECT WINDOW COST b|- PLAN_TAG
 //! ```
 
 use std::fmt::Write;
@@ -14,6 +14,7 @@ use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
 use super::record::escape;
+use crate::model::plans::PlanTag;
 use crate::model::time::Micros;
 use crate::store::board::{HISTORY, Statistics};
 use crate::telemetry::sample::{Keys, SeenQuota};
@@ -156,11 +157,12 @@ impl Reporter {
                         window: Micros(window),
                         cost,
                         is_blocked,
+                        plan: PlanTag(plan),
                     } = latest;
                     let block = if is_blocked { 'b' } else { '-' };
                     let _ = write!(
                         statistics.subjects,
-                        "\t{name} {kind} {calls} {limit} {subject} {window} {cost} {block}"
+                        "\t{name} {kind} {calls} {limit} {subject} {window} {cost} {block} {plan}"
                     );
                 }
             }

@@ -12,7 +12,8 @@ use tokio::sync::Notify;
 
 use super::news::News;
 use super::overrides::Overrides;
-use super::record::escape;
+use super::plans::{CurrentPlans, Follower};
+use super::record::{escape, unescape};
 use super::replica::Replica;
 use super::report::Reporter;
 use crate::model::failure::{Failure, Overload};
@@ -45,6 +46,7 @@ pub(crate) struct Controller {
     state: Mutex<State>,
     /// Only the thread that runs `maintain` holds it for long.
     work: Mutex<Work>,
+    plans: Arc<CurrentPlans>,
     tallies: Arc<Tallies>,
     outage: Arc<Outage>,
     clock: Clock,
@@ -83,6 +85,7 @@ struct Work {
     /// The last sync said that this process is live.
     is_listed: bool,
     replica: Replica,
+    plans: Follower,
     reporter: Reporter,
     /// The last sync carried old statistics, so newer ones are waiting.
     is_repeat: bool,
@@ -92,7 +95,13 @@ struct Work {
 }
 
 impl Controller {
-    pub fn new(tallies: Arc<Tallies>, outage: Arc<Outage>, clock: Clock, scheduler: Waker) -> Self {
+    pub fn new(
+        plans: Arc<CurrentPlans>,
+        tallies: Arc<Tallies>,
+        outage: Arc<Outage>,
+        clock: Clock,
+        scheduler: Waker,
+    ) -> Self {
         // A forked child inherits the generator's state.
         let random = fastrand::u64(..) ^ u64::from(std::process::id());
         let host = gethostname::gethostname();
@@ -108,6 +117,7 @@ impl Controller {
                 host.to_string_lossy(),
                 std::process::id()
             )),
+            plans,
             tallies,
             outage,
             clock,
@@ -197,8 +207,13 @@ impl Controller {
                 let is_late = !self.outage.restoring.note_awake(INTERVAL, self.clock.now());
                 let will_go_on = match (reply, work.to_restore.take()) {
                     (Ok(text), Some(after)) => self.restored(&mut work, &text, &after, received),
+                    (Ok(text), None) if work.plans.is_busy() => {
+                        work.is_hastened |= work.plans.receive(&self.plans, text);
+                        work.plans.is_fetching()
+                    }
                     (Ok(text), None) => self.receive(&mut work, &text, received, is_late, &changed),
                     (Err(failure), _) => {
+                        work.plans.give_up();
                         if matches!(failure, Failure::Outage(_)) && !failure.is_refusal() {
                             self.outage
                                 .fleet
@@ -221,7 +236,7 @@ impl Controller {
             let (now, state) = (self.clock.now(), self.state.lock());
             let (last_call, is_stale) = (state.last_call, state.is_stale);
             drop(state);
-            if work.sent.is_some() || (last_call.is_none() && !is_stale) {
+            if work.sent.is_some() || (last_call.is_none() && !is_stale && !work.plans.is_busy()) {
                 return Micros::MAX;
             }
             let restoring = &self.outage.restoring;
@@ -229,7 +244,7 @@ impl Controller {
                 && (work.news.is_owing || restoring.is_watching(work.has_overrides));
             let due = match work.overloaded {
                 Some((_, retry_at)) if is_stale => retry_at,
-                _ if is_stale || work.is_hastened || !work.is_listed => now,
+                _ if is_stale || work.is_hastened || !work.is_listed || work.plans.is_busy() => now,
                 _ if work.to_restore.is_some() || restoring.unreported_loss() > work.told_loss => {
                     now
                 }
@@ -266,6 +281,7 @@ impl Controller {
                     records,
                 }
             }
+            _ if work.plans.is_busy() => work.plans.request(),
             _ => self.next_sync(work, now),
         };
         let awaited = Awaited {
@@ -303,7 +319,10 @@ impl Controller {
         BoardRequest::Sync {
             // Its third word tells it from a process of version 0.1.
             process: format!("{} {} 2", self.id, self.label),
-            standing,
+            standing: Standing {
+                lacks_plans: work.plans.lags,
+                ..standing
+            },
             is_live: work.is_listed,
             revision: work.replica.revision,
             cursor: work.replica.cursor(),
@@ -321,7 +340,7 @@ impl Controller {
         false
     }
 
-    /// Returns whether more overrides are to come.
+    /// Returns whether more overrides or plans are to come.
     fn receive(
         &self,
         work: &mut Work,
@@ -353,9 +372,12 @@ impl Controller {
             self.overrides.replace(work.replica.table());
             changed(None);
         }
+        if cfg!(feature = "plans") {
+            (work.plans).hear(&self.plans, reply, &unescape(&self.label), received);
+        }
         // Whoever made a change is waiting to hear that it is obeyed.
         work.is_hastened |= progress.has_new_revision || progress.is_behind;
-        progress.is_behind
+        progress.is_behind || work.plans.is_fetching()
     }
 }
 

@@ -64,6 +64,8 @@ pub fn slot(permit: Permit) -> crate::Slot {
 /// What `reset_if` does.
 pub fn reset(permit: &Permit) {
     if let Some(admission) = permit.admission() {
-        admission.forgive(&permit.charge, &permit.grant);
+        for one in permit.all().filter(|one| !one.is_for_slots) {
+            admission.forgive(&one.charge, &one.grant);
+        }
     }
 }

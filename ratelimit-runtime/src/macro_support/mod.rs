@@ -7,6 +7,7 @@ mod function_path;
 #[cfg(not(any(feature = "axum", feature = "actix")))]
 mod no_framework;
 mod output;
+mod plan;
 mod refusal;
 mod skip;
 mod values;
@@ -17,9 +18,13 @@ pub use call::{
 pub use debts::{Debts, Hold, HoldNothing, ResultType};
 pub use default_name::DefaultName;
 pub use output::{Output, branch, holds};
+pub use plan::{
+    Expansion, acquire_planned, acquire_planned_blocking, admit_planned, admit_planned_blocking,
+    plan,
+};
 pub use refusal::{fall_back, kind_of, refuse};
 pub use skip::{is_charged, skipped};
-pub use values::{anchor, formatted, permits, quota, signed, slices, slots, zone};
+pub use values::{anchor, formatted, permits, priority, quota, signed, slices, slots, zone};
 
 #[cfg(any(feature = "axum", feature = "actix"))]
 pub use crate::web::{Headers, Limited};

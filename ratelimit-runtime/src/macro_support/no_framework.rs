@@ -40,7 +40,7 @@ impl<T> Limited<T> {
 
     /// Is only called beside `Headers::admitted`.
     #[must_use]
-    pub fn holding(self, _: crate::Slot) -> Self {
+    pub fn holding(self, _: impl IntoIterator<Item = crate::Slot>) -> Self {
         self
     }
 

@@ -18,5 +18,5 @@ pub fn skipped(name: &'static str) -> Claim {
 /// Whether there is anything for `refund_if` to give back.
 #[inline]
 pub fn is_charged(permit: &Permit) -> bool {
-    permit.decided_by() != DecidedBy::Unlimited
+    (permit.all()).any(|one| one.grant.decided_by != DecidedBy::Unlimited)
 }

@@ -53,6 +53,12 @@ pub fn signed(value: &impl Integer) -> i128 {
     value.widen()
 }
 
+/// A `priority`. One out of range counts as the nearest that is not.
+#[inline]
+pub fn priority(value: &impl Integer) -> i32 {
+    value.widen().clamp(i32::MIN.into(), i32::MAX.into()) as i32
+}
+
 /// A `limit` or a `burst`. A negative one counts as zero.
 #[inline]
 pub fn permits(value: &impl Integer) -> u64 {

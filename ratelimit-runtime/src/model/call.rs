@@ -1,8 +1,14 @@
 //! One limit's part in a call: as it was asked for, as it was resolved, and as it was granted.
 
+use std::time::Duration;
+
+use ratelimit_quota::{MAX_LOCKOUT_STEPS, MIN_SPAN};
+
+use super::alert::Levels;
 use super::error::Flaw;
 use super::operation::{Answer, Charge};
-use super::quota::Rule;
+use super::plans::PlanTag;
+use super::quota::{Algorithm, MAX_SPAN, QuotaFlaw, Rule};
 use super::status::DecidedBy;
 use super::time::Micros;
 
@@ -43,6 +49,48 @@ pub(crate) struct Resolved {
     pub lease: bool,
     /// Whether the request has a lockout, which an override may have taken from `charge`.
     pub has_lockout: bool,
+    /// The plan that gave it `coded`.
+    pub plan: PlanTag,
+}
+
+impl Terms {
+    /// Whether a limit's settings go with its quota.
+    #[inline(always)]
+    pub fn of(rule: &Rule, lease: bool, lockout: &[Duration], alert_at: Levels) -> Self {
+        let is_in_range = |step| (MIN_SPAN..=MAX_SPAN.duration()).contains(step);
+        Self::Invalid(match rule.algorithm {
+            _ if rule.is_reported() && (lease || !lockout.is_empty() || !alert_at.is_empty()) => {
+                Flaw::ReportedWithOptions
+            }
+            Algorithm::TokenBucket if lease => Flaw::LeasedBucket,
+            Algorithm::FixedWindow if !rule.zone.is_known() => Flaw::Quota(QuotaFlaw::Zone),
+            _ if !alert_at.is_empty() && !rule.ends_at_once() => Flaw::AlertWindow,
+            _ if lockout.is_empty() => return Self::Limited,
+            _ if lockout.len() > MAX_LOCKOUT_STEPS || !lockout.iter().all(is_in_range) => {
+                Flaw::LockoutSteps
+            }
+            _ if lease => Flaw::LeasedLockout,
+            _ => return Self::Limited,
+        })
+    }
+}
+
+impl Resolved {
+    /// Puts another quota in the place of the caller's own. `None` is unlimited.
+    #[inline]
+    pub fn take_rule(&mut self, rule: Result<Option<Rule>, QuotaFlaw>) {
+        let charge = &mut self.charge;
+        (self.coded, self.terms) = match rule {
+            Ok(Some(rule)) => (
+                rule,
+                Terms::of(&rule, self.lease, charge.lockout, charge.alert_at),
+            ),
+            Ok(None) => (Rule::NONE, Terms::Unlimited),
+            Err(flaw) => (Rule::NONE, Terms::Invalid(Flaw::Quota(flaw))),
+        };
+        charge.rule = self.coded;
+        charge.budget.count_by(&self.coded);
+    }
 }
 
 /// How one limit let a call through.

@@ -1,5 +1,6 @@
 //! Why a call was refused.
 
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -37,6 +38,8 @@ enum Inner {
     Unavailable(&'static str, Fault),
     Overloaded(&'static str, Overload),
     Invalid(&'static str, Flaw),
+    /// With the plan's name.
+    InvalidPlan(&'static str, Flaw, Arc<str>),
     Misconfigured(ConfigError),
 }
 
@@ -58,6 +61,12 @@ pub(crate) enum Flaw {
     TallStack,
     MixedRuntimes,
     ConflictingQuotas,
+    AlertLevels,
+    AlertWindow,
+    NeedsPlan,
+    NoPlans,
+    UnknownPlan,
+    NotInPlan,
 }
 
 impl RateLimitError {
@@ -73,6 +82,20 @@ impl RateLimitError {
 
     pub(crate) fn invalid(name: &'static str, flaw: Flaw) -> Self {
         Self(Inner::Invalid(name, flaw))
+    }
+
+    pub(crate) fn is_about_a_plan(&self) -> bool {
+        matches!(
+            self.0,
+            Inner::Invalid(_, Flaw::UnknownPlan | Flaw::NotInPlan)
+        )
+    }
+
+    pub(crate) fn in_plan(self, plan: &str) -> Self {
+        match self.0 {
+            Inner::Invalid(name, flaw) => Self(Inner::InvalidPlan(name, flaw, plan.into())),
+            _ => self,
+        }
     }
 
     pub(crate) fn misconfigured(error: ConfigError) -> Self {
@@ -99,7 +122,9 @@ impl RateLimitError {
             },
             Inner::Unavailable(..) => ErrorKind::Unavailable,
             Inner::Overloaded(..) => ErrorKind::Overloaded,
-            Inner::Invalid(..) | Inner::Misconfigured(_) => ErrorKind::Invalid,
+            Inner::Invalid(..) | Inner::InvalidPlan(..) | Inner::Misconfigured(_) => {
+                ErrorKind::Invalid
+            }
         }
     }
 
@@ -114,9 +139,10 @@ impl RateLimitError {
     pub(crate) fn static_name(&self) -> &'static str {
         match &self.0 {
             Inner::ByBudget(status) => status.name,
-            Inner::Unavailable(name, _) | Inner::Overloaded(name, _) | Inner::Invalid(name, _) => {
-                name
-            }
+            Inner::Unavailable(name, _)
+            | Inner::Overloaded(name, _)
+            | Inner::Invalid(name, _)
+            | Inner::InvalidPlan(name, ..) => name,
             Inner::Misconfigured(_) => "",
         }
     }
@@ -187,6 +213,9 @@ impl fmt::Display for RateLimitError {
             Inner::Unavailable(_, fault) => write!(f, " is unavailable: {fault}"),
             Inner::Overloaded(_, cause) => write!(f, " is overloaded: {cause}"),
             Inner::Invalid(_, flaw) => write!(f, " is invalid: {flaw}"),
+            Inner::InvalidPlan(_, flaw, plan) => {
+                write!(f, " is invalid for the plan {plan:?}: {flaw}")
+            }
             Inner::Misconfigured(error) => write!(f, " cannot start: {error}"),
         }
     }
@@ -197,7 +226,7 @@ impl fmt::Display for Flaw {
         f.write_str(match self {
             Self::Quota(flaw) => return flaw.fmt(f),
 Self::NoChoice => "there is nothing to choose from",
-Self::ReportedWithOptions => "a reported quota takes no lease and no lockout",
+Self::ReportedWithOptions => "a reported quota takes no lease, lockout or `alert_at`",
             Self::EmptyName => "a limit needs a name",
             Self::EmptyKey => "the key is empty, and would be shared with every other empty key",
             Self::UnprintableKey => "the key's `Display` implementation failed",
@@ -212,6 +241,12 @@ Self::ReportedWithOptions => "a reported quota takes no lease and no lockout",
             Self::TallStack => "at most 64 limits can be acquired at once",
             Self::MixedRuntimes => "limits that are acquired together must use one runtime",
             Self::ConflictingQuotas => "one budget was claimed twice, with different quotas",
+            Self::AlertLevels => "`alert_at` takes at most 8 percentages, each from 1 to 100",
+            Self::AlertWindow => "`alert_at` needs a counter, a fixed window or a calendar period",
+            Self::NeedsPlan => "its quotas come from a plan, so claim it with `on_plan`",
+            Self::NoPlans => "there are no plans; turn on the `plans` feature, and set `Config::plans` or RATELIMIT_PLANS",
+            Self::UnknownPlan => "the plans in force have no plan of that name",
+            Self::NotInPlan => "the plan lacks this limit; add it to the plans, if need be as \"unlimited\" or \"0/day\"",
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The terms that every other folder shares. Nothing here does I/O.
 
+pub(crate) mod alert;
 pub(crate) mod call;
 pub(crate) mod config_error;
 pub(crate) mod error;
@@ -9,6 +10,7 @@ pub(crate) mod line;
 pub(crate) mod on_outage;
 pub(crate) mod operation;
 pub(crate) mod per_process;
+pub(crate) mod plans;
 pub(crate) mod quota;
 pub(crate) mod refusal;
 pub(crate) mod report;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use crate::model::alert::Levels;
 use crate::model::key::Budget;
 use crate::model::line::Queued;
 use crate::model::on_outage::OnOutage;
@@ -29,6 +30,7 @@ pub(crate) struct Charge {
     pub enforced: bool,
     /// The steps of its lockout, if it has one.
     pub lockout: &'static [Duration],
+    pub alert_at: Levels,
     /// For slots: whose they are.
     pub holder: u64,
     /// Whether the call may wait, and so takes its turn among those that do.
@@ -47,6 +49,7 @@ impl Charge {
             cost,
             enforced: !budget.shadow,
             lockout: &[],
+            alert_at: Levels::NONE,
             holder: 0,
             waits: false,
             priority: 0,

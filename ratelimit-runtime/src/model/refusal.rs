@@ -69,10 +69,23 @@ impl Denial {
     /// The denial with the longest wait, among the answers about the limits `asked`.
     #[inline(always)]
     pub fn among(limits: &[Resolved], asked: Subset, answers: &[Answer]) -> Option<Self> {
+        // A refused stack grants nothing on any budget, and busy slots have no wait to tell them by.
+        let weight = |Self { limit, answer }: &Self| {
+            (
+                answer.retry_after,
+                answer.remaining < limits[*limit].charge.cost,
+            )
+        };
         (asked.indexes().zip(answers))
             .filter(|&(index, answer)| answer.granted == 0 && limits[index].charge.enforced)
             .map(|(limit, &answer)| Self { limit, answer })
-            .reduce(Self::longer)
+            .reduce(|one, other| {
+                if weight(&other) > weight(&one) {
+                    other
+                } else {
+                    one
+                }
+            })
     }
 
     /// As `among`. If there is none, it records the answers as grants.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::model::operation::{Answer, Charge};
-use crate::model::quota::PackedRule;
+use crate::model::quota::{PackedRule, UNCAPPED};
 use crate::model::time::Micros;
 
 /// How one limit stood for one key, at the time of a call or a [`peek`](crate::Limiter::peek).
@@ -113,7 +113,7 @@ impl Status {
         self.rule.window()
     }
 
-    #[cfg(feature = "_web")]
+    #[cfg(any(feature = "_web", feature = "serde"))]
     pub(crate) fn is_calendar(&self) -> bool {
         self.rule.is_calendar()
     }
@@ -122,7 +122,7 @@ impl Status {
     #[must_use]
     pub fn remaining(&self) -> u64 {
         match self.balance {
-            i64::MAX => u64::MAX,
+            1.. if self.limit() == u64::MAX => u64::MAX,
             balance => balance.try_into().unwrap_or(0),
         }
     }
@@ -131,9 +131,9 @@ impl Status {
     /// that processes hold in leases.
     #[must_use]
     pub fn used(&self) -> u64 {
-        match self.remaining() {
-            0 => self.balance.unsigned_abs(),
-            remaining => self.capacity().saturating_sub(remaining),
+        match self.balance.unsigned_abs() {
+            used if self.balance <= 0 => used,
+            remaining => self.capacity().min(UNCAPPED).saturating_sub(remaining),
         }
     }
 
@@ -150,7 +150,8 @@ impl Status {
         }
     }
 
-    /// How long until the whole budget is free again, if nothing more is taken.
+    /// How long until the whole budget is free again, if nothing more is taken. When a calendar period
+    /// is read, it is the time to its end, even if nothing is used.
     #[must_use]
     pub fn reset_after(&self) -> Duration {
         self.reset_after.duration()
@@ -176,6 +177,47 @@ impl fmt::Debug for Status {
             .field("retry_after", &self.retry_after())
             .field("reason", &self.reason())
             .finish()
+    }
+}
+
+/// ```json
+/// { "name": "requests", "per": "month", "limit": 1000, "used": 250, "remaining": 750,
+///   "reset_after_seconds": 86400.5, "retry_after_seconds": null, "reason": null }
+/// ```
+///
+/// `per` is spelt as in a quota, or is `"concurrent"`. What an unlimited quota lacks is `null`.
+#[cfg(feature = "serde")]
+impl serde::Serialize for Status {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use ratelimit_quota::Period;
+        use serde::ser::SerializeStruct;
+
+        let (window, number) = (self.window(), |count| {
+            Some(count).filter(|&one| one != u64::MAX)
+        });
+        let is_it = |period: &Period| self.is_calendar() && period.nominal_length() == window;
+        let per = match [Period::Day, Period::Week, Period::Month, Period::Year]
+            .into_iter()
+            .find(is_it)
+        {
+            Some(period) => Some(period.name().to_owned()),
+            None if !window.is_zero() => Some(super::quota::Rule::spell_window(window.into())),
+            None => (self.balance != i64::MAX).then(|| "concurrent".to_owned()),
+        };
+        let reason = self
+            .reason()
+            .map(|reason| format!("{reason:?}").to_lowercase());
+        let retry_after = self.retry_after().map(|span| span.as_secs_f64());
+        let mut fields = serializer.serialize_struct("Status", 8)?;
+        fields.serialize_field("name", self.name)?;
+        fields.serialize_field("per", &per)?;
+        fields.serialize_field("limit", &number(self.limit()))?;
+        fields.serialize_field("used", &self.used())?;
+        fields.serialize_field("remaining", &number(self.remaining()))?;
+        fields.serialize_field("reset_after_seconds", &self.reset_after().as_secs_f64())?;
+        fields.serialize_field("retry_after_seconds", &retry_after)?;
+        fields.serialize_field("reason", &reason)?;
+        fields.end()
     }
 }
 

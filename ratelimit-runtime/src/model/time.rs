@@ -30,6 +30,11 @@ impl Micros {
         self.0 == 0
     }
 
+    /// A store may hold any number, and a `SystemTime` cannot on every platform.
+    pub fn system_time(self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_micros(self.0.min(1 << 57))
+    }
+
     pub const fn duration(self) -> Duration {
         Duration::from_micros(self.0)
     }

@@ -1,6 +1,7 @@
 //! One record for each budget, and what reads it when the store fails: the outage policy, late
 //! charges and restoring. A sandbox runs the same code.
 
+mod alerts;
 mod alone;
 mod announcements;
 mod fleet;
@@ -18,6 +19,7 @@ mod unsent;
 use std::sync::Arc;
 use std::task::Waker;
 
+use self::alerts::Alerts;
 use self::announcements::Announcements;
 pub(crate) use self::fleet::{Callers, Fleet};
 use self::record::Record;
@@ -34,6 +36,7 @@ use crate::store::{Listener, Store};
 pub(crate) struct Outage {
     pub fleet: Fleet,
     pub restoring: Restoring,
+    pub alerts: Alerts,
     /// A shard's mark is the id of the last record that heard of something worth restoring.
     records: Bounded<Record>,
     sender: Sender,
@@ -64,6 +67,7 @@ impl Outage {
             fleet: Fleet::new(settings.instances, settings.is_shared),
             restoring: Restoring::new(settings.restores, settings.is_shared),
             records: Bounded::new(settings.max_keys),
+            alerts: Alerts::default(),
             sender: Sender::default(),
             announcements: Announcements::default(),
             default_policy: settings.default_policy,
@@ -78,6 +82,7 @@ impl Outage {
         let now = self.clock.now();
         (self.send(store))
             .min(self.announce(store, now))
+            .min(self.send_alerts(store, now))
             .min(self.warn_of_loss(now))
             .min(self.fleet.maintain(now))
     }
@@ -92,6 +97,7 @@ impl Outage {
                 if self.announce_now(store) {
                     store.flush().await;
                 }
+                self.flush_alerts(store).await?;
                 return self.sender.take_loss().map_or(Ok(()), Err);
             }
         }
@@ -107,6 +113,10 @@ impl Outage {
     /// Whether a call that the policy refuses as unavailable may yet pass, if it waits.
     pub fn is_shared(&self, charge: &Charge) -> bool {
         self.policy_of(charge) == OnOutage::Share
+    }
+
+    pub fn wake_scheduler(&self) {
+        self.scheduler.wake_by_ref();
     }
 
     fn policy_of(&self, charge: &Charge) -> OnOutage {
@@ -175,6 +185,11 @@ impl Listener for Outage {
             if news.is_back {
                 self.fleet.note_return(answer.at, received);
             }
+            if !charge.alert_at.is_empty() {
+                // The alerts may have been lost with the usage. They come again with the same ids.
+                record.raised.take_if(|_| news.was_lost);
+                self.look_for_levels(record, action, charge, answer);
+            }
             record.end_part_unless(|| self.holds_back(charge, received).is_some());
             news
         });
@@ -190,6 +205,12 @@ impl Listener for Outage {
         if let (Action::Restore(memory), Ok(record::News { was_lost: true, .. })) = (action, news) {
             self.note_restored(memory, answer, received);
         }
+    }
+
+    fn measured(&self, action: Action, charge: &Charge, answer: &Answer, now: Micros) {
+        let _ = self.change(charge, now, |record| {
+            self.look_for_levels(record, action, charge, answer);
+        });
     }
 
     fn unsettled(&self, action: Action, charge: &Charge, failure: Failure, now: Micros) {

@@ -3,6 +3,7 @@
 //! A record does no I/O, and is handed the time. It hears an answer, decides alone (`alone.rs`), and
 //! gives the next thing to send (`unsent.rs`).
 
+use super::alerts::Raised;
 use super::alone::Alone;
 use super::heard::{Heard, OwnGrants};
 use super::part::FRESH;
@@ -20,6 +21,7 @@ pub(super) struct Record {
     pub own: Option<Box<OwnGrants>>,
     pub pauses: Option<Box<Pauses>>,
     pub alone: Option<Box<Alone>>,
+    pub raised: Option<Box<Raised>>,
     /// What was heard before the usage fell, until the store has said whether it lost that.
     pub before_fall: Option<Box<Heard>>,
     /// The store seems to have undone a reset.
@@ -53,6 +55,7 @@ impl Record {
             own: None,
             pauses: None,
             alone: None,
+            raised: None,
             before_fall: None,
             must_check: false,
             raised_at: Micros::ZERO,
@@ -66,6 +69,9 @@ impl Record {
         self.charge.rule = charge.rule;
         if !charge.lockout.is_empty() {
             self.charge.lockout = charge.lockout;
+        }
+        if !charge.alert_at.is_empty() {
+            self.charge.alert_at = charge.alert_at;
         }
     }
 

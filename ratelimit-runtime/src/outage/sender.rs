@@ -178,7 +178,7 @@ impl Outage {
     }
 
     pub fn has_unsent(&self) -> bool {
-        !self.unsent().is_empty()
+        self.has_unsent_alerts() || !self.unsent().is_empty()
     }
 
     /// The limits of which the store has missed something, each with its uncharged permits.

@@ -1,6 +1,7 @@
 //! Tests that run the real script on a real Redis, at times of their own choosing.
 
 mod agreement;
+mod alerts;
 #[cfg(feature = "calendar")]
 mod calendar;
 mod fleet;

@@ -10,6 +10,7 @@ use crate::model::time::{Clock, SteadyClock};
 use crate::outage::{self, Outage};
 use crate::slots::Holdings;
 use crate::steering::Controller;
+use crate::steering::plans::CurrentPlans;
 use crate::store::Store;
 use crate::store::memory::MemoryStore;
 use crate::store::redis::driver::{Driver, Options};
@@ -66,9 +67,11 @@ pub(crate) fn assemble(
         waker.clone(),
     ));
     let tallies = Arc::new(Tallies::default());
+    let plans = Arc::new(CurrentPlans::new(config.given_plans().unwrap_or_default()));
     let is_controlled = config.is_controlled();
     let controller = is_controlled.then(|| {
         Arc::new(Controller::new(
+            Arc::clone(&plans),
             Arc::clone(&tallies),
             Arc::clone(&outage),
             clock.clone(),
@@ -77,7 +80,7 @@ pub(crate) fn assemble(
     });
     let store = match connect {
         None => {
-            let listener = clock.is_manual().then(|| Arc::clone(&outage) as _);
+            let listener = Arc::clone(&outage) as _;
             Store::Memory(MemoryStore::new(max_keys, clock.clone(), listener))
         }
         Some(connect) => {
@@ -93,5 +96,5 @@ pub(crate) fn assemble(
         }
     };
     let observer = Observer::new(tallies, is_controlled, scheduler);
-    Admission::new(clock, store, controller, outage, holdings, observer)
+    Admission::new(clock, store, plans, controller, outage, holdings, observer)
 }

@@ -84,14 +84,15 @@ impl Runtime {
     }
 
     /// Checks that Redis can decide limits now, on every primary of a Cluster. It succeeds only once
-    /// the [overrides](crate::control) are loaded.
+    /// the [overrides](crate::control) and any [plans](crate::Plans) are loaded, and fails if the fleet
+    /// has other plans under the version of this process's.
     ///
     /// # Errors
     ///
     /// With the cause in its message, such as a wrong password.
     pub async fn ping(&self) -> Result<(), RateLimitError> {
         let Err(failure) = self.admission()?.ping().await else {
-            return Ok(());
+            return (self.admission()?.plans.check()).map_err(RateLimitError::misconfigured);
         };
         if !self.admission()?.clock.is_manual() {
             telemetry::catch_up().await;

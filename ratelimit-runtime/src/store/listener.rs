@@ -16,6 +16,9 @@ pub(crate) trait Listener: Send + Sync {
         received: Micros,
     );
 
+    /// A store that cannot fail gave this answer, which matters only for the charge's alerts.
+    fn measured(&self, action: Action, charge: &Charge, answer: &Answer, now: Micros);
+
     /// The store has not confirmed this refund, debt or reset.
     fn unsettled(&self, action: Action, charge: &Charge, failure: Failure, now: Micros);
 

@@ -18,7 +18,7 @@ use self::redis::endpoint::Topology;
 use self::redis::transport::NodeReply;
 use self::redis::{RedisStore, Ticket};
 use crate::model::call::{Grant, Resolved};
-use crate::model::failure::Failure;
+use crate::model::failure::{Failure, Overload};
 use crate::model::key::Budget;
 use crate::model::line::Queued;
 use crate::model::operation::{Action, Answer, Charge, Receipt};
@@ -169,6 +169,12 @@ impl Store {
             Self::Memory(store) => reply(store.board(request)),
             Self::Redis(store) => board::run_on_redis(store, request, reply),
         }
+    }
+
+    pub async fn ask_board(&self, request: BoardRequest) -> Result<String, Failure> {
+        let (sender, reply) = futures_channel::oneshot::channel();
+        self.board(request, Box::new(|reply| drop(sender.send(reply))));
+        reply.await.unwrap_or(Err(Overload::Deadline.into()))
     }
 
     /// What is behind the URL, once that is known. `None` for the in-process store too.

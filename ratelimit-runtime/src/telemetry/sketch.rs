@@ -6,6 +6,7 @@ use hashbrown::HashTable;
 
 use crate::model::call::{Resolved, Terms};
 use crate::model::key::Subject;
+use crate::model::plans::PlanTag;
 use crate::model::time::Micros;
 
 /// A subject with more than 2 in this many of the calls is never dropped.
@@ -31,6 +32,7 @@ pub(crate) struct Call {
     pub window: Micros,
     pub cost: u64,
     pub is_blocked: bool,
+    pub plan: PlanTag,
 }
 
 impl Default for Sketch {
@@ -47,6 +49,7 @@ impl Sketch {
             window: coded.window_id(),
             cost: charge.cost,
             is_blocked: matches!(limit.terms, Terms::Blocked(_)),
+            plan: limit.plan,
         };
         let id = charge.budget.subject_id;
         if let Some(counter) = self.0.find_mut(id, |counter| counter.id == id) {

@@ -24,19 +24,21 @@ impl Headers {
     #[cfg(any(feature = "axum", feature = "actix", feature = "tower"))]
     pub fn admitted(stack: &[crate::Permit]) -> Self {
         let mut policies = SmallVec::new();
-        for (at, permit) in stack.iter().enumerate() {
+        let permits = stack.iter().flat_map(crate::Permit::all);
+        for (at, permit) in permits.clone().enumerate() {
             let is_uncounted =
                 permit.grant.decided_by == crate::DecidedBy::Outage && !permit.grant.counted;
             if permit.charge.enforced && !is_uncounted {
-                let earlier = stack[..at]
-                    .iter()
+                let earlier = permits
+                    .clone()
+                    .take(at)
                     .filter(|permit| !permit.is_for_slots)
                     .map(|permit| &permit.charge.budget);
                 let earlier = earlier
                     .filter(|budget| !budget.shadow)
                     .map(|budget| budget.name);
                 let name = PolicyName::new(permit.charge.budget.name, earlier);
-                policies.extend(Policy::new(name, permit.status()));
+                policies.extend(Policy::new(name, permit.own_status()));
             }
         }
         Self {

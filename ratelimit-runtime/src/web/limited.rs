@@ -29,10 +29,10 @@ impl<T> Limited<T> {
         }
     }
 
-    /// Keeps the slot until the response's body has ended.
+    /// Keeps the slots until the response's body has ended.
     #[must_use]
-    pub fn holding(mut self, slot: Slot) -> Self {
-        self.slots.push(slot);
+    pub fn holding(mut self, slots: impl IntoIterator<Item = Slot>) -> Self {
+        self.slots.extend(slots);
         self
     }
 

@@ -96,9 +96,9 @@ pub(super) struct Balance {
 }
 
 impl Policy {
-    /// `None` for slots or an unlimited quota, which have no window to announce.
+    /// `None` for slots or an unlimited quota, which have no rate to announce.
     pub(super) fn new(name: PolicyName, status: Status) -> Option<Self> {
-        (!status.window().is_zero()).then(|| Self {
+        (!status.window().is_zero() && status.limit() != u64::MAX).then(|| Self {
             name,
             limit: status.limit(),
             capacity: status.capacity(),

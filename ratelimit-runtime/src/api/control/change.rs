@@ -3,13 +3,13 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::str::FromStr;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::fleet::Process;
 use crate::model::key::{self, Key};
-use crate::model::quota::Rule;
+use crate::model::quota::{Rule, UNCAPPED};
 use crate::model::time::Micros;
-use crate::steering::record::{Effect, Mode, Record};
+use crate::steering::record::{Callers, Effect, Mode, Record, unescape};
 
 /// Whose budget a call draws on, as an operator reads and types it.
 ///
@@ -28,6 +28,14 @@ impl Subject {
         // A key that cannot be printed is refused by every limit, so any subject will do for it.
         let _ = subject.write(&key);
         Self(subject.spelling())
+    }
+
+    /// The text of the key, split at each colon: the parts of a tuple. A part that is hashed, or
+    /// was too long to keep, stays `sha256~` and its digest.
+    #[must_use]
+    pub fn parts(&self) -> Vec<String> {
+        let spelling = if self.0 == "%" { "" } else { &self.0 };
+        spelling.split(':').map(unescape).collect()
     }
 }
 
@@ -108,9 +116,10 @@ impl Override {
         self
     }
 
-    /// Keeps a number to the callers whose code has this quota: `"100"`, `"100/day"` or `"unlimited"`.
-    pub fn plan(mut self, quota: impl Into<String>) -> Self {
-        self.plans = Plans::One(quota.into());
+    /// Keeps a number to one of the [`Plans`](crate::Plans), or else to the callers whose code has
+    /// this quota: `"100"`, `"100/day"` or `"unlimited"`.
+    pub fn plan(mut self, plan: impl Into<String>) -> Self {
+        self.plans = Plans::One(plan.into());
         self
     }
 
@@ -147,7 +156,7 @@ pub struct Change {
     pub per: Option<String>,
     /// The one subject that it is for.
     pub subject: Option<Subject>,
-    /// The one plan that it is for: its number in the code, or `unlimited`.
+    /// The one plan that it is for: its name, its number in the code, or `unlimited`.
     pub plan: Option<String>,
     /// When it was made, by the store's clock.
     pub at: SystemTime,
@@ -166,21 +175,17 @@ impl Change {
             name: record.name.clone(),
             per: record.window.map(Rule::spell_window),
             subject: record.subject.clone().map(Subject),
-            plan: record.plan.map(|plan| match plan {
-                u64::MAX => "unlimited".to_owned(),
-                number => number.to_string(),
+            plan: record.plan.clone().map(|callers| match callers {
+                Callers::WithLimit(UNCAPPED..) => "unlimited".to_owned(),
+                Callers::WithLimit(number) => number.to_string(),
+                Callers::OnPlan(plan) => plan,
             }),
-            at: system_time(Micros(record.revision)),
-            until: (!record.ends.is_zero()).then(|| system_time(record.ends)),
+            at: Micros(record.revision).system_time(),
+            until: (!record.ends.is_zero()).then(|| record.ends.system_time()),
             author: record.author.clone(),
             reason: record.reason.clone(),
         }
     }
-}
-
-/// A record may hold any number, and a `SystemTime` cannot on every platform.
-pub(super) fn system_time(moment: Micros) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_micros(moment.0.min(1 << 57))
 }
 
 /// What came of a change.

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 
-use super::change::{Subject, system_time};
+use super::change::Subject;
 use super::view::View;
 use crate::model::key::respell;
 use crate::model::quota::Rule;
@@ -197,9 +197,9 @@ pub(super) fn summarise(view: &View, history: Micros) -> Fleet {
     processes.sort();
     let (lost_at, uncharged) = view.recovery();
     Fleet {
-        last_loss: lost_at.map(system_time),
+        last_loss: lost_at.map(Micros::system_time),
         uncharged,
-        now: system_time(view.now),
+        now: view.now.system_time(),
         processes,
         limits: limits.into_values().collect(),
         interval: BUCKET.duration(),

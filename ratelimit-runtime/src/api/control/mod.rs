@@ -23,6 +23,7 @@ mod change;
 mod doctor;
 mod error;
 mod fleet;
+mod plans;
 mod reading;
 mod steering;
 mod subjects;
@@ -37,11 +38,14 @@ pub use self::change::{Applied, Change, Override, Subject};
 pub use self::doctor::{Finding, Level};
 pub use self::error::{ControlError, ControlErrorKind};
 pub use self::fleet::{Allowance, Counts, Fleet, HeavySubject, Limit, Process};
+pub use self::plans::{AppliedPlans, NewPlans, PlanDifference};
 pub use self::usage::Usage;
 use pollster::block_on;
 
 use self::view::View;
 pub use self::watch::Watch;
+use super::alerts::Alert;
+use crate::model::plans::Plans;
 use crate::runtime::Runtime;
 pub use crate::steering::record::{Effect, Mode};
 
@@ -129,7 +133,33 @@ impl Control {
         /// How the subject stands on each budget of the limits that have subjects. It charges nothing.
         fn usage / usage_blocking(self, admission, subject: &Subject) -> Vec<Usage> {
             let view = View::read(admission, "oqks", Default::default()).await?;
-            usage::of(admission, &view, subject).await
+            usage::of(admission, &view, subject, None).await
+        }
+
+        /// [`usage`](Self::usage), for a subject that is on this one of the plans in force.
+        fn usage_on_plan / usage_on_plan_blocking(self, admission, subject: &Subject, plan: &str) -> Vec<Usage> {
+            let view = View::read(admission, "oqks", Default::default()).await?;
+            usage::of(admission, &view, subject, Some(plan)).await
+        }
+
+        /// The plans in force, if any have been applied or brought by a process.
+        fn plans / plans_blocking(self, admission) -> Option<Plans> {
+            plans::in_force(admission).await
+        }
+
+        /// Puts new plans in force, and logs that. Applying those in force again changes nothing.
+        fn apply_plans / apply_plans_blocking(self, admission, plans: NewPlans) -> AppliedPlans {
+            plans::apply(admission, &self.author, plans).await
+        }
+
+        /// The alerts that nobody has acknowledged, including those that a consumer has now. It takes
+        /// none of them, as [`alerts`](crate::alerts()) does.
+        fn alerts / alerts_blocking(self, admission) -> Vec<Alert> {
+            let _ = admission.flush_alerts().await;
+            let (view, runtime) = (View::read(admission, "a", Default::default()).await?, self.runtime()?);
+            let mut seen = foldhash::HashSet::default();
+            let texts = view.lines('a').filter(|text| seen.insert(*text));
+            Ok(texts.filter_map(|text| Alert::listed(text, &runtime)).collect())
         }
 
         /// Puts an override or a block in force for `span`, which is at most 366 days. It replaces

@@ -3,16 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashSet;
 use futures_util::future::try_join_all;
-use once_cell::sync::Lazy;
-use parking_lot::Mutex;
 
 use super::error::ControlError;
 use super::view::Known;
 use crate::admission::Admission;
 use crate::model::call::{Grant, Resolved, Terms};
-use crate::model::key::{Budget, Subject};
+use crate::model::key::{Budget, Subject, intern};
 use crate::model::operation::{Action, Answer, Charge};
 use crate::model::status::DecidedBy;
 use crate::model::time::Micros;
@@ -20,8 +17,6 @@ use crate::steering::overrides::{InForce, Override, Table};
 use crate::steering::record::Record;
 use crate::telemetry::sample::Keys;
 
-/// The most names of other processes' limits that this process keeps.
-const MAX_NAMES: usize = 65_536;
 /// So many budgets are read at a time, which keeps each script short.
 const AT_ONCE: usize = 32;
 
@@ -72,6 +67,7 @@ pub(super) fn as_coded(known: &Known, subject: &Subject) -> Resolved {
         },
         lease: false,
         has_lockout: quota.has_lockout,
+        plan: known.plan,
     }
 }
 
@@ -120,19 +116,4 @@ fn claims(quotas: &[Known], subjects: &[Subject]) -> Vec<Resolved> {
     let is_secret = quotas.iter().all(|one| one.keys == Keys::Hashed);
     let subjects = subjects.iter().filter(|one| !is_secret || one.has_digest());
     subjects.map(|subject| as_coded(&known, subject)).collect()
-}
-
-/// A budget's name is `'static`, and these come from the store.
-fn intern(name: &str) -> &'static str {
-    static NAMES: Lazy<Mutex<HashSet<&'static str>>> = Lazy::new(Mutex::default);
-    let mut names = NAMES.lock();
-    match names.get(name) {
-        Some(name) => name,
-        None if names.len() >= MAX_NAMES => "",
-        None => {
-            let name = String::leak(name.to_owned());
-            names.insert(name);
-            name
-        }
-    }
 }

@@ -9,7 +9,7 @@ use super::error::ControlErrorKind::{Full, NotFound};
 use super::error::{ControlError, require};
 use super::reading::{self, Reading};
 use super::subjects::{is_for, name_subject, spellings};
-use super::targets::{aim_number, keep_window, targets};
+use super::targets::{aim_number, keep_window, targets, targets_on_plan};
 use super::view::{Known, View, ask, find_name};
 use crate::admission::Admission;
 use crate::model::key;
@@ -55,7 +55,10 @@ pub(super) async fn set(
     )?;
 
     let view = View::read(admission, "qks", Micros::ZERO).await?;
-    let mut quotas = targets(&view, change.name.as_deref(), change.subject.as_ref())?;
+    let mut quotas = match targets_on_plan(admission, &view, &change).await? {
+        Some(quotas) => quotas,
+        None => targets(&view, change.name.as_deref(), change.subject.as_ref())?,
+    };
     let mut record = Record {
         name: (change.name.as_ref()).and(quotas.first().map(|known| known.name.clone())),
         reason: change.reason.clone(),
@@ -321,10 +324,17 @@ async fn commit(
         revision = store(admission, &record, span).await?;
         subject = subject.or(record.subject.map(Subject));
     }
-    admission.sync_soon();
-
     let mut limits: Vec<_> = quotas.iter().map(|known| known.name.clone()).collect();
     limits.dedup();
+    Ok(Applied {
+        limits,
+        subject,
+        ..await_obedience(admission, revision).await?
+    })
+}
+
+pub(super) async fn await_obedience(admission: &Admission, revision: u64) -> Outcome {
+    admission.sync_soon();
     let deadline = admission.clock.now() + PATIENCE;
     loop {
         let view = View::read(admission, "pr", Micros::ZERO).await?;
@@ -334,8 +344,8 @@ async fn commit(
         let now = admission.clock.now();
         if lagging.is_empty() || now >= deadline {
             return Ok(Applied {
-                limits,
-                subject,
+                limits: Vec::new(),
+                subject: None,
                 warnings: Vec::new(),
                 obeying: obeying.len(),
                 lagging: lagging.into_iter().map(|(_, process, _)| process).collect(),
@@ -369,7 +379,9 @@ async fn store(admission: &Admission, record: &Record, span: Micros) -> Result<u
         Effect::Block => {
             "there are 10,000 blocks already, so end some; bans belong in your own database"
         }
-        _ => "there are 10,000 overrides already, so end some; plans belong in your own database",
+        _ => {
+            "there are 10,000 overrides already, so end some; a plan's numbers belong in a plans file"
+        }
     };
     Err(ControlError::new(Full, message))
 }

@@ -5,10 +5,13 @@ use ratelimit_quota::parse_count;
 use super::change::{Override, Plans, Subject};
 use super::error::ControlErrorKind::{Ambiguous, Invalid, NotFound};
 use super::error::{ControlError, require};
+use super::plans;
 use super::view::{Known, View, find_name};
+use crate::admission::Admission;
+use crate::model::plans::PlanTag;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
-use crate::steering::record::Record;
+use crate::steering::record::{Callers, Record};
 use crate::telemetry::sample::Keys;
 
 /// The quotas that a change to this name and subject would touch.
@@ -36,6 +39,28 @@ pub(super) fn targets(
     Ok(quotas)
 }
 
+/// The same for a change to one of the plans in force. `None` if it names no plan, but a quota.
+pub(super) async fn targets_on_plan(
+    admission: &Admission,
+    view: &View,
+    change: &Override,
+) -> Result<Option<Vec<Known>>, ControlError> {
+    let (Plans::One(typed), Some(name)) = (&change.plans, &change.name) else {
+        return Ok(None);
+    };
+    let Some(all) = plans::in_force(admission).await? else {
+        return Ok(None);
+    };
+    let mut quotas = match all.of_plan(typed.trim()) {
+        [] if Rule::parse(typed).is_some() || parse_count(typed).is_ok() => return Ok(None),
+        [] => return Err(plans::unknown_plan(typed, Some(&all))),
+        entries => plans::quotas_of(entries, &view.quotas()),
+    };
+    let name = find_name(name, quotas.iter().map(|known| known.name.as_str()))?.to_owned();
+    quotas.retain(|known| known.name == name);
+    Ok(Some(quotas))
+}
+
 pub(super) fn keep_window(quotas: &mut Vec<Known>, per: &str) -> Result<Micros, ControlError> {
     let window = Rule::parse_window(per);
     if !quotas
@@ -59,11 +84,13 @@ pub(super) fn aim_number(
     let (unlimited, mut limited): (Vec<_>, Vec<_>) =
         (quotas.iter().cloned()).partition(|known| known.allowance.rule.is_unlimited());
     let list = |quotas: &[Known]| Vec::from_iter(quotas.iter().map(|known| known.allowance));
-    if let Plans::One(typed) = &change.plans {
-        require(
-            change.subject.is_none(),
-            "give a subject or a plan, and not both",
-        )?;
+    let has_both = matches!(change.plans, Plans::One(_)) && change.subject.is_some();
+    require(!has_both, "give a subject or a plan, and not both")?;
+    if let Plans::One(typed) = &change.plans
+        && quotas.iter().any(|one| one.plan != PlanTag::NONE)
+    {
+        record.plan = Some(Callers::OnPlan(typed.trim().to_owned()));
+    } else if let Plans::One(typed) = &change.plans {
         let rule = Rule::parse(typed);
         let plan = parse_count(typed).ok().or(rule.map(|rule| rule.limit));
         let is_it = |known: &Known| {
@@ -75,7 +102,7 @@ pub(super) fn aim_number(
             return Err(ControlError::new(NotFound, message).among(list(quotas)));
         }
         limited.retain(|known| plan == Some(u64::MAX) || is_it(known));
-        record.plan = plan;
+        record.plan = plan.map(Callers::WithLimit);
     }
     let rule = match (&change.per, limited.is_empty()) {
         (Some(per), true) => Rule::parse(&format!("1/{per}")),

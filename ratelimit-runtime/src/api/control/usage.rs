@@ -5,11 +5,13 @@ use std::time::Duration;
 use super::change::Subject;
 use super::error::ControlError;
 use super::fleet::Allowance;
+use super::plans;
 use super::reading::{self, Reading};
 use super::view::{Known, Sighting, View};
 use crate::admission::Admission;
 use crate::model::key;
 use crate::model::operation::Answer;
+use crate::model::plans::PlanTag;
 use crate::model::quota::Rule;
 use crate::model::status::{Reason, Status};
 use crate::steering::overrides::{InForce, Table};
@@ -23,6 +25,8 @@ use crate::telemetry::sample::Keys;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Usage {
+    /// The one of the [`Plans`](crate::Plans) that gives the quota, if it is known.
+    pub plan: Option<String>,
     /// The quota in the code. If the subject's plan is unknown, it is the largest that has a number.
     pub quota: Allowance,
     /// The other quotas that the subject may have. Empty if its plan is known.
@@ -61,6 +65,7 @@ pub(super) async fn of(
     admission: &Admission,
     view: &View,
     subject: &Subject,
+    plan: Option<&str>,
 ) -> Result<Vec<Usage>, ControlError> {
     let meanings = key::Subject::meanings(&subject.0);
     let spellings: Vec<_> = meanings.iter().map(key::Subject::spelling).collect();
@@ -70,10 +75,17 @@ pub(super) async fn of(
     quotas.retain(|known| known.keys != Keys::None);
     let table = reading::table(view.overrides());
 
-    let mut rows = Vec::new();
+    let (plan, on_plan) = quotas_on_plan(admission, plan, &seen, &quotas).await?;
+    quotas.retain(|known| on_plan.iter().all(|own| own.name != known.name));
+    let mut rows = Vec::from_iter(on_plan.into_iter().map(|known| Row {
+        quotas: vec![known],
+        unlimited: None,
+        is_former: false,
+    }));
     for quotas in quotas.chunk_by(|a, b| a.name == b.name) {
         rows.extend(rows_of(quotas, &seen));
     }
+    rows.sort_by(|a, b| a.quotas[0].name.cmp(&b.quotas[0].name));
     let budgets: Vec<_> = rows.iter().map(|row| &row.quotas[..]).collect();
     let readings = reading::read(admission, &table, view.now, &budgets, &meanings).await?;
 
@@ -90,10 +102,44 @@ pub(super) async fn of(
         // An override may have moved an unlimited quota onto a budget that has a row of its own.
         let budget = reading.limit.charge.budget;
         if (!row.is_former || reading.is_in_use()) && usage.iter().all(|(_, own)| *own != budget) {
-            usage.extend(describe(row, reading, &table, view, &seen).map(|one| (one, budget)));
+            usage.extend(
+                describe(row, reading, &table, view, &seen, plan.as_deref())
+                    .map(|one| (one, budget)),
+            );
         }
     }
     Ok(usage.into_iter().map(|(usage, _)| usage).collect())
+}
+
+/// The plan that was named, or else the only one that the subject has been seen on, with its quotas.
+async fn quotas_on_plan(
+    admission: &Admission,
+    typed: Option<&str>,
+    seen: &[Sighting<'_>],
+    reported: &[Known],
+) -> Result<(Option<String>, Vec<Known>), ControlError> {
+    let mut tags = seen
+        .iter()
+        .map(|seen| seen.plan)
+        .filter(|&tag| tag != PlanTag::NONE);
+    let seen_on = tags
+        .next()
+        .filter(|&first| tags.all(|other| other == first));
+    let Some(tag) = typed.map(|typed| PlanTag::of(typed.trim())).or(seen_on) else {
+        return Ok(Default::default());
+    };
+    let all = plans::in_force(admission).await?;
+    let found = all.as_ref().and_then(|all| {
+        let entry = all.entries().iter().find(|entry| entry.tag == tag)?;
+        Some((
+            Some(entry.plan.clone()),
+            plans::quotas_of(all.of_plan(&entry.plan), reported),
+        ))
+    });
+    match (found, typed) {
+        (None, Some(typed)) => Err(plans::unknown_plan(typed, all.as_ref())),
+        (found, _) => Ok(found.unwrap_or_default()),
+    }
 }
 
 /// The rows for the quotas of one name.
@@ -159,6 +205,7 @@ fn describe(
     table: &Table,
     view: &View,
     seen: &[Sighting],
+    plan: Option<&str>,
 ) -> Option<Usage> {
     let Reading {
         limit,
@@ -188,7 +235,9 @@ fn describe(
         seen.is_refused && !seen.is_blocked && is_here
     };
     let refusals = || seen().filter(is_refusal);
+    let is_on_plan = row.quotas.iter().any(|known| known.plan != PlanTag::NONE);
     Some(Usage {
+        plan: plan.filter(|_| is_on_plan).map(str::to_owned),
         quota,
         other_quotas,
         is_limit_known,

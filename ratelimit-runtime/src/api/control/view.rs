@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
-use futures_channel::oneshot;
 
 use super::error::{ControlError, ControlErrorKind};
 use super::fleet::{Allowance, Process};
 use crate::admission::Admission;
-use crate::model::failure::Overload;
+use crate::model::plans::PlanTag;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 use crate::steering::record::{Record, unescape};
@@ -33,6 +32,7 @@ pub(super) struct View {
 pub(super) struct Known {
     pub name: String,
     pub keys: Keys,
+    pub plan: PlanTag,
     pub allowance: Allowance,
 }
 
@@ -58,15 +58,14 @@ pub(super) struct Sighting<'a> {
     pub window: Option<Micros>,
     pub cost: Option<u64>,
     pub is_blocked: bool,
+    pub plan: PlanTag,
 }
 
 pub(super) async fn ask(
     admission: &Admission,
     request: BoardRequest,
 ) -> Result<String, ControlError> {
-    let (sender, reply) = oneshot::channel();
-    (admission.store).board(request, Box::new(|reply| drop(sender.send(reply))));
-    (reply.await.unwrap_or(Err(Overload::Deadline.into()))).map_err(ControlError::failed)
+    (admission.store.ask_board(request).await).map_err(ControlError::failed)
 }
 
 impl View {
@@ -221,6 +220,7 @@ impl View {
                     'h' => Keys::Hashed,
                     _ => Keys::None,
                 },
+                plan: PlanTag::NONE,
                 allowance: Allowance {
                     rule: Rule::parse(quota)?,
                     is_shadow: flags.contains('s'),
@@ -271,6 +271,12 @@ impl View {
                     .and_then(|window| window.parse().ok().map(Micros)),
                 cost: words.next().and_then(|cost| cost.parse().ok()),
                 is_blocked: words.next() == Some("b"),
+                plan: PlanTag(
+                    words
+                        .next()
+                        .and_then(|tag| tag.parse().ok())
+                        .unwrap_or_default(),
+                ),
             })
         })
     }

@@ -58,6 +58,14 @@ impl Budget {
         }
     }
 
+    /// Makes it the budget of the same name and subject under another rule.
+    #[inline]
+    pub fn count_by(&mut self, rule: &Rule) {
+        (self.algorithm, self.per, self.window) = (rule.algorithm, rule.window_id(), rule.window);
+        let kind = kind(self.per, self.window, self.algorithm, self.shadow);
+        self.id = HASHER.hash_one((self.name_id ^ kind, self.subject_id));
+    }
+
     #[inline]
     pub fn subject(&self) -> &Subject {
         &self.subject

@@ -1,12 +1,14 @@
 //! Whose budget a call draws on: from the caller's key to the name of a Redis key.
 
 mod budget;
+mod name;
 mod spelling;
 mod subject;
 
 use std::fmt::{self, Display};
 
 pub(crate) use budget::{Budget, id_of};
+pub(crate) use name::intern;
 pub(crate) use spelling::respell;
 pub(crate) use subject::Subject;
 use subject::SubjectWriter;

@@ -15,7 +15,7 @@ use ratelimit_quota::Period;
 
 pub use algorithm::Algorithm;
 pub(crate) use packed::PackedRule;
-pub(crate) use rule::{MAX_SPAN, QuotaFlaw, Rule, Window};
+pub(crate) use rule::{MAX_SPAN, QuotaFlaw, Rule, UNCAPPED, Window};
 pub use text::ParseQuotaError;
 pub(crate) use zone::Zone;
 
@@ -194,6 +194,16 @@ impl Quota {
         }
     }
 
+    /// Keeps the window and drops the limit, as `unlimited/month` does: calls are counted, and never
+    /// refused for their number. So a customer's usage is there when a limit comes back.
+    #[must_use]
+    pub const fn uncapped(mut self) -> Self {
+        if self.limit.is_some() {
+            self.limit = Some(UNCAPPED);
+        }
+        self
+    }
+
     /// Counts with this algorithm instead of the default for the window's length.
     #[must_use]
     pub const fn algorithm(mut self, algorithm: Algorithm) -> Self {
@@ -224,12 +234,39 @@ impl Quota {
     /// next one overlaps it after a change, that starts with the same share of its usage.
     #[must_use]
     #[inline]
-    pub const fn zone(mut self, name: &str) -> Self {
+    pub const fn zone(self, name: &str) -> Self {
+        self.in_zone(Zone::named(name))
+    }
+
+    #[inline]
+    const fn in_zone(mut self, zone: Zone) -> Self {
         if let (Window::Span, Some(period)) = (self.window, Period::of_span(self.per)) {
             self.window = Window::Calendar(period);
         }
-        self.zone = Some(Zone::named(name));
+        self.zone = Some(zone);
         self
+    }
+
+    /// A plan's quota under a customer's zone and anchor. `None` if they do not apply to it.
+    #[inline]
+    pub(crate) fn in_calendar(
+        &self,
+        zone: Option<Zone>,
+        anchor: Option<SystemTime>,
+    ) -> Option<Self> {
+        let is_period = matches!(self.window, Window::Calendar(_));
+        let can_be_period = || {
+            (self.window, Period::of_span(self.per).is_some()) == (Window::Span, true)
+                && self
+                    .algorithm
+                    .is_none_or(|one| one == Algorithm::FixedWindow)
+        };
+        let quota = match zone {
+            Some(zone) if is_period || can_be_period() => self.in_zone(zone),
+            None if is_period && anchor.is_some() => *self,
+            _ => return None,
+        };
+        Some(anchor.map_or(quota, |anchor| quota.anchor(anchor)))
     }
 
     /// Starts each calendar period at this instant's day and time in the zone, to the second, as a

@@ -42,7 +42,7 @@ impl PackedRule {
         Duration::from_millis((high << SPARE_BITS | low) >> 1)
     }
 
-    #[cfg(any(test, feature = "_web"))]
+    #[cfg(any(test, feature = "_web", feature = "serde"))]
     pub fn is_calendar(self) -> bool {
         self.0[0] & 1 == 1
     }

@@ -2,7 +2,7 @@
 
 use ratelimit_quota::{Period, parse_count, parse_span};
 
-use super::Quota;
+use super::{Quota, UNCAPPED};
 
 /// What a limit may be said to count. Any other word is refused, because it could change the
 /// number, as `dozen` and `MB` would.
@@ -22,6 +22,7 @@ pub(super) fn parse(text: &str) -> Result<Quota, String> {
                 "{text:?} has no limit; put one first, as in \"1 every 10s\""
             ));
         }
+        "unlimited" => UNCAPPED,
         "once" => 1,
         "twice" => 2,
         _ => parse_count(limit).map_err(|error| error.to_string())?,
@@ -72,7 +73,7 @@ fn unit_of(word: &str) -> Option<&'static str> {
     })
 }
 
-fn without_nouns(limit: &str) -> &str {
+pub(super) fn without_nouns(limit: &str) -> &str {
     let mut limit = limit.trim();
     loop {
         let rest = limit.trim_end_matches(char::is_alphabetic);

@@ -10,6 +10,9 @@ use crate::model::time::Micros;
 
 pub(crate) const MAX_SPAN: Micros = Micros(ratelimit_quota::MAX_SPAN.as_micros() as u64);
 
+/// The limit of a quota that only counts. It is exact in Lua, and packs like `u64::MAX`.
+pub(crate) const UNCAPPED: u64 = (1 << 49) - 1;
+
 /// The start of the year 9000.
 pub(super) const MAX_ANCHOR: Micros = Micros::from_millis(221_845_392_000_000);
 const NO_ANCHOR: Micros = Micros::MAX;
@@ -93,6 +96,11 @@ impl Rule {
     #[inline]
     pub fn ends_at_once(&self) -> bool {
         matches!(self.algorithm, Algorithm::Counter | Algorithm::FixedWindow)
+    }
+
+    #[inline]
+    pub fn can_alert(&self) -> bool {
+        self.ends_at_once() && !self.is_slots() && self.limit < UNCAPPED
     }
 
     #[inline]
@@ -184,10 +192,15 @@ impl Rule {
         if self.is_unlimited() || self.is_reported() {
             return self;
         }
-        let limit = limit.min(MAX_LIMIT);
+        let limit = if limit == UNCAPPED && !self.is_bucket() {
+            limit
+        } else {
+            limit.min(MAX_LIMIT)
+        };
         let scaled =
             (u128::from(self.capacity) * u128::from(limit)).div_ceil(self.limit.max(1).into());
         let capacity = match self.limit {
+            _ if !self.is_bucket() => limit,
             0 => limit,
             _ => scaled.min(MAX_LIMIT.into()) as u64,
         };
@@ -205,13 +218,10 @@ impl Rule {
 
     /// Reads what `Display` writes, or any other quota.
     pub fn parse(text: &str) -> Option<Self> {
-        let quota = match text.strip_suffix(CONCURRENT) {
-            Some(slots) => Quota::slots(slots.trim().parse().ok()?),
-            None if text.ends_with(REPORTED) => Quota::reported(),
-            None => text.parse().ok()?,
-        };
-        let rule = quota.rule().ok()?;
-        Some(rule.unwrap_or(Self::NONE))
+        if text.ends_with(REPORTED) {
+            return Quota::reported().rule().ok()?;
+        }
+        Quota::of_plan(text).ok().map(|(_, rule)| rule)
     }
 
     /// One process's part of the quota, when `instances` of them must each count alone.
@@ -290,7 +300,7 @@ impl Quota {
         let Some(limit) = self.limit else {
             return Ok(None);
         };
-        if limit > MAX_LIMIT {
+        if limit > MAX_LIMIT && limit != UNCAPPED {
             return Err(QuotaFlaw::Limit);
         }
         let nanos = self.per.as_nanos();
@@ -321,6 +331,9 @@ impl Quota {
             None => NO_ANCHOR,
         };
         let capacity = match (algorithm, self.burst) {
+            (Algorithm::TokenBucket, _) if limit == UNCAPPED => {
+                return Err(QuotaFlaw::UncappedBucket);
+            }
             (_, None) => limit,
             (Algorithm::TokenBucket, Some(_)) if limit == 0 => 0,
             (Algorithm::TokenBucket, Some(burst)) => {
@@ -362,6 +375,7 @@ pub(crate) enum QuotaFlaw {
     Window,
     Burst,
     BurstWithoutBucket,
+    UncappedBucket,
     Slices,
     SlicesWithoutWindow,
     NoCalendar,
@@ -379,6 +393,7 @@ impl fmt::Display for QuotaFlaw {
             Self::Window => "the window must be from 1 ms to 366 days",
             Self::Burst => "the burst must be at most 10^12, and refill within 366 days",
             Self::BurstWithoutBucket => "a burst needs the `token_bucket` algorithm",
+            Self::UncappedBucket => "a token bucket needs a number to refill at",
             Self::Slices => "the slices must number from 1 to 1,024",
             Self::SlicesWithoutWindow => "slices need the `sliding_window` algorithm",
             Self::NoCalendar => {

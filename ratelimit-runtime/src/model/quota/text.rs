@@ -1,5 +1,5 @@
 //! A quota as text: `100/day`, `5 per 10s`, `10/second, token_bucket, burst 50`,
-//! `1000/month, zone Europe/Paris`, `unlimited`.
+//! `1000/month, zone Europe/Paris`, `unlimited/month`, `unlimited`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use ratelimit_quota::parse_count;
 
 use super::rule::{CONCURRENT, MAX_ANCHOR};
-use super::{Algorithm, Quota, QuotaFlaw, Window, Zone, rate};
+use super::{Algorithm, Quota, QuotaFlaw, Rule, UNCAPPED, Window, Zone, rate};
 
 /// Why some text is not a [`Quota`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,11 +26,31 @@ impl FromStr for Quota {
     type Err = ParseQuotaError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        parse(text).map_err(ParseQuotaError)
+        let stack = "give each its own `#[rate_limit]` attribute, or its own `Limiter` in one \
+                     `acquire_all`";
+        parse(text, stack).map_err(ParseQuotaError)
     }
 }
 
-fn parse(text: &str) -> Result<Quota, String> {
+impl Quota {
+    /// Reads a quota as the plans have it, where it may also be `2 concurrent`.
+    pub(crate) fn of_plan(text: &str) -> Result<(Self, Rule), String> {
+        let lower = text.to_ascii_lowercase();
+        let quota = match lower.split_once(CONCURRENT) {
+            Some((slots, rest)) if rate::without_nouns(rest).is_empty() => {
+                Self::slots(match text[..slots.len()].trim() {
+                    slots if slots.eq_ignore_ascii_case("unlimited") => UNCAPPED,
+                    slots => number(slots)?,
+                })
+            }
+            _ => parse(text, r#"write a list, as in ["10/second", "100/day"]"#)?,
+        };
+        let rule = quota.rule().map_err(|flaw| flaw.to_string())?;
+        Ok((quota, rule.unwrap_or(Rule::NONE)))
+    }
+}
+
+fn parse(text: &str, how_to_stack: &str) -> Result<Quota, String> {
     if text.len() > 256 {
         return Err("it is longer than 256 bytes".into());
     }
@@ -40,8 +60,7 @@ fn parse(text: &str) -> Result<Quota, String> {
     one_quota(text).map_err(|cause| {
         if holds_two_quotas(text) {
             format!(
-                "{text:?} holds several rates, and a quota has one; to stack them, give each its \
-                 own `#[rate_limit]` attribute, or its own `Limiter` in one `acquire_all`"
+                "{text:?} holds several rates, and a quota has one; to stack them, {how_to_stack}"
             )
         } else {
             cause
@@ -123,15 +142,16 @@ fn with_option(quota: Quota, option: &str) -> Result<Quota, String> {
 impl fmt::Display for Quota {
     /// Writes text that parses back to this quota.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(limit) = self.limit else {
-            return f.write_str("unlimited");
-        };
-        if self.window == Window::WhileHeld {
-            return write!(f, "{limit} {CONCURRENT}");
-        } else if self.window == Window::Reported {
-            return f.write_str(self.window.name());
+        match self.limit {
+            None => return f.write_str("unlimited"),
+            _ if self.window == Window::Reported => return f.write_str(self.window.name()),
+            Some(UNCAPPED) => f.write_str("unlimited")?,
+            Some(limit) => write!(f, "{limit}")?,
         }
-        write!(f, "{limit}/")?;
+        if self.window == Window::WhileHeld {
+            return write!(f, " {CONCURRENT}");
+        }
+        f.write_str("/")?;
         const DAY: u64 = 86_400;
         let (days, rest) = (self.per.as_secs() / DAY, self.per.as_secs() % DAY);
         match (days, Duration::new(rest, self.per.subsec_nanos())) {

@@ -8,6 +8,7 @@ use std::{env, fmt};
 
 use crate::model::config_error::ConfigError;
 use crate::model::on_outage::OnOutage;
+use crate::model::plans::Plans;
 use crate::store::redis::endpoint::Endpoint;
 use crate::store::redis::endpoint::credentials::{Callback, Credentials};
 #[cfg(feature = "_web")]
@@ -49,6 +50,8 @@ pub struct Config {
     /// An error if the environment gave a value that is neither on nor off.
     control: Result<bool, ConfigError>,
     restore: Result<bool, ConfigError>,
+    plans: Option<Plans>,
+    plans_of_file: Result<Option<Plans>, ConfigError>,
     #[cfg(feature = "_web")]
     pub(crate) web: WebSettings,
 }
@@ -94,6 +97,8 @@ impl Config {
             reads_when_full: false,
             control: switch_from_env("RATELIMIT_CONTROL"),
             restore: switch_from_env("RATELIMIT_RESTORE"),
+            plans: None,
+            plans_of_file: plans_from_env(),
             #[cfg(feature = "_web")]
             web: WebSettings::from_env(),
         }
@@ -203,6 +208,26 @@ impl Config {
         self
     }
 
+    /// The plans that this process brings, as does the file that `RATELIMIT_PLANS` names. The highest
+    /// version that the fleet has seen is in force, and this process publishes it with its first call
+    /// or [`ping`](crate::ping). With [`control`](Self::control) off, it keeps to its own.
+    pub fn plans(mut self, plans: Plans) -> Self {
+        self.plans = Some(plans);
+        self
+    }
+
+    pub(crate) fn given_plans(&self) -> Result<Option<Plans>, ConfigError> {
+        match (self.plans.clone(), self.plans_of_file.clone()?) {
+            (Some(own), Some(file)) if own.version() == file.version() && own != file => {
+                Err(ConfigError::new(
+                    "RATELIMIT_PLANS names other plans than the program's, under the same version; \
+                     raise the version in that file",
+                ))
+            }
+            (own, file) => Ok(own.into_iter().chain(file).max_by_key(Plans::version)),
+        }
+    }
+
     pub(crate) fn restores(&self) -> bool {
         self.restore != Ok(false) && self.is_controlled()
     }
@@ -210,7 +235,7 @@ impl Config {
     /// For a runtime that only serves a [`Control`](crate::control::Control), and limits no calls. It
     /// is no part of the fleet, and can read a Redis that refuses writes, as a full one does.
     pub fn for_operator(mut self) -> Self {
-        self.reads_when_full = true;
+        (self.reads_when_full, self.plans_of_file) = (true, Ok(None));
         self.control(false)
     }
 
@@ -249,6 +274,7 @@ impl Config {
         )?;
         self.control.clone()?;
         self.restore.clone()?;
+        self.given_plans()?;
         require(self.instances > 0, "`instances` must be at least 1")?;
         require(
             self.max_local_keys > 0,
@@ -265,6 +291,15 @@ impl Config {
             None => Ok(Endpoint::Memory),
         }
     }
+}
+
+fn plans_from_env() -> Result<Option<Plans>, ConfigError> {
+    let path = env::var_os("RATELIMIT_PLANS").filter(|path| !path.is_empty());
+    #[cfg(feature = "plans")]
+    let read = |path| Plans::read(path).map_err(|error| format!("RATELIMIT_PLANS: {error}"));
+    #[cfg(not(feature = "plans"))]
+    let read = |_| Err("RATELIMIT_PLANS needs the `plans` feature of ratelimit-runtime");
+    path.map(read).transpose().map_err(ConfigError::new)
 }
 
 fn switch_from_env(name: &str) -> Result<bool, ConfigError> {

@@ -3,7 +3,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{BUCKET, BoardRequest, HISTORY, MAX_OVERRIDES, Statistics, spaced};
+use super::memory_alerts::MemoryAlerts;
+use super::{BUCKET, BoardRequest, HISTORY, MAX_OVERRIDES, PlansRequest, Statistics, spaced};
+use crate::model::plans::Head;
 use crate::model::time::Micros;
 
 const MAX_LOG: usize = 1_000;
@@ -21,6 +23,12 @@ pub(crate) struct MemoryBoard {
     /// Each with when it was last reported. The one process goes on reporting all that it has met.
     quotas: BTreeMap<String, Micros>,
     lost_at: Micros,
+    plans: Option<Head>,
+    /// By their plans' version and digest, and their number.
+    pages: BTreeMap<(u64, u64, usize), String>,
+    /// Each with when it no longer counts.
+    plan_uses: BTreeMap<String, Micros>,
+    alerts: MemoryAlerts,
 }
 
 impl MemoryBoard {
@@ -28,19 +36,26 @@ impl MemoryBoard {
         match request {
             BoardRequest::Sync {
                 process,
+                is_live,
                 revision,
                 standing,
                 statistics,
                 ..
             } => {
-                self.process = Some((revision.unwrap_or_default(), process));
+                self.process = is_live.then(|| (revision.unwrap_or_default(), process));
                 (statistics.into_iter()).for_each(|statistics| self.add(statistics, now));
                 self.lost_at = self.lost_at.max(standing.lost_at);
-                match revision.filter(|&obeyed| standing.restores && obeyed > self.revision()) {
+                let plans = self.plans.map(|head| format!("\n= {head}"));
+                let changes = match revision
+                    .filter(|&obeyed| standing.restores && obeyed > self.revision())
+                {
                     Some(obeyed) => format!("{} 1 {obeyed} {obeyed} 0\t\n! 0 0 0 0 0 0 0 1", now.0),
                     None => self.missed_changes(revision, now),
-                }
+                };
+                changes + &plans.unwrap_or_default()
             }
+            BoardRequest::Plans(request) => self.run_on_plans(request, now).unwrap_or_default(),
+            BoardRequest::Alerts(request) => self.alerts.run(request, now),
             BoardRequest::Announce(_) => String::new(),
             BoardRequest::Restore {
                 revision,
@@ -83,6 +98,44 @@ impl MemoryBoard {
                     lines.extend(records.map(|(score, record)| format!("{part} {score} {record}")));
                 }
                 lines.join("\n")
+            }
+        }
+    }
+
+    fn run_on_plans(&mut self, request: PlansRequest, now: Micros) -> Option<String> {
+        match request {
+            PlansRequest::Head => self.plans.map(|head| head.to_string()),
+            PlansRequest::Use(uses) => {
+                self.plan_uses.retain(|_, ends| now < *ends);
+                (self.plan_uses).extend(uses.into_iter().map(|(span, one)| (one, now + span)));
+                None
+            }
+            PlansRequest::Get(head, page) => {
+                self.pages.get(&(head.version, head.digest, page)).cloned()
+            }
+            PlansRequest::Put { replaces, .. } | PlansRequest::Commit { replaces, .. }
+                if replaces != self.plans =>
+            {
+                None
+            }
+            PlansRequest::Put {
+                head, page, text, ..
+            } => {
+                self.pages.insert((head.version, head.digest, page), text);
+                Some("1".to_owned())
+            }
+            PlansRequest::Commit {
+                head,
+                identity,
+                details,
+                ..
+            } => {
+                self.plans = Some(head);
+                (self.pages).retain(|key, _| (key.0, key.1) == (head.version, head.digest));
+                Some(
+                    self.change(identity, Micros::ZERO, &details, now)
+                        .to_string(),
+                )
             }
         }
     }
@@ -156,6 +209,10 @@ impl MemoryBoard {
         });
         match part {
             "o" => (self.overrides.values().map(|(_, record)| current(record))).collect(),
+            "a" => self.alerts.list().collect(),
+            "u" => (self.plan_uses.iter().filter(|(_, ends)| now < **ends))
+                .map(|(record, _)| current(record))
+                .collect(),
             "l" => self.log.iter().cloned().collect(),
             "p" => (self.process.iter().map(|(_, process)| current(process))).collect(),
             "r" => self.process.iter().cloned().collect(),

@@ -1,12 +1,16 @@
 //! The board: what a store holds for the whole fleet besides budgets. That is the overrides and
-//! their log, the live processes, and statistics. `lua/control/` describes its records and replies.
+//! their log, the live processes, statistics, the plans and the alerts. `lua/control/`
+//! describes its records and replies.
 
 mod memory;
+mod memory_alerts;
 mod redis;
 
 pub(crate) use self::memory::MemoryBoard;
 pub(super) use self::redis::run_on_redis;
+use crate::model::alert::Crossing;
 use crate::model::failure::Failure;
+use crate::model::plans::Head;
 use crate::model::time::Micros;
 
 /// Of blocks, and of all other overrides together.
@@ -51,6 +55,36 @@ pub(crate) enum BoardRequest {
         history: Micros,
         identities: Vec<String>,
     },
+    Plans(PlansRequest),
+    Alerts(AlertsRequest),
+}
+
+/// `plans.lua` describes these.
+pub(crate) enum PlansRequest {
+    Head,
+    Use(Vec<(Micros, String)>),
+    Get(Head, usize),
+    Put {
+        head: Head,
+        replaces: Option<Head>,
+        page: usize,
+        text: String,
+    },
+    Commit {
+        head: Head,
+        replaces: Option<Head>,
+        identity: String,
+        details: String,
+    },
+}
+
+/// `alerts.lua` describes these.
+pub(crate) enum AlertsRequest {
+    Raise(Vec<Crossing>),
+    Take,
+    Hold(Vec<String>),
+    Ack(String),
+    Status,
 }
 
 /// How a process stands with the fleet. Its times are the store's, and zero if there is none.
@@ -69,6 +103,8 @@ pub(crate) struct Standing {
     /// The board is to check that it still has this process's registration, and the override `witness`.
     pub checks: bool,
     pub witness: String,
+    /// It has yet to fetch the board's plans.
+    pub lacks_plans: bool,
     /// The limits to register it for, if that is due.
     pub limits: String,
 }

@@ -27,16 +27,18 @@ pub(crate) struct MemoryStore {
     table: Table,
     board: Box<Mutex<MemoryBoard>>,
     clock: Clock,
-    /// Only a sandbox can go down, so only a sandbox has a listener.
-    listener: Option<Arc<dyn Listener>>,
+    listener: Arc<dyn Listener>,
+    /// Only a sandbox can go down, so only there is every answer worth hearing.
+    is_sandbox: bool,
     is_down: AtomicBool,
 }
 
 impl MemoryStore {
-    pub fn new(max_keys: usize, clock: Clock, listener: Option<Arc<dyn Listener>>) -> Self {
+    pub fn new(max_keys: usize, clock: Clock, listener: Arc<dyn Listener>) -> Self {
         Self {
             table: Table::new(max_keys),
             board: Box::default(),
+            is_sandbox: clock.is_manual(),
             clock,
             listener,
             is_down: AtomicBool::new(false),
@@ -63,7 +65,7 @@ impl MemoryStore {
     /// Grants a call on a budget that has ample room. A sandbox's store has more to do.
     #[inline(always)]
     pub fn admit(&self, charge: &Charge, now: Micros) -> Option<Grant> {
-        if self.listener.is_some() {
+        if self.is_sandbox || !charge.alert_at.is_empty() {
             return None;
         }
         (self.table.admit(charge, now)).map(|answer| Grant::counted(DecidedBy::Memory, answer))
@@ -102,10 +104,8 @@ impl MemoryStore {
         grants: &mut [Grant],
         now: Micros,
     ) -> Decision {
-        if let Some(listener) = &self.listener {
-            for ((_, limit), &answer) in open.of(limits).zip(answers) {
-                listener.answered(Action::Take, &limit.charge, &answer, now, now);
-            }
+        for ((_, limit), answer) in open.of(limits).zip(answers) {
+            self.tell(Action::Take, &limit.charge, answer, now);
         }
         match Denial::or_grant(limits, open, answers, DecidedBy::Memory, grants) {
             Some(denial) => Decision::Denied(denial, Origin::Store(DecidedBy::Memory)),
@@ -117,10 +117,17 @@ impl MemoryStore {
         self.ping()?;
         let now = self.clock.now();
         let answer = (self.table.run(action, charge, now)).map_err(|Full| Overload::Keys)?;
-        if let Some(listener) = &self.listener {
-            listener.answered(action, charge, &answer, now, now);
-        }
+        self.tell(action, charge, &answer, now);
         Ok(answer)
+    }
+
+    #[inline]
+    fn tell(&self, action: Action, charge: &Charge, answer: &Answer, now: Micros) {
+        if self.is_sandbox {
+            self.listener.answered(action, charge, answer, now, now);
+        } else if !charge.alert_at.is_empty() {
+            self.listener.measured(action, charge, answer, now);
+        }
     }
 
     pub fn board(&self, request: BoardRequest) -> Result<String, Failure> {
@@ -129,8 +136,9 @@ impl MemoryStore {
     }
 
     pub fn settle(&self, action: Action, charge: &Charge) {
-        if let (Err(failure), Some(listener)) = (self.run(action, charge), &self.listener) {
-            listener.unsettled(action, charge, failure, self.clock.now());
+        if let (Err(failure), true) = (self.run(action, charge), self.is_sandbox) {
+            self.listener
+                .unsettled(action, charge, failure, self.clock.now());
         }
     }
 }

@@ -11,8 +11,7 @@ use redis::{FromRedisValue, InfoDict};
 
 use self::causes::{explain, hangs_up_at_once};
 use self::info::{eviction, persistence, version};
-use super::change::system_time;
-use super::view::View;
+use super::view::{View, ask};
 use super::{Control, ControlError};
 use crate::admission::Admission;
 use crate::model::error::RateLimitError;
@@ -22,9 +21,10 @@ use crate::model::operation::{Action, Charge};
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 use crate::runtime::Runtime;
+use crate::store::board::{AlertsRequest, BoardRequest};
 use crate::store::redis::endpoint::{Endpoint, Topology};
 
-const CHECKS: [&str; 9] = [
+const CHECKS: [&str; 10] = [
     "url",
     "topology",
     "version",
@@ -34,6 +34,7 @@ const CHECKS: [&str; 9] = [
     "latency",
     "clock",
     "recovery",
+    "alerts",
 ];
 const SLOW: Duration = Duration::from_millis(50);
 
@@ -41,8 +42,8 @@ const SLOW: Duration = Duration::from_millis(50);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finding {
-    /// `url`, `topology`, `version`, `permissions`, `eviction`, `persistence`, `latency`, `clock`
-    /// or `recovery`.
+    /// `url`, `topology`, `version`, `permissions`, `eviction`, `persistence`, `latency`, `clock`,
+    /// `recovery` or `alerts`.
     pub check: &'static str,
     /// How much it matters.
     pub level: Level,
@@ -221,7 +222,10 @@ async fn measure(admission: &Admission, found: &mut Verdicts) -> Result<(), Cont
     let mut fastest = (Duration::MAX, Duration::ZERO, "");
     for _ in 0..5 {
         let (began, sent) = (Instant::now(), SystemTime::now());
-        let theirs = system_time(View::read(admission, "", Micros::ZERO).await?.now);
+        let theirs = View::read(admission, "", Micros::ZERO)
+            .await?
+            .now
+            .system_time();
         let round_trip = began.elapsed();
         fastest = fastest.min(match theirs.duration_since(sent + round_trip / 2) {
             Ok(ahead) => (round_trip, ahead, "ahead of"),
@@ -247,14 +251,37 @@ async fn measure(admission: &Admission, found: &mut Verdicts) -> Result<(), Cont
     let recovery = recovery(&View::read(admission, "x", Micros::ZERO).await?);
     found.extend([("latency", latency), ("clock", clock)]);
     found.extend(recovery.into_iter().map(|verdict| ("recovery", verdict)));
+    let status = ask(admission, BoardRequest::Alerts(AlertsRequest::Status)).await?;
+    found.push(("alerts", alerts(&status)));
     Ok(())
+}
+
+fn alerts(status: &str) -> Verdict {
+    const FIX: &str = "consume them with `ratelimit_runtime::alerts()` or `ratelimit alerts --ack`";
+    const LONG_WAIT: Micros = Micros::from_millis(3_600_000);
+    let mut numbers = status
+        .split(' ')
+        .map(|word| word.parse().unwrap_or_default());
+    let [dropped, at, age] = [(); 3].map(|()| numbers.next().unwrap_or_default());
+    let waited = humantime::format_duration(Duration::from_secs(age / Micros::SECOND.0));
+    let at = humantime::format_rfc3339_seconds(Micros(at).system_time());
+    match dropped {
+        0 if Micros(age) < LONG_WAIT => {
+            Verdict::ok("none has been dropped, or has waited for an hour")
+        }
+        0 => Verdict::warning(format!("an alert has waited for {waited}"), FIX),
+        _ => Verdict::warning(
+            format!("the queue was full, and dropped {dropped} of its oldest, the last at {at}"),
+            FIX,
+        ),
+    }
 }
 
 fn recovery(view: &View) -> Vec<Verdict> {
     const DAY: Duration = Duration::from_secs(86_400);
     let ((lost_at, uncharged), mut verdicts) = (view.recovery(), Vec::new());
     if let Some(at) = lost_at.filter(|&at| (view.now - at).duration() < DAY) {
-        let at = humantime::format_rfc3339_seconds(system_time(at.min(view.now)));
+        let at = humantime::format_rfc3339_seconds(at.min(view.now).system_time());
         verdicts.push(Verdict::warning(
             format!("Redis was found to have lost data at {at}"),
             "look for a restart, a failover or eviction; only what live processes knew is back",

@@ -1,0 +1,232 @@
+//! Hands the application the alerts that `alert_at` has raised.
+
+use std::fmt;
+use std::pin::pin;
+use std::time::SystemTime;
+
+use futures_util::future::select;
+use pollster::block_on;
+
+use super::control::Subject;
+use crate::admission::Admission;
+use crate::model::alert::Facts;
+use crate::model::error::{ErrorKind, RateLimitError};
+use crate::model::time::Micros;
+use crate::runtime::{Runtime, current};
+use crate::store::board::{AlertsRequest, BoardRequest};
+
+const POLL_INTERVAL: Micros = Micros::from_millis(500);
+
+type Outcome<T> = Result<T, RateLimitError>;
+
+/// The fleet's alerts, from the global runtime or the sandbox of a test.
+///
+/// ```
+/// # async fn email(_: &str, _: String) -> std::io::Result<()> { Ok(()) }
+/// # async fn consume() -> Result<(), ratelimit_runtime::RateLimitError> {
+/// let alerts = ratelimit_runtime::alerts();
+/// loop {
+///     let alert = alerts.next().await?;
+///     let text = format!("{} has used {}% of its {}", alert.subject(), alert.percent(), alert.name());
+///     if email(alert.id(), text).await.is_ok() {
+///         let _ = alert.ack().await; // if that fails, the alert comes again
+///     }
+/// }
+/// # }
+/// ```
+pub fn alerts() -> Alerts {
+    Alerts(current::sandbox())
+}
+
+/// The queue of alerts. Any number of processes may consume it, and each alert goes to one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Alerts(Option<Runtime>);
+
+/// A subject's usage has reached one of a limit's [levels](crate::Limiter::alert_at).
+///
+/// No other consumer gets it while this value lives. If it is dropped without an [`ack`](Self::ack),
+/// or its process dies or is cut off from Redis, it is offered again within 10 seconds.
+pub struct Alert {
+    facts: Facts,
+    subject: Subject,
+    text: String,
+    runtime: Runtime,
+    is_held: bool,
+}
+
+impl Alerts {
+    /// The alerts of that runtime instead.
+    pub fn with_runtime(self, runtime: &Runtime) -> Self {
+        Self(Some(runtime.clone()))
+    }
+
+    /// Waits for the next alert, through any outage. It asks Redis twice a second.
+    ///
+    /// # Errors
+    ///
+    /// Only if the runtime's settings are wrong.
+    pub async fn next(&self) -> Outcome<Alert> {
+        let runtime = self.runtime()?;
+        let admission = runtime.admission()?;
+        loop {
+            match self.try_next().await {
+                Ok(Some(alert)) => return Ok(alert),
+                Err(error) if error.kind() == ErrorKind::Invalid => return Err(error),
+                Err(_) => {
+                    admission
+                        .clock
+                        .sleep_until(admission.clock.now() + POLL_INTERVAL)
+                        .await
+                }
+                Ok(None) => {
+                    let raised = pin!(admission.alert_raised());
+                    let poll_at = admission.clock.now() + POLL_INTERVAL;
+                    select(raised, pin!(admission.clock.sleep_until(poll_at))).await;
+                }
+            }
+        }
+    }
+
+    /// [`next`](Self::next), for a caller that is not async.
+    ///
+    /// # Errors
+    ///
+    /// As `next`.
+    pub fn next_blocking(&self) -> Outcome<Alert> {
+        block_on(self.next())
+    }
+
+    /// The next alert, if one is waiting now.
+    ///
+    /// # Errors
+    ///
+    /// If Redis does not answer.
+    pub async fn try_next(&self) -> Outcome<Option<Alert>> {
+        let runtime = self.runtime()?;
+        let admission = runtime.admission()?;
+        // A full Redis takes no new alerts, and consuming the old ones makes room.
+        let _ = admission.flush_alerts().await;
+        loop {
+            let text = ask(admission, AlertsRequest::Take).await?;
+            if text.is_empty() {
+                return Ok(None);
+            } else if let Some(mut alert) = Alert::listed(&text, &runtime) {
+                admission.hold_alert(text);
+                alert.is_held = true;
+                return Ok(Some(alert));
+            }
+        }
+    }
+
+    /// [`try_next`](Self::try_next), for a caller that is not async.
+    ///
+    /// # Errors
+    ///
+    /// As `try_next`.
+    pub fn try_next_blocking(&self) -> Outcome<Option<Alert>> {
+        block_on(self.try_next())
+    }
+
+    fn runtime(&self) -> Outcome<Runtime> {
+        self.0.clone().map_or_else(Runtime::current, Ok)
+    }
+}
+
+async fn ask(admission: &Admission, request: AlertsRequest) -> Outcome<String> {
+    let reply = admission.store.ask_board(BoardRequest::Alerts(request));
+    (reply.await).map_err(|failure| RateLimitError::failed("", failure))
+}
+
+impl Alert {
+    pub(crate) fn listed(text: &str, runtime: &Runtime) -> Option<Self> {
+        let facts = Facts::parse(text)?;
+        Some(Self {
+            subject: facts.subject.parse().ok()?,
+            facts,
+            text: text.to_owned(),
+            runtime: runtime.clone(),
+            is_held: false,
+        })
+    }
+
+    /// 32 hexadecimal digits, the same each time that this alert is offered. Use it as the idempotency
+    /// key of whatever you send.
+    #[must_use]
+    pub fn id(&self) -> &str {
+        &self.facts.id
+    }
+
+    /// The limit's name.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        &self.facts.name
+    }
+
+    /// Whose usage it is. [`Subject::parts`] gives the text of the key.
+    #[must_use]
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    /// The level that was reached.
+    #[must_use]
+    pub fn percent(&self) -> u8 {
+        self.facts.percent
+    }
+
+    /// The permits that were in use then.
+    #[must_use]
+    pub fn used(&self) -> u64 {
+        self.facts.used
+    }
+
+    /// The limit that was in force then.
+    #[must_use]
+    pub fn limit(&self) -> u64 {
+        self.facts.limit
+    }
+
+    /// When the period ends, by the clock of Redis.
+    #[must_use]
+    pub fn resets_at(&self) -> SystemTime {
+        self.facts.ends.system_time()
+    }
+
+    /// Takes the alert out of the queue for good.
+    ///
+    /// # Errors
+    ///
+    /// If Redis does not answer. The alert may then be offered again.
+    pub async fn ack(self) -> Outcome<()> {
+        let request = AlertsRequest::Ack(self.text.clone());
+        ask(self.runtime.admission()?, request).await.map(drop)
+    }
+
+    /// [`ack`](Self::ack), for a caller that is not async.
+    ///
+    /// # Errors
+    ///
+    /// As `ack`.
+    pub fn ack_blocking(self) -> Outcome<()> {
+        block_on(self.ack())
+    }
+}
+
+impl Drop for Alert {
+    fn drop(&mut self) {
+        if let Some(admission) = self.runtime.admission().ok().filter(|_| self.is_held) {
+            admission.held_alerts.remove(&self.text);
+        }
+    }
+}
+
+impl fmt::Debug for Alert {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Alert")
+            .field("id", &self.id())
+            .field("name", &self.name())
+            .field("percent", &self.percent())
+            .finish_non_exhaustive()
+    }
+}

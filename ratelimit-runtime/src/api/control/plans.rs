@@ -1,0 +1,244 @@
+//! Reads the fleet's plans, and replaces them.
+
+use std::collections::BTreeSet;
+
+use super::change::Applied;
+use super::error::ControlErrorKind::{Invalid, NotFound, Unavailable};
+use super::error::{ControlError, require};
+use super::fleet::Allowance;
+use super::steering::await_obedience;
+use super::view::{Known, View, ask};
+use crate::admission::Admission;
+use crate::model::plans::{Entry, Head, Plans};
+use crate::model::quota::Quota;
+use crate::model::time::Micros;
+use crate::steering::plans::{Step, Transfer};
+use crate::store::board::{BoardRequest, PlansRequest};
+use crate::telemetry::sample::Keys;
+
+/// How often a transfer starts again because the plans changed meanwhile.
+const TRIES: usize = 3;
+
+/// New plans to [`apply`](super::Control::apply_plans).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct NewPlans {
+    plans: Plans,
+    force: bool,
+    reason: String,
+}
+
+impl NewPlans {
+    /// Their version has to be higher than the one in force.
+    pub fn new(plans: Plans) -> Self {
+        Self {
+            plans,
+            force: false,
+            reason: String::new(),
+        }
+    }
+
+    /// Whether they may drop a plan or a limit that has been called within its longest window and 15
+    /// minutes. Such calls are then refused as invalid.
+    pub fn force(mut self, force: bool) -> Self {
+        self.force = force;
+        self
+    }
+
+    /// Why, for the log, in up to 1,024 bytes.
+    pub fn reason(mut self, reason: impl Into<String>) -> Self {
+        self.reason = reason.into();
+        self
+    }
+}
+
+/// What came of new plans.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AppliedPlans {
+    /// The version that was in force. If it is their own, they were in force already.
+    pub previous_version: Option<u64>,
+    /// In the order of their plans, then of their limits.
+    pub differences: Vec<PlanDifference>,
+    /// Which processes obey them.
+    pub applied: Applied,
+}
+
+/// How new plans changed one limit of one plan.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PlanDifference {
+    /// The plan's name.
+    pub plan: String,
+    /// The limit's name.
+    pub limit: String,
+    /// Empty if it was added.
+    pub before: Vec<Quota>,
+    /// Empty if it was dropped.
+    pub after: Vec<Quota>,
+}
+
+async fn run(admission: &Admission, mut transfer: Transfer) -> Result<Step, ControlError> {
+    loop {
+        let reply = ask(admission, transfer.request()).await?;
+        match transfer.advance(reply) {
+            Step::More(rest) => transfer = rest,
+            end => return Ok(end),
+        }
+    }
+}
+
+async fn head(admission: &Admission) -> Result<Option<Head>, ControlError> {
+    let reply = ask(admission, BoardRequest::Plans(PlansRequest::Head)).await?;
+    Ok(Head::parse(&reply))
+}
+
+fn overtaken() -> ControlError {
+    ControlError::new(
+        Unavailable,
+        "the plans changed meanwhile, so look at them and try again",
+    )
+}
+
+pub(super) async fn in_force(admission: &Admission) -> Result<Option<Plans>, ControlError> {
+    admission.offer_plans();
+    for _ in 0..TRIES {
+        let Some(head) = head(admission).await? else {
+            return Ok(None);
+        };
+        match run(admission, Transfer::fetch(head)).await? {
+            Step::Fetched(plans) => return Ok(Some(plans)),
+            Step::Unreadable(Head { version, .. }) => {
+                let message = format_args!("version {version} of the plans needs a later release");
+                return Err(ControlError::new(Invalid, message));
+            }
+            _ => {}
+        }
+    }
+    Err(overtaken())
+}
+
+pub(super) async fn apply(
+    admission: &Admission,
+    author: &str,
+    new: NewPlans,
+) -> Result<AppliedPlans, ControlError> {
+    require(author.len() <= 256, "the author must be at most 256 bytes")?;
+    require(
+        new.reason.len() <= 1_024,
+        "the reason must be at most 1,024 bytes",
+    )?;
+    let (old, plans) = (in_force(admission).await?, new.plans);
+    let previous_version = old.as_ref().map(Plans::version);
+    let is_in_force = old.as_ref() == Some(&plans);
+    if let Some(version) = previous_version.filter(|&old| old >= plans.version() && !is_in_force) {
+        let what = if version == plans.version() {
+            " with other contents"
+        } else {
+            ""
+        };
+        let message = format_args!(
+            "version {version} is in force{what}; give these plans a higher version than that"
+        );
+        return Err(ControlError::new(Invalid, message));
+    }
+    let differences = differences(old.as_ref(), &plans);
+    let view = View::read(admission, "u", Micros::ZERO).await?;
+    if !new.force {
+        keep_what_is_used(&differences, &view)?;
+    }
+    let transfer = Transfer::publish(
+        plans.clone(),
+        old.map(|old| old.head()),
+        author,
+        &new.reason,
+    );
+    let revision = match is_in_force {
+        true => view.revision,
+        false => match run(admission, transfer).await? {
+            Step::Published(revision) => revision,
+            _ => return Err(overtaken()),
+        },
+    };
+    let mut applied = await_obedience(admission, revision).await?;
+    // A process may have brought a higher version, or put back one that Redis had lost.
+    if head(admission).await? != Some(plans.head()) {
+        return Err(overtaken());
+    }
+    let limits = BTreeSet::from_iter(differences.iter().map(|one| one.limit.clone()));
+    applied.limits = limits.into_iter().collect();
+    Ok(AppliedPlans {
+        previous_version,
+        differences,
+        applied,
+    })
+}
+
+fn differences(old: Option<&Plans>, new: &Plans) -> Vec<PlanDifference> {
+    let names = BTreeSet::from_iter(old.into_iter().flat_map(Plans::limits).chain(new.limits()));
+    let compare = |(plan, limit): (&str, &str)| PlanDifference {
+        before: old.map(|old| old.quotas(plan, limit)).unwrap_or_default(),
+        after: new.quotas(plan, limit),
+        plan: plan.to_owned(),
+        limit: limit.to_owned(),
+    };
+    let all = names.into_iter().map(compare);
+    all.filter(|one| one.before != one.after).collect()
+}
+
+fn keep_what_is_used(differences: &[PlanDifference], view: &View) -> Result<(), ControlError> {
+    let used = BTreeSet::from_iter(view.lines('u').filter_map(|line| line.split_once('\t')));
+    let mut dropped = (differences.iter())
+        .filter(|one| one.after.is_empty() && used.contains(&(&*one.plan, &*one.limit)));
+    let Some(PlanDifference { plan, limit, .. }) = dropped.next() else {
+        return Ok(());
+    };
+    let others = match dropped.count() {
+        0 => String::new(),
+        count => format!(", and {count} more in use"),
+    };
+    let message = format_args!(
+        "these plans drop the limit {limit:?} of the plan {plan:?}, which is in use{others}; such \
+         calls would be refused, so keep it, or force the change"
+    );
+    Err(ControlError::new(Invalid, message))
+}
+
+/// A plan's quotas, as if processes had reported them.
+pub(super) fn quotas_of(entries: &[Entry], reported: &[Known]) -> Vec<Known> {
+    let mut quotas = Vec::new();
+    for entry in entries {
+        let of_name = || reported.iter().filter(|known| known.name == entry.limit);
+        for &(_, mut rule) in entry.quotas.iter() {
+            // A caller's zone makes a day or a week a calendar period.
+            let zoned = of_name().map(|known| known.allowance.rule).find(|other| {
+                other.is_calendar() && !rule.is_calendar() && other.window_id() == rule.window_id()
+            });
+            if let Some(zoned) = zoned.filter(|_| rule.ends_at_once()) {
+                rule = zoned.with_limit(rule.limit);
+            }
+            let like = of_name().next();
+            quotas.push(Known {
+                name: entry.limit.clone(),
+                keys: like.map_or(Keys::Clear, |known| known.keys),
+                plan: entry.tag,
+                allowance: Allowance {
+                    rule,
+                    is_shadow: like.is_some() && of_name().all(|known| known.allowance.is_shadow),
+                    has_lockout: !rule.is_slots() && of_name().any(|one| one.allowance.has_lockout),
+                },
+            });
+        }
+    }
+    quotas
+}
+
+pub(super) fn unknown_plan(typed: &str, plans: Option<&Plans>) -> ControlError {
+    let error = ControlError::new(NotFound, format_args!("no plan is called {typed:?}"));
+    error.among(
+        plans
+            .into_iter()
+            .flat_map(Plans::limits)
+            .map(|(plan, _)| plan),
+    )
+}

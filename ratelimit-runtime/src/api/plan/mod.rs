@@ -1,0 +1,152 @@
+//! A customer's plan, which gives a limit its quotas.
+
+mod claim;
+pub(crate) mod expansion;
+
+use std::fmt;
+use std::time::SystemTime;
+
+use futures_util::future::try_join_all;
+use pollster::block_on;
+use smallvec::SmallVec;
+
+pub use self::claim::{PlanClaim, PlanPermit};
+use super::limiter::Limiter;
+use crate::model::error::{Flaw, RateLimitError};
+use crate::model::key::{Key, id_of, intern};
+use crate::model::quota::Zone;
+use crate::model::status::Status;
+use crate::runtime::Runtime;
+
+type Outcome<T> = Result<T, RateLimitError>;
+
+/// No plan has a longer name, so this much is enough for a message.
+const MAX_NAME_BYTES: usize = 128;
+
+/// One of the [`Plans`](crate::Plans) by its name, with a customer's calendar.
+///
+/// ```
+/// # #[cfg(feature = "plans")] {
+/// use ratelimit_runtime::{Config, Limiter, Plan, testing::Sandbox};
+///
+/// static REQUESTS: Limiter = Limiter::planned("requests");
+///
+/// let plans = "version = 1 \n [free] \n requests = ['10/second', '1000/month']".parse().unwrap();
+/// let _sandbox = Sandbox::with_config(Config::new("memory://").plans(plans)).enter();
+///
+/// let plan = Plan::new("free").zone("Europe/Paris");
+/// REQUESTS.claim("acme").cost(3).on_plan(&plan).acquire_blocking().unwrap();
+///
+/// let usage = plan.usage_blocking("acme").unwrap();
+/// assert_eq!((usage[1].used(), usage[1].limit()), (3, 1000));
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Plan {
+    id: u64,
+    name: SmallVec<[u8; 24]>,
+    zone: Option<Zone>,
+    anchor: Option<SystemTime>,
+    runtime: Option<Runtime>,
+}
+
+impl Plan {
+    /// The name is spelt exactly as in the plans file. One that is not there is refused as invalid.
+    #[inline]
+    pub fn new(name: impl AsRef<str>) -> Self {
+        let name = name.as_ref().trim_ascii().as_bytes();
+        Self {
+            id: id_of(name),
+            name: SmallVec::from_slice(&name[..name.len().min(MAX_NAME_BYTES)]),
+            zone: None,
+            anchor: None,
+            runtime: None,
+        }
+    }
+
+    /// As [`Quota::zone`](crate::Quota::zone), for the plan's days, weeks, months and years. It leaves
+    /// alone a day or a week that names another algorithm than a fixed window.
+    #[inline]
+    pub fn zone(mut self, name: &str) -> Self {
+        self.zone = Some(Zone::named(name));
+        self
+    }
+
+    /// As [`Quota::anchor`](crate::Quota::anchor), for the plan's calendar periods.
+    #[inline]
+    pub fn anchor(mut self, instant: SystemTime) -> Self {
+        self.anchor = Some(instant);
+        self
+    }
+
+    /// The same plan on that runtime, instead of the global one or a test's sandbox.
+    pub fn with_runtime(mut self, runtime: &Runtime) -> Self {
+        self.runtime = Some(runtime.clone());
+        self
+    }
+
+    /// Reads every quota of every limit of the plan, for a usage page, and charges nothing. They come
+    /// in the order of their names, then from the shortest window to the longest, then slots.
+    ///
+    /// # Errors
+    ///
+    /// If the plan is unknown, or Redis does not answer.
+    pub fn usage<S, K: Key<S>>(
+        &self,
+        key: K,
+    ) -> impl Future<Output = Outcome<Vec<Status>>> + Send + use<S, K> {
+        let template = Limiter::planned("usage").claim(key).on_plan(self);
+        async move {
+            let plan = template.plan_name();
+            let plans = expansion::current_plans(&template).await?;
+            let entries = plans.of_plan(&plan);
+            if entries.is_empty() {
+                return Err(RateLimitError::invalid("", Flaw::UnknownPlan).in_plan(&plan));
+            }
+            let claims = entries
+                .iter()
+                .map(|one| template.renamed(intern(&one.limit)));
+            Ok(try_join_all(Vec::from_iter(claims.map(PlanClaim::peek)))
+                .await?
+                .concat())
+        }
+    }
+
+    /// [`usage`](Self::usage), for a caller that is not async.
+    ///
+    /// # Errors
+    ///
+    /// As `usage`.
+    pub fn usage_blocking<S>(&self, key: impl Key<S>) -> Outcome<Vec<Status>> {
+        block_on(self.usage(key))
+    }
+}
+
+impl From<&Plan> for Plan {
+    #[inline]
+    fn from(plan: &Plan) -> Self {
+        plan.clone()
+    }
+}
+
+impl From<&str> for Plan {
+    #[inline]
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<&String> for Plan {
+    #[inline]
+    fn from(name: &String) -> Self {
+        Self::new(name)
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = String::from_utf8_lossy(&self.name);
+        (f.debug_struct("Plan").field("name", &name)).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,129 @@
+//! Keeps this process and the board at the highest version that either has. That one rule
+//! publishes a deploy's plans, fetches an operator's, and puts back those that Redis has lost.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::{CurrentPlans, Edition, Step, Transfer};
+use crate::model::plans::Head;
+use crate::model::time::Micros;
+use crate::store::board::{BoardRequest, HISTORY, PlansRequest};
+use crate::telemetry::{self, warning};
+
+/// The board is told this often that an entry is still in use, and of this many at a time.
+const USE_INTERVAL: Micros = Micros::from_millis(300_000);
+const USES_AT_ONCE: usize = 1_000;
+
+#[derive(Default)]
+pub(in crate::steering) struct Follower {
+    transfer: Option<Transfer>,
+    /// The board has plans that this process does not go by yet.
+    pub lags: bool,
+    unreadable: Option<Head>,
+    /// Whether the board has been told of each entry's use, and when to start again.
+    is_reported: Vec<bool>,
+    report_at: Micros,
+    uses: Vec<(Micros, String)>,
+}
+
+impl Follower {
+    /// Takes in a sync's word on the board's plans.
+    pub fn hear(&mut self, current: &CurrentPlans, reply: &str, process: &str, now: Micros) {
+        let line = reply.lines().find_map(|line| line.strip_prefix("= "));
+        let (head, own) = (line.and_then(Head::parse), current.plans());
+        self.transfer = match (own, head) {
+            (Some(own), head) if head.is_none_or(|head| head.version < own.version()) => Some(
+                Transfer::publish(own, head, process, "brought by a process"),
+            ),
+            (own, Some(head)) if own.as_ref().is_none_or(|own| own.head() != head) => {
+                Some(Transfer::fetch(head))
+            }
+            _ => None,
+        };
+        self.lags = self.is_fetching();
+        if self.lags && head == self.unreadable {
+            self.transfer = None;
+        }
+        if let Some(edition) = current
+            .edition()
+            .as_ref()
+            .filter(|_| self.transfer.is_none())
+        {
+            self.gather_uses(edition, now);
+        }
+    }
+
+    pub fn is_fetching(&self) -> bool {
+        matches!(self.transfer, Some(Transfer::Fetch { .. }))
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.transfer.is_some() || !self.uses.is_empty()
+    }
+
+    pub fn request(&self) -> BoardRequest {
+        let uses = || BoardRequest::Plans(PlansRequest::Use(self.uses.clone()));
+        self.transfer.as_ref().map_or_else(uses, Transfer::request)
+    }
+
+    /// Takes the reply to `request`. Returns whether the board should hear of the outcome at once.
+    pub fn receive(&mut self, current: &CurrentPlans, reply: String) -> bool {
+        self.uses.clear();
+        match self.transfer.take().map(|transfer| transfer.advance(reply)) {
+            None | Some(Step::Overtaken) => return false,
+            Some(Step::More(transfer)) => self.transfer = Some(transfer),
+            Some(Step::Published(_)) => self.is_reported.clear(),
+            Some(Step::Fetched(plans)) => {
+                current.edition.store(Some(Arc::new(Edition::new(plans))));
+                self.is_reported.clear();
+                self.lags = false;
+                current
+                    .check()
+                    .unwrap_or_else(|error| report(error.to_string()));
+            }
+            Some(Step::Unreadable(head)) => {
+                self.unreadable = Some(head);
+                report(format!(
+                    "cannot read version {} of the fleet's plans, so they are not in force here; \
+                     they may need the `calendar` feature or a later release",
+                    head.version
+                ));
+            }
+        }
+        self.transfer.is_none()
+    }
+
+    /// The next sync starts again whatever has failed.
+    pub fn give_up(&mut self) {
+        if self.is_busy() {
+            (self.transfer, self.uses, self.is_reported) = Default::default();
+        }
+    }
+
+    fn gather_uses(&mut self, edition: &Edition, now: Micros) {
+        let entries = edition.plans.entries();
+        if now >= self.report_at {
+            self.report_at = now + USE_INTERVAL;
+            self.is_reported.clear();
+        }
+        self.is_reported.resize(entries.len(), false);
+        let flags = edition.is_used.iter().zip(&mut self.is_reported);
+        for (entry, (is_used, is_reported)) in entries.iter().zip(flags) {
+            if self.uses.len() < USES_AT_ONCE && !*is_reported && is_used.load(Ordering::Relaxed) {
+                is_used.store(false, Ordering::Relaxed);
+                *is_reported = true;
+                let longest = entry.quotas.iter().map(|(_, rule)| rule.per).max();
+                let span = longest.unwrap_or_default() + HISTORY;
+                self.uses
+                    .push((span, format!("{}\t{}", entry.plan, entry.limit)));
+            }
+        }
+    }
+}
+
+fn report(message: String) {
+    telemetry::defer(move || {
+        tracing::error!("{message}");
+        warning::print_if_unheard(message);
+    });
+}

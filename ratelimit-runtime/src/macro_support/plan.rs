@@ -1,0 +1,52 @@
+//! The steps of a call whose stack has a `plan`, and so a size that only the plans in force can tell.
+
+use pollster::block_on;
+
+use crate::api::permit::Permit;
+pub use crate::api::plan::expansion::Expansion;
+use crate::api::plan::{Plan, PlanClaim};
+use crate::api::slot::Slot;
+use crate::model::error::RateLimitError;
+
+/// The permits that the function wants, and the slots that its plans give it.
+type Outcome<const N: usize> = Result<([Permit; N], Vec<Slot>), RateLimitError>;
+
+/// Accepts any text, and borrows it.
+#[inline]
+pub fn plan<T: AsRef<str> + ?Sized>(name: &T) -> Plan {
+    Plan::new(name)
+}
+
+/// Admits all of the parts, or charges none of them. It leaves their claims in `expansion`.
+#[inline]
+pub async fn admit_planned(parts: &[PlanClaim], expansion: &mut Expansion) -> Outcome<0> {
+    Ok(([], expansion.admit(parts).await?))
+}
+
+/// [`admit_planned`], on a thread that may block.
+#[inline]
+pub fn admit_planned_blocking(parts: &[PlanClaim], expansion: &mut Expansion) -> Outcome<0> {
+    block_on(admit_planned(parts, expansion))
+}
+
+/// [`admit_planned`], for a function that needs its permits.
+pub async fn acquire_planned<const N: usize>(
+    parts: &[PlanClaim; N],
+    expansion: &mut Expansion,
+) -> Outcome<N> {
+    let (mut permits, mut slots) = (expansion.acquire(parts).await?, Vec::new());
+    let next = |_| {
+        let (permit, slot) = permits.remove(0).into_parts();
+        slots.extend(slot);
+        permit
+    };
+    Ok((std::array::from_fn(next), slots))
+}
+
+/// [`acquire_planned`], on a thread that may block.
+pub fn acquire_planned_blocking<const N: usize>(
+    parts: &[PlanClaim; N],
+    expansion: &mut Expansion,
+) -> Outcome<N> {
+    block_on(acquire_planned(parts, expansion))
+}

@@ -1,0 +1,503 @@
+//! Limits whose quotas come from the plans, without the attribute.
+
+use std::time::{Duration, SystemTime};
+
+use ratelimit_runtime::control::{Control, ControlErrorKind, Effect, NewPlans, Override, Subject};
+use ratelimit_runtime::testing::Sandbox;
+use ratelimit_runtime::{Config, ErrorKind, Limiter, Plan, PlanClaim, Plans, Quota, Runtime};
+use test_servers::{Server, wait_until};
+
+use crate::stores::{Backend, HOUR, SECOND, patient};
+
+const REQUESTS: Limiter = Limiter::planned("requests");
+const EXPORTS: Limiter = Limiter::planned("exports");
+const DAY: Duration = Duration::from_secs(86_400);
+
+fn plans(version: u64, free: u64) -> Plans {
+    let text = format!(
+        "version = {version}
+         [free]
+         requests = ['{free}/year', '100/300d']
+         exports = '2 concurrent'
+         [pro]
+         requests = ['unlimited/year']
+         exports = ['10/300d', '1 concurrent']"
+    );
+    text.parse().unwrap()
+}
+
+fn process(url: &str, plans: Plans) -> Runtime {
+    Runtime::new(patient(url).plans(plans)).unwrap()
+}
+
+fn on_both_stores(test: impl Fn(&Runtime)) {
+    let backend = Backend::start();
+    for url in [backend.url().as_str(), "memory://"] {
+        test(&process(url, plans(1, 5)));
+    }
+}
+
+fn claim(runtime: &Runtime, limiter: &Limiter, plan: &str, key: &str) -> PlanClaim {
+    limiter.with_runtime(runtime).claim(key).on_plan(plan)
+}
+
+fn admitted(runtime: &Runtime, plan: &str, key: &str, calls: usize) -> usize {
+    (0..calls)
+        .flat_map(|_| claim(runtime, &REQUESTS, plan, key).acquire_blocking())
+        .count()
+}
+
+fn yearly_limit(runtime: &Runtime) -> u64 {
+    claim(runtime, &REQUESTS, "free", "nobody")
+        .peek_blocking()
+        .unwrap()[1]
+        .limit()
+}
+
+fn usage(runtime: &Runtime, plan: &str, key: &str) -> Vec<(String, u64, u64)> {
+    let page = Plan::new(plan)
+        .with_runtime(runtime)
+        .usage_blocking(key)
+        .unwrap();
+    Vec::from_iter(
+        page.iter()
+            .map(|one| (one.name().to_owned(), one.used(), one.limit())),
+    )
+}
+
+#[test]
+fn a_list_is_one_stack_and_a_usage_page_shows_it_all() {
+    on_both_stores(|runtime| {
+        assert_eq!(admitted(runtime, "free", "ann", 9), 5);
+        let _export = claim(runtime, &EXPORTS, "free", "ann")
+            .acquire_blocking()
+            .unwrap();
+        let expected = [("exports", 1, 2), ("requests", 5, 100), ("requests", 5, 5)];
+        assert_eq!(
+            usage(runtime, "free", "ann"),
+            expected.map(|(a, b, c)| (a.to_owned(), b, c))
+        );
+    });
+}
+
+#[test]
+fn an_unlimited_period_is_counted_and_carries_over_a_downgrade() {
+    on_both_stores(|runtime| {
+        assert_eq!(admitted(runtime, "pro", "ann", 150), 150);
+        let huge = REQUESTS
+            .with_runtime(runtime)
+            .claim("bob")
+            .cost(9_000_000_000_000)
+            .on_plan("pro");
+        let status = huge.acquire_blocking().unwrap().status();
+        assert_eq!(
+            (status.used(), status.remaining(), status.limit()),
+            (9_000_000_000_000, u64::MAX, u64::MAX)
+        );
+
+        assert_eq!(
+            usage(runtime, "free", "ann")[2],
+            ("requests".to_owned(), 150, 5)
+        );
+        assert_eq!(admitted(runtime, "free", "ann", 1), 0);
+    });
+}
+
+#[test]
+fn a_permit_settles_every_quota_and_holds_one_slot() {
+    on_both_stores(|runtime| {
+        let export = || {
+            EXPORTS
+                .with_runtime(runtime)
+                .claim("ann")
+                .cost(4)
+                .on_plan("pro")
+                .acquire_blocking()
+        };
+        let permit = export().unwrap();
+        assert_eq!(
+            (permit.remaining(), export().unwrap_err().kind()),
+            (6, ErrorKind::Busy)
+        );
+        permit.settle(1);
+        assert_eq!(export().unwrap().remaining(), 5);
+
+        let permit = REQUESTS
+            .with_runtime(runtime)
+            .claim("ann")
+            .cost(4)
+            .on_plan("free")
+            .acquire_blocking()
+            .unwrap();
+        assert_eq!((permit.limit(), permit.remaining()), (5, 1));
+        assert_eq!(
+            Vec::from_iter(permit.statuses().map(|one| one.remaining())),
+            [96, 1]
+        );
+        permit.settle(2);
+        assert_eq!(
+            Vec::from_iter(usage(runtime, "free", "ann")[1..].iter().map(|one| one.1)),
+            [2, 2]
+        );
+    });
+}
+
+#[test]
+fn claims_on_plans_stack_with_others() {
+    on_both_stores(|runtime| {
+        let own = Limiter::new("own", Quota::per_year(2)).with_runtime(runtime);
+        let both = || {
+            PlanClaim::acquire_all_blocking([
+                claim(runtime, &REQUESTS, "free", "ann"),
+                own.claim("ann").into(),
+            ])
+        };
+        assert_eq!(
+            Vec::from_iter(both().unwrap().iter().map(|one| one.remaining())),
+            [4, 1]
+        );
+        assert_eq!((both().is_ok(), both().unwrap_err().name()), (true, "own"));
+        assert_eq!(admitted(runtime, "free", "ann", 9), 3);
+    });
+}
+
+#[test]
+fn what_the_plans_lack_is_invalid_and_never_unlimited() {
+    on_both_stores(|runtime| {
+        let uploads = Limiter::new("uploads", Quota::unlimited());
+        let without_plans = Runtime::new("memory://").unwrap();
+        for (claim, message) in [
+            (
+                claim(runtime, &REQUESTS, "Free\n!", "a"),
+                r#"plan "Free\n!": the plans in force have no plan"#,
+            ),
+            (
+                claim(runtime, &uploads, "free", "a"),
+                r#""uploads" is invalid for the plan "free": the plan lacks"#,
+            ),
+            (
+                REQUESTS.with_runtime(runtime).claim("a").into(),
+                "claim it with `on_plan`",
+            ),
+            (
+                claim(&without_plans, &REQUESTS, "free", "a"),
+                "there are no plans",
+            ),
+        ] {
+            for error in [
+                claim.clone().acquire_blocking().unwrap_err(),
+                claim.peek_blocking().unwrap_err(),
+            ] {
+                assert!(
+                    error.kind() == ErrorKind::Invalid && error.to_string().contains(message),
+                    "{error}"
+                );
+            }
+        }
+        let error = Plan::new("gold")
+            .with_runtime(runtime)
+            .usage_blocking("a")
+            .unwrap_err();
+        assert!(error.to_string().contains(r#""gold""#), "{error}");
+    });
+}
+
+/// It starts on 1 January 2030.
+fn sandbox(free: &str) -> Sandbox {
+    let plans = format!("version = 1\n[free]\nrequests = {free}")
+        .parse()
+        .unwrap();
+    Sandbox::with_config(Config::new("memory://").plans(plans))
+}
+
+fn resets(plan: &Plan) -> Vec<Duration> {
+    Vec::from_iter(
+        plan.usage_blocking("ann")
+            .unwrap()
+            .iter()
+            .map(|one| one.reset_after()),
+    )
+}
+
+#[test]
+fn a_zone_and_an_anchor_move_the_calendar_periods_whose_ends_show_untouched() {
+    let sandbox = sandbox("['10/second', '100/day', '1000/month']");
+    let _entered = sandbox.enter();
+    let (free, never) = (Plan::new("free"), Duration::ZERO);
+    assert_eq!(resets(&free), [never, never, 31 * DAY]);
+    assert_eq!(
+        resets(&free.clone().zone("Europe/Paris")),
+        [never, 23 * HOUR, 31 * DAY - HOUR]
+    );
+    assert_eq!(
+        resets(&free.clone().anchor(sandbox.now() - 21 * DAY)),
+        [never, never, 10 * DAY]
+    );
+    let error = REQUESTS
+        .claim("ann")
+        .on_plan(free.zone("Paris"))
+        .acquire_blocking()
+        .unwrap_err();
+    assert!(error.to_string().contains("IANA"), "{error}");
+}
+
+#[test]
+fn an_upgrade_can_start_a_new_billing_period() {
+    let sandbox = sandbox("'1000/month'");
+    let _entered = sandbox.enter();
+    let old = Plan::new("free").anchor(SystemTime::UNIX_EPOCH);
+    REQUESTS
+        .claim("ann")
+        .cost(900)
+        .on_plan(&old)
+        .acquire_blocking()
+        .unwrap();
+    sandbox.advance(10 * DAY);
+
+    let new = Plan::new("free").anchor(sandbox.now());
+    REQUESTS
+        .claim("ann")
+        .on_plan(&new)
+        .reset_blocking()
+        .unwrap();
+    let permit = REQUESTS
+        .claim("ann")
+        .on_plan(&new)
+        .acquire_blocking()
+        .unwrap();
+    assert_eq!((permit.remaining(), permit.reset_after()), (999, 31 * DAY));
+}
+
+#[test]
+fn the_highest_version_is_in_force_whoever_brings_it() {
+    let server = Server::start();
+    let old = process(&server.url(), plans(1, 5));
+    assert_eq!(yearly_limit(&old), 5);
+    let new = process(&server.url(), plans(2, 7));
+    new.ping_blocking().unwrap();
+    wait_until("the older process follows", || yearly_limit(&old) == 7);
+
+    // The very first call of a process goes by the fleet's plans, whatever it brings.
+    for late in [
+        process(&server.url(), plans(1, 5)),
+        Runtime::new(patient(&server.url())).unwrap(),
+    ] {
+        assert_eq!(
+            claim(&late, &REQUESTS, "free", "ann")
+                .acquire_blocking()
+                .unwrap()
+                .limit(),
+            7
+        );
+    }
+    let apart = Runtime::new(patient(&server.url()).plans(plans(1, 5)).control(false)).unwrap();
+    assert_eq!(yearly_limit(&apart), 5);
+    let pages = server
+        .keys()
+        .into_iter()
+        .filter(|key| key.contains(":plans:"));
+    assert_eq!(pages.count(), 1, "the old version's pages are gone");
+}
+
+#[test]
+fn one_version_with_two_contents_is_an_error() {
+    let server = Server::start();
+    let first = process(&server.url(), plans(1, 5));
+    let control = Control::new().with_runtime(&first);
+    first.ping_blocking().unwrap();
+    wait_until("they are published", || {
+        control.plans_blocking().unwrap().is_some()
+    });
+
+    let second = process(&server.url(), plans(1, 6));
+    let error = second.ping_blocking().unwrap_err();
+    assert!(
+        error.to_string().contains("other plans under version 1"),
+        "{error}"
+    );
+    assert_eq!(yearly_limit(&second), 5);
+    let error = control
+        .apply_plans_blocking(NewPlans::new(plans(1, 6)))
+        .unwrap_err();
+    assert!(error.to_string().contains("with other contents"), "{error}");
+
+    control
+        .apply_plans_blocking(NewPlans::new(plans(2, 6)))
+        .unwrap();
+    wait_until("a higher version settles it", || {
+        second.ping_blocking().is_ok()
+    });
+}
+
+#[test]
+fn applying_shows_the_differences_is_logged_and_guards_what_is_in_use() {
+    on_both_stores(|runtime| {
+        let control = Control::new().with_runtime(runtime).author("ann");
+        assert_eq!(admitted(runtime, "free", "ann", 9), 5);
+        let outcome = control
+            .apply_plans_blocking(NewPlans::new(plans(3, 8)).reason("spring"))
+            .unwrap();
+        let [difference] = &outcome.differences[..] else {
+            panic!("{outcome:?}")
+        };
+        assert_eq!(
+            (&*difference.plan, &*difference.limit),
+            ("free", "requests")
+        );
+        assert_eq!(
+            (difference.before[1], difference.after[1]),
+            (Quota::per_year(5), Quota::per_year(8))
+        );
+        if outcome.applied.lagging.is_empty() {
+            assert_eq!((outcome.applied.obeying, yearly_limit(runtime)), (1, 8));
+        }
+        wait_until("it is obeyed", || yearly_limit(runtime) == 8);
+        assert_eq!(admitted(runtime, "free", "ann", 9), 3);
+
+        assert!(
+            control
+                .apply_plans_blocking(NewPlans::new(plans(3, 8)))
+                .unwrap()
+                .differences
+                .is_empty()
+        );
+        let error = control
+            .apply_plans_blocking(NewPlans::new(plans(2, 9)))
+            .unwrap_err();
+        assert!(
+            error.to_string().contains("version 3 is in force"),
+            "{error}"
+        );
+        let last = control.log_blocking().unwrap().pop().unwrap();
+        assert_eq!(
+            (last.effect, &*last.author, &*last.reason),
+            (Effect::Plans(3), "ann", "spring")
+        );
+
+        (0..6).for_each(|_| runtime.flush_blocking().unwrap());
+        let only = |version, plan| {
+            NewPlans::new(
+                format!("version = {version}\n[{plan}]\nrequests = '1/s'")
+                    .parse()
+                    .unwrap(),
+            )
+        };
+        let error = control.apply_plans_blocking(only(4, "pro")).unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .contains(r#""requests" of the plan "free", which is in use;"#),
+            "{error}"
+        );
+        assert_eq!(control.plans_blocking().unwrap(), Some(plans(3, 8)));
+        control.apply_plans_blocking(only(4, "free")).unwrap();
+        control
+            .apply_plans_blocking(only(5, "pro").force(true))
+            .unwrap();
+    });
+}
+
+#[test]
+fn a_thousand_plans_of_twenty_limits_reach_another_process() {
+    let mut text = "version = 2\n".to_owned();
+    for plan in 0..1_000 {
+        text += &format!("[plan{plan}]\n");
+        text.extend((0..20).map(|limit| format!("limit{limit} = ['{}/year']\n", plan + limit)));
+    }
+    let (server, big) = (Server::start(), text.parse::<Plans>().unwrap());
+    let operator = Runtime::new(patient(&server.url()).for_operator()).unwrap();
+    Control::new()
+        .with_runtime(&operator)
+        .apply_plans_blocking(NewPlans::new(big))
+        .unwrap();
+    assert!(
+        server
+            .keys()
+            .iter()
+            .filter(|key| key.contains(":plans:"))
+            .count()
+            > 2
+    );
+
+    let page = usage(&process(&server.url(), plans(1, 5)), "plan999", "ann");
+    assert_eq!(
+        (page.len(), &page[19]),
+        (20, &("limit9".to_owned(), 0, 1_008))
+    );
+}
+
+#[test]
+fn an_override_can_be_for_one_plan_though_another_has_its_number() {
+    let plans = "version = 1\n[a]\nrequests = '5/day'\n[b]\nrequests = '5/day'"
+        .parse()
+        .unwrap();
+    let sandbox = Sandbox::with_config(Config::new("memory://").plans(plans));
+    let (_entered, control) = (sandbox.enter(), Control::new());
+    let limit = |plan: &str| {
+        REQUESTS
+            .claim(plan)
+            .on_plan(plan)
+            .acquire_blocking()
+            .unwrap()
+            .limit()
+    };
+    control
+        .set_blocking(Override::limit("requests", 9).plan("a"), 60 * SECOND)
+        .unwrap();
+    assert_eq!((limit("a"), limit("b")), (9, 5));
+
+    for (subject, number) in [("a", 9), ("b", 5)] {
+        let rows = control.usage_blocking(&Subject::of(subject)).unwrap();
+        assert_eq!(
+            (rows[0].plan.as_deref(), rows[0].status.limit()),
+            (Some(subject), number)
+        );
+    }
+    let rows = control
+        .usage_on_plan_blocking(&Subject::of("b"), "a")
+        .unwrap();
+    assert_eq!(
+        (
+            rows[0].status.used(),
+            rows[0].status.limit(),
+            rows[0].is_limit_known
+        ),
+        (1, 9, true)
+    );
+    let error = control
+        .set_blocking(Override::limit("requests", 9).plan("c"), HOUR)
+        .unwrap_err();
+    assert_eq!(
+        (error.kind(), error.candidates()),
+        (ControlErrorKind::NotFound, &["a".into(), "b".into()][..])
+    );
+
+    sandbox.advance(61 * SECOND);
+    assert_eq!(limit("a"), 5);
+}
+
+#[test]
+fn a_sandbox_keeps_applied_plans_through_an_outage_and_a_loss() {
+    let sandbox = sandbox("'1/day'");
+    let (_entered, control) = (sandbox.enter(), Control::new());
+    let limit = || {
+        REQUESTS
+            .claim("ann")
+            .on_plan("free")
+            .acquire_blocking()
+            .unwrap()
+            .limit()
+    };
+    control
+        .apply_plans_blocking(NewPlans::new(plans(2, 50)))
+        .unwrap();
+    assert_eq!(limit(), 50);
+    sandbox.set_outage(true);
+    assert_eq!(limit(), 50);
+    sandbox.set_outage(false);
+    sandbox.forget();
+    assert_eq!(
+        (limit(), control.plans_blocking().unwrap()),
+        (50, Some(plans(2, 50)))
+    );
+}

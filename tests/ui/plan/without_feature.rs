@@ -1,0 +1,8 @@
+use ratelimit_runtime::{RateLimitError, rate_limit};
+
+#[rate_limit(name = "api", plan = "free")]
+fn call() -> Result<(), RateLimitError> {
+    Ok(())
+}
+
+fn main() {}
