@@ -175,8 +175,9 @@ local function report(state, kind, generation, granted_in, done_before, granted_
   if state.generation == 0 then state.generation = generation end
   if kind == NO_RESPONSE or kind == NO_COUNT then
     state.lowest = NOT_STATED
-    if kind == NO_COUNT and state.mode ~= COUNTED then
-      state.mode = is_refused > 0 and UNKNOWN or OPEN
+    -- Some providers send a count only near their limit, so one that has run out is dropped.
+    if kind == NO_COUNT and state.clock >= state.ends then
+      state.mode, state.level, state.rate, state.reserve = is_refused > 0 and UNKNOWN or OPEN, 0, 0, 0
     end
   else
     state.limit = limit > 0 and limit or max(state.limit, remaining + state.cost)

@@ -15,7 +15,7 @@ use std::{env, fs};
 use axum::body::Body;
 use futures::future::join_all;
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, HeaderValue, Response};
+use http::{HeaderMap, Response};
 use limit::{Limit, SHAPES, Shape};
 use ratelimit_client::{Cost, Priority, Provider};
 use ratelimit_runtime::{Algorithm, Config, Quota};
@@ -50,7 +50,7 @@ async fn work(role: &[&str]) {
     ratelimit_runtime::ping().await.ok();
     let (provider, has_tokens) = (Provider::new("stand-in"), tokens == "true");
     let builder = ClientBuilder::new(reqwest::Client::builder().no_proxy().build().unwrap());
-    let keys = ["paused", "open"].map(HeaderValue::from_static);
+    let keys = ["paused", "open"];
     let nginx = Quota::per_second(20)
         .algorithm(Algorithm::TokenBucket)
         .burst(10);

@@ -38,7 +38,7 @@ static ALONE: LazyLock<Option<Runtime>> = LazyLock::new(|| Runtime::new("memory:
 
 /// What one request needs, under each credential that it could take.
 pub(crate) struct Demand<'a> {
-    provider: &'a Provider,
+    pub provider: &'a Provider,
     /// The host, the model or resource, and the user's key.
     place: String,
     credentials: Vec<String>,

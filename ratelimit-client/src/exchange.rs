@@ -5,7 +5,6 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode};
 use http_body::Body;
-use ratelimit_runtime::RateLimitError;
 
 use crate::body::ResponseBody;
 use crate::budget::{Attempt, Demand};
@@ -35,17 +34,19 @@ pub(crate) trait Transport {
         request: Self::Request,
     ) -> impl Future<Output = Result<Response<Self::Body>, Self::Error>> + Send;
 
-    fn not_sent(error: RateLimitError) -> Self::Error;
+    fn not_sent(error: impl std::error::Error + Send + Sync + 'static) -> Self::Error;
 }
 
 /// If a refused request cannot be sent again in time, the refusal is its response.
 pub(crate) async fn run<T: Transport>(
     demand: Demand<'_>,
-    wait: Duration,
     mut transport: T,
     mut request: T::Request,
 ) -> Result<Response<ResponseBody<T::Body>>, T::Error> {
-    let (mut left, mut refused, mut attempts) = (wait, None, 0);
+    if let Some(flaw) = demand.provider.flaw {
+        return Err(T::not_sent(flaw));
+    }
+    let (mut left, mut refused, mut attempts) = (demand.provider.wait, None, 0);
     loop {
         let began = Instant::now();
         let attempt = match demand.admit(|| left.saturating_sub(began.elapsed())).await {

@@ -28,6 +28,7 @@ mod provider;
 
 mod body;
 mod counts;
+mod pool;
 mod preset;
 mod refill;
 mod refusal;

@@ -1,7 +1,6 @@
 //! A provider in front of reqwest.
 
 use http::{Extensions, HeaderMap};
-use ratelimit_runtime::RateLimitError;
 use reqwest::{Body, Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{Error, Middleware, Next};
 
@@ -18,7 +17,7 @@ pub(crate) trait Sender: Send {
         request: Request,
     ) -> impl Future<Output = Result<Response, Self::Error>> + Send;
 
-    fn not_sent(error: RateLimitError) -> Self::Error;
+    fn not_sent(error: impl std::error::Error + Send + Sync + 'static) -> Self::Error;
 }
 
 struct Reqwest<S>(S);
@@ -47,7 +46,7 @@ impl<S: Sender> Transport for Reqwest<S> {
         Ok(response.into())
     }
 
-    fn not_sent(error: RateLimitError) -> S::Error {
+    fn not_sent(error: impl std::error::Error + Send + Sync + 'static) -> S::Error {
         S::not_sent(error)
     }
 }
@@ -64,7 +63,7 @@ pub(crate) async fn run<S: Sender>(
     parts.extensions = extensions;
     let demand = Demand::new(provider, &parts, request.body().and_then(Body::as_bytes));
 
-    let mut response = exchange::run(demand, provider.wait, Reqwest(sender), request).await?;
+    let mut response = exchange::run(demand, Reqwest(sender), request).await?;
     if let Some(FinalUrl(url)) = response.extensions_mut().remove()
         && let Ok(with_url) = http::Response::builder().url(url).body(())
     {
@@ -82,7 +81,7 @@ impl Sender for (Next<'_>, &mut Extensions) {
         self.0.clone().run(request, self.1).await
     }
 
-    fn not_sent(error: RateLimitError) -> Error {
+    fn not_sent(error: impl std::error::Error + Send + Sync + 'static) -> Error {
         Error::middleware(error)
     }
 }

@@ -2,13 +2,12 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use http::request::Parts;
-use http::{HeaderName, HeaderValue};
 use ratelimit_runtime::{Limiter, Quota, Runtime};
 
+use crate::pool::{BadPool, Pool};
 use crate::preset::Preset;
 use crate::refill::Refills;
 
@@ -40,6 +39,7 @@ pub struct Provider {
     pub(crate) limiters: Limiters,
     pub(crate) key: Option<Arc<KeyFn>>,
     pub(crate) pool: Option<Pool>,
+    pub(crate) flaw: Option<BadPool>,
     pub(crate) wait: Duration,
     pub(crate) refills: Arc<Refills>,
 }
@@ -52,14 +52,6 @@ pub(crate) struct Limiters {
     /// Only counts the provider's refusals, for `ratelimit top` and the metrics.
     pub refusals: Limiter,
     runtime: Option<Runtime>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Pool {
-    pub header: HeaderName,
-    pub values: Arc<[HeaderValue]>,
-    /// The one that served last, and is asked first.
-    pub latest: Arc<AtomicUsize>,
 }
 
 impl Provider {
@@ -78,6 +70,7 @@ impl Provider {
             preset: Preset::None,
             key: None,
             pool: None,
+            flaw: None,
             wait: Duration::from_secs(60),
             refills: Arc::default(),
         }
@@ -122,20 +115,20 @@ impl Provider {
         self
     }
 
-    /// A pool of whole values for this header, each with its own budget. A request takes the one that
-    /// can serve it soonest. With no values, requests keep their own header.
+    /// A pool of whole values for this header, such as `Bearer …`, each with its own budget. A request
+    /// takes the one that can serve it soonest.
+    ///
+    /// White space around a value is dropped. If there is none, or a header cannot hold one, every
+    /// request fails with a message that says so.
     pub fn credentials(
         mut self,
-        header: HeaderName,
-        values: impl IntoIterator<Item = HeaderValue>,
+        header: impl AsRef<[u8]>,
+        values: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Self {
-        let mut values = Vec::from_iter(values);
-        values.iter_mut().for_each(|one| one.set_sensitive(true));
-        self.pool = (!values.is_empty()).then(|| Pool {
-            header,
-            values: values.into(),
-            latest: Arc::default(),
-        });
+        match Pool::new(header.as_ref(), values) {
+            Ok(pool) => (self.pool, self.flaw) = (Some(pool), None),
+            Err(flaw) => self.flaw = Some(flaw),
+        }
         self
     }
 

@@ -10,7 +10,6 @@ use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
 use http_body::Body;
 use http_body_util::BodyExt;
-use ratelimit_runtime::RateLimitError;
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -90,7 +89,7 @@ where
         call(&mut self.0, request).await
     }
 
-    fn not_sent(error: RateLimitError) -> BoxError {
+    fn not_sent(error: impl std::error::Error + Send + Sync + 'static) -> BoxError {
         error.into()
     }
 }
@@ -123,7 +122,7 @@ where
             };
             let demand = Demand::new(&provider, &parts, bytes.as_deref());
             let request = Request::from_parts(parts, payload);
-            exchange::run(demand, provider.wait, Http(inner, PhantomData), request).await
+            exchange::run(demand, Http(inner, PhantomData), request).await
         })
     }
 }
@@ -132,7 +131,7 @@ where
 mod for_reqwest {
     use reqwest::{Request, Response};
 
-    use super::{BoxError, Context, Outcome, Poll, ProviderService, RateLimitError, Service, call};
+    use super::{BoxError, Context, Outcome, Poll, ProviderService, Service, call};
     use crate::middleware::{self, Sender};
 
     struct Inner<S>(S);
@@ -147,7 +146,7 @@ mod for_reqwest {
             call(&mut self.0, request).await
         }
 
-        fn not_sent(error: RateLimitError) -> BoxError {
+        fn not_sent(error: impl std::error::Error + Send + Sync + 'static) -> BoxError {
             error.into()
         }
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use axum::body::Body;
 use futures::future::join_all;
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, HeaderValue, Response};
+use http::{HeaderMap, Response};
 use ratelimit_client::Provider;
 use ratelimit_runtime::{Config, RateLimitError, Runtime};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error};
@@ -163,11 +163,11 @@ async fn no_request_waits_for_the_paused_key_of_a_pool() {
         _ => response(200, &[], ""),
     })
     .await;
-    let keys = ["first-secret", "second-secret"].map(HeaderValue::from_static);
+    let keys = ["first-secret\n", "second-secret"];
     let pool = || {
         on(
             &server.url(),
-            Provider::new("maps").credentials(AUTHORIZATION, keys.clone()),
+            Provider::new("maps").credentials(AUTHORIZATION, keys),
         )
     };
     assert!(!format!("{:?}", pool()).contains("secret"));
@@ -203,4 +203,25 @@ async fn it_works_inside_reqwest_retry_and_follows_the_counts_while_redis_is_dow
     assert_eq!(client.get(&url).send().await.unwrap().status(), 200);
     client.get(&url).send().await.unwrap_err();
     assert_eq!(seen.lock().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_bad_pool_sends_nothing_and_names_no_secret() {
+    let (url, seen) = stand_in(|_, _| response(200, &[], "")).await;
+    for (header, keys, cause) in [
+        ("x-api-key", &["secret", "sec\nret"][..], "credential 2"),
+        ("x-api-key", &[], "no credentials"),
+        ("Bearer secret", &["secret"], "a header's name"),
+    ] {
+        let client = client(on(
+            "memory://",
+            Provider::new("maps").credentials(header, keys),
+        ));
+        let message = client.get(&url).send().await.unwrap_err().to_string();
+        assert!(
+            message.contains(cause) && !message.contains("secret"),
+            "{message}"
+        );
+    }
+    assert!(seen.lock().unwrap().is_empty());
 }

@@ -246,3 +246,19 @@ fn a_probe_that_never_reports_holds_up_the_next_for_under_two_seconds() {
         50
     );
 }
+
+#[test]
+fn a_count_that_comes_only_with_a_refusal_is_dropped_after_its_reset() {
+    let sandbox = Sandbox::new();
+    let _entered = sandbox.enter();
+    let limiter = Limiter::new("rare", Quota::reported());
+    let take = || limiter.acquire_blocking(());
+    take().unwrap().report(Report::UNCOUNTED);
+    let (refused, late) = (take().unwrap(), take().unwrap());
+    refused.report(Report::remaining(0, SECOND).refused());
+    late.report(Report::UNCOUNTED);
+    take().unwrap_err();
+    sandbox.advance(2 * SECOND);
+    take().unwrap().report(Report::UNCOUNTED);
+    assert_eq!((0..50).flat_map(|_| take()).count(), 50);
+}

@@ -218,7 +218,7 @@ pub(super) async fn in_queue(
         // Its permits did not come as expected: a call ahead is late, or one that does not wait took
         // them. Each time, it leaves longer before it asks again.
         if asked >= expected_at {
-            patience = Micros(patience.0 * 4).clamp(Micros::MILLISECOND, POLL);
+            patience = (patience + patience).clamp(Micros::MILLISECOND, POLL);
         }
         let due = match is_shared && place.home() != Some(queue) {
             // The fleet has yet to hear that it waits.

@@ -49,7 +49,8 @@ impl Report {
     /// The call failed, or its response says nothing either way.
     pub const NOTHING: Self = Self::of(Finding::NoResponse);
 
-    /// The provider answered, and keeps no count. Calls are then not held back, unless it has sent one.
+    /// The provider answered, and keeps no count. Calls are then not held back, once
+    /// any earlier count has been reset.
     pub const UNCOUNTED: Self = Self::of(Finding::NoCount);
 
     const fn of(finding: Finding) -> Self {

@@ -210,7 +210,8 @@ impl Reported {
         self.owe(0.0, generation);
         let Finding::Count(count) = &heard.finding else {
             self.lowest = NOT_STATED;
-            if heard.finding == Finding::NoCount && self.mode != Mode::Counted {
+            if heard.finding == Finding::NoCount && self.clock >= self.ends {
+                (self.level, self.rate, self.reserve) = (0.0, 0.0, 0.0);
                 self.mode = if heard.is_refused {
                     Mode::Unknown
                 } else {
