@@ -55,7 +55,28 @@ struct World<'a> {
     may_lack: u64,
 }
 
-impl World<'_> {
+impl<'a> World<'a> {
+    fn start(redis: &'a mut TimedRedis, seed: u64, quota: Quota) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut world = World {
+            network: Network::new(redis, START, TICK, rng.fork()),
+            members: Vec::new(),
+            subject: seed,
+            quota,
+            snapshot: None,
+            is_paced: false,
+            is_calm: true,
+            admitted: 0,
+            admitted_alone: 0,
+            may_pass: 0,
+            may_lack: 0,
+            rng,
+        };
+        world.network.loses_one_in = 500;
+        (0..4).for_each(|_| world.start_process(Micros::ZERO));
+        world
+    }
+
     fn start_process(&mut self, cut_off_until: Micros) {
         let origin = Micros(self.rng.u64(1 << 46..1 << 50));
         self.members.push(Member {
@@ -218,30 +239,15 @@ fn the_whole_history_keeps_to_one_bound() {
     let runs = seeds(12);
     for seed in runs.clone() {
         redis.roll_back(&Snapshot::default());
-        let mut rng = Rng::with_seed(seed);
         let algorithm = [
             Algorithm::Counter,
             Algorithm::SlidingLog,
             Algorithm::FixedWindow,
         ][seed as usize % 3];
-        let mut world = World {
-            network: Network::new(&mut redis, START, TICK, rng.fork()),
-            members: Vec::new(),
-            subject: seed,
-            // A day is paced, and an hour is not.
-            quota: [Quota::per_hour(LIMIT), Quota::per_day(LIMIT)][seed as usize % 2]
-                .algorithm(algorithm),
-            snapshot: None,
-            is_paced: seed % 2 == 1,
-            is_calm: true,
-            admitted: 0,
-            admitted_alone: 0,
-            may_pass: 0,
-            may_lack: 0,
-            rng,
-        };
-        world.network.loses_one_in = 500;
-        (0..4).for_each(|_| world.start_process(Micros::ZERO));
+        // A day is paced, and an hour is not.
+        let quota = [Quota::per_hour(LIMIT), Quota::per_day(LIMIT)][seed as usize % 2];
+        let mut world = World::start(&mut redis, seed, quota.algorithm(algorithm));
+        world.is_paced = seed % 2 == 1;
         for _ in 0..3 {
             world.calm();
             world.strike();
@@ -281,6 +287,28 @@ fn the_whole_history_keeps_to_one_bound() {
     assert!(
         alone > runs * LIMIT / 4 && spent_runs > runs / 2 && allowed < runs * LIMIT / 5,
         "{alone} admitted alone; {spent_runs} runs reached the limit; {allowed} allowed beyond it"
+    );
+}
+
+#[test]
+fn the_first_process_that_is_back_leaves_the_others_their_parts() {
+    let mut redis = TimedRedis::start();
+    let mut world = World::start(&mut redis, 0, Quota::per_hour(LIMIT));
+    world.network.loses_one_in = u16::MAX;
+    world.run(UNKNOWN_FOR + Micros::SECOND, 8);
+    world.run(Micros::from_millis(300), 1);
+    world.note_fault(false);
+    for (index, member) in world.members.iter_mut().enumerate() {
+        member.cut_off_until =
+            world.network.now + Micros::from_millis(if index == 0 { 1_000 } else { 9_000 });
+    }
+    world.run(Micros::from_millis(9_000), 1);
+    let World {
+        admitted, may_pass, ..
+    } = world;
+    assert!(
+        (LIMIT - 4 * MAX_COST..=LIMIT + may_pass).contains(&admitted) && may_pass < LIMIT / 10,
+        "{admitted} admitted, and {may_pass} allowed"
     );
 }
 
