@@ -185,3 +185,26 @@ fn alerts_wait_for_a_redis_that_refuses_them() {
         operator(&url).alerts_blocking().unwrap().len() == 1
     });
 }
+
+#[test]
+fn a_plan_is_still_known_to_be_in_use_after_a_loss_of_data() {
+    let server = Server::start();
+    let url = server.url();
+    let text = "version = 1\na.tokens = '9/year'\nb.tokens = '9/year'\nc.tokens = '9/year'";
+    let _fleet = ["a", "b"].map(|plan| {
+        let process = runtime(patient(&url).plans(text.parse().unwrap()));
+        let claim = TOKENS.with_runtime(&process).claim("ann").on_plan(plan);
+        claim.acquire_blocking().unwrap();
+        process
+    });
+    let both_are_in_use = || server.query::<u64>(&["ZCARD", "ratelimit:{control}:plan-uses"]) == 2;
+    wait_until("their use is reported", both_are_in_use);
+    server.run(&["FLUSHALL"]);
+    wait_until("it is reported again", both_are_in_use);
+    wait_until("the plans are back", || {
+        operator(&url).plans_blocking().unwrap().is_some()
+    });
+    let dropping = NewPlans::new(plans(2, 10));
+    let error = operator(&url).apply_plans_blocking(dropping).unwrap_err();
+    assert!(error.to_string().contains("1 more in use"), "{error}");
+}

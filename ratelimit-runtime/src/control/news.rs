@@ -89,7 +89,8 @@ pub(super) struct Tasks {
     pub lacks_overrides: bool,
     /// The budgets that another process has reset or resumed.
     pub freed: Vec<Budget>,
-    pub must_sync: bool,
+    /// The board has lost what this process told it.
+    pub is_wiped: bool,
 }
 
 impl News {
@@ -224,7 +225,7 @@ impl News {
         Tasks {
             lacks_overrides: head.lacks_overrides,
             freed,
-            must_sync: head.is_wiped,
+            is_wiped: head.is_wiped,
         }
     }
 

@@ -364,7 +364,7 @@ impl Controller {
         if mem::take(&mut work.has_failed) {
             self.outage.fleet.note_return(progress.at, received);
         }
-        (work.synced_at, work.is_hastened) = (progress.at, work.is_hastened || tasks.must_sync);
+        (work.synced_at, work.is_hastened) = (progress.at, work.is_hastened || tasks.is_wiped);
         work.has_overrides = !work.replica.witness(received).is_empty();
         work.to_restore = (tasks.lacks_overrides && !is_late).then(String::new);
         tasks.freed.iter().for_each(|budget| changed(Some(budget)));
@@ -373,6 +373,9 @@ impl Controller {
             changed(None);
         }
         if cfg!(feature = "plans") {
+            if tasks.is_wiped {
+                work.plans.note_wipe();
+            }
             (work.plans).hear(&self.plans, reply, &unescape(&self.label), received);
         }
         // Whoever made a change is waiting to hear that it is obeyed.

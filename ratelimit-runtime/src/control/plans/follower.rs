@@ -1,6 +1,8 @@
 //! Keeps this process and the board at the highest version that either has. That one rule
 //! publishes a deploy's plans, fetches an operator's, and puts back those that Redis has lost.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -20,10 +22,13 @@ pub(in crate::steering) struct Follower {
     /// The board has plans that this process does not go by yet.
     pub lags: bool,
     unreadable: Option<Head>,
-    /// Whether the board has been told of each entry's use, and when to start again.
-    is_reported: Vec<bool>,
-    report_at: Micros,
-    uses: Vec<(Micros, String)>,
+    /// Whether each entry's use has been noted, and when to start again.
+    is_noted: Vec<bool>,
+    note_at: Micros,
+    /// Until when each plan's limit counts as in use, and those that the board has yet to be told of.
+    used: BTreeMap<String, Micros>,
+    unsent: BTreeSet<String>,
+    sending: Vec<(Micros, String)>,
 }
 
 impl Follower {
@@ -44,13 +49,19 @@ impl Follower {
         if self.lags && head == self.unreadable {
             self.transfer = None;
         }
-        if let Some(edition) = current
-            .edition()
-            .as_ref()
-            .filter(|_| self.transfer.is_none())
-        {
-            self.gather_uses(edition, now);
+        if let Some(edition) = current.edition().as_ref() {
+            self.note_uses(edition, now);
         }
+        if self.transfer.is_none() {
+            let unsent = iter::from_fn(|| self.unsent.pop_first()).take(USES_AT_ONCE);
+            let with_span = |name| Some((*self.used.get(&name)? - now, name));
+            self.sending = unsent.filter_map(with_span).collect();
+        }
+    }
+
+    /// The board has lost what it was told of the plans' use.
+    pub fn note_wipe(&mut self) {
+        self.unsent.extend(self.used.keys().cloned());
     }
 
     pub fn is_fetching(&self) -> bool {
@@ -58,24 +69,24 @@ impl Follower {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.transfer.is_some() || !self.uses.is_empty()
+        self.transfer.is_some() || !self.sending.is_empty()
     }
 
     pub fn request(&self) -> BoardRequest {
-        let uses = || BoardRequest::Plans(PlansRequest::Use(self.uses.clone()));
+        let uses = || BoardRequest::Plans(PlansRequest::Use(self.sending.clone()));
         self.transfer.as_ref().map_or_else(uses, Transfer::request)
     }
 
     /// Takes the reply to `request`. Returns whether the board should hear of the outcome at once.
     pub fn receive(&mut self, current: &CurrentPlans, reply: String) -> bool {
-        self.uses.clear();
+        self.sending.clear();
         match self.transfer.take().map(|transfer| transfer.advance(reply)) {
             None | Some(Step::Overtaken) => return false,
             Some(Step::More(transfer)) => self.transfer = Some(transfer),
-            Some(Step::Published(_)) => self.is_reported.clear(),
+            Some(Step::Published(_)) => {}
             Some(Step::Fetched(plans)) => {
                 current.edition.store(Some(Arc::new(Edition::new(plans))));
-                self.is_reported.clear();
+                self.is_noted.clear();
                 self.lags = false;
                 current
                     .check()
@@ -95,27 +106,27 @@ impl Follower {
 
     /// The next sync starts again whatever has failed.
     pub fn give_up(&mut self) {
-        if self.is_busy() {
-            (self.transfer, self.uses, self.is_reported) = Default::default();
-        }
+        self.transfer = None;
+        (self.unsent).extend(self.sending.drain(..).map(|(_, name)| name));
     }
 
-    fn gather_uses(&mut self, edition: &Edition, now: Micros) {
+    fn note_uses(&mut self, edition: &Edition, now: Micros) {
         let entries = edition.plans.entries();
-        if now >= self.report_at {
-            self.report_at = now + USE_INTERVAL;
-            self.is_reported.clear();
+        if now >= self.note_at {
+            self.note_at = now + USE_INTERVAL;
+            self.is_noted.clear();
+            self.used.retain(|_, until| now < *until);
         }
-        self.is_reported.resize(entries.len(), false);
-        let flags = edition.is_used.iter().zip(&mut self.is_reported);
-        for (entry, (is_used, is_reported)) in entries.iter().zip(flags) {
-            if self.uses.len() < USES_AT_ONCE && !*is_reported && is_used.load(Ordering::Relaxed) {
+        self.is_noted.resize(entries.len(), false);
+        let flags = edition.is_used.iter().zip(&mut self.is_noted);
+        for (entry, (is_used, is_noted)) in entries.iter().zip(flags) {
+            if !*is_noted && is_used.load(Ordering::Relaxed) {
                 is_used.store(false, Ordering::Relaxed);
-                *is_reported = true;
+                *is_noted = true;
                 let longest = entry.quotas.iter().map(|(_, rule)| rule.per).max();
-                let span = longest.unwrap_or_default() + HISTORY;
-                self.uses
-                    .push((span, format!("{}\t{}", entry.plan, entry.limit)));
+                let name = format!("{}\t{}", entry.plan, entry.limit);
+                (self.used).insert(name.clone(), now + longest.unwrap_or_default() + HISTORY);
+                self.unsent.insert(name);
             }
         }
     }
