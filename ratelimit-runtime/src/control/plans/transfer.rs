@@ -80,7 +80,7 @@ impl Transfer {
             Self::Fetch { head, pages } => {
                 pages.push(reply);
                 if pages.len() == head.pages {
-                    let plans = Plans::from_pages(*head, &pages.concat());
+                    let plans = Plans::from_pages(*head, std::mem::take(pages));
                     return plans.map_or(Step::Unreadable(*head), Step::Fetched);
                 }
             }

@@ -20,6 +20,7 @@ use super::key::id_of;
 use super::quota::{Quota, Rule};
 
 /// Calls wait behind the script that reads or writes a page.
+#[cfg(feature = "plans")]
 const PAGE_BYTES: usize = 128 * 1_024;
 const MAX_PAGES: usize = 1_000;
 
@@ -88,42 +89,40 @@ impl PlanTag {
 }
 
 impl Plans {
-    pub(crate) fn new(version: u64, quotas: BTreeMap<(String, String), Quotas>) -> Self {
-        let entry = |((plan, limit), quotas): ((String, String), Quotas)| Entry {
-            tag: PlanTag::of(&plan),
-            plan,
-            limit,
-            quotas,
-        };
-        let entries: Vec<_> = quotas.into_iter().map(entry).collect();
-        let id = |one: &Entry| entry_id(id_of(one.plan.as_bytes()), id_of(one.limit.as_bytes()));
-        let by_id = entries.iter().map(id).zip(0..).collect();
+    #[cfg(feature = "plans")]
+    fn new(version: u64, quotas: BTreeMap<(String, String), Quotas>) -> Self {
+        let entries = entries(quotas);
         let pages = paginate(&entries);
+        Self::of(version, entries, pages)
+    }
+
+    fn of(version: u64, entries: Vec<Entry>, pages: Vec<String>) -> Self {
+        let id = |one: &Entry| entry_id(id_of(one.plan.as_bytes()), id_of(one.limit.as_bytes()));
         Self(Arc::new(Contents {
             head: Head {
                 version,
                 digest: digest(&pages.concat()),
                 pages: pages.len(),
             },
+            by_id: entries.iter().map(id).zip(0..).collect(),
             entries,
-            by_id,
             pages,
         }))
     }
 
-    /// `None` unless the text is the whole of that edition, and this release can read it.
-    pub(crate) fn from_pages(head: Head, text: &str) -> Option<Self> {
-        let (mut quotas, mut parsed) = (BTreeMap::new(), HashMap::<_, Quotas>::default());
-        for line in text.lines() {
+    /// `None` unless the pages are the whole of that edition, and this release can read them. They
+    /// are kept as they came, since another release may spell a quota differently.
+    pub(crate) fn from_pages(head: Head, pages: Vec<String>) -> Option<Self> {
+        let (mut quotas, mut parsed) = (BTreeMap::new(), HashMap::default());
+        for line in pages.iter().flat_map(|page| page.lines()) {
             let (plan, rest) = line.split_once('\t')?;
             let (limit, list) = rest.split_once('\t')?;
-            if !parsed.contains_key(list) {
-                let one = |text| Quota::of_plan(text).ok();
-                parsed.insert(list, list.split('\t').map(one).collect::<Option<_>>()?);
-            }
-            quotas.insert((plan.into(), limit.into()), Arc::clone(&parsed[list]));
+            let one = |text| *(parsed.entry(text)).or_insert_with(|| Quota::of_plan(text).ok());
+            let list = list.split('\t').map(one).collect::<Option<_>>()?;
+            quotas.insert((plan.into(), limit.into()), list);
         }
-        Some(Self::new(head.version, quotas)).filter(|plans| plans.head() == head)
+        drop(parsed);
+        Some(Self::of(head.version, entries(quotas), pages)).filter(|plans| plans.head() == head)
     }
 
     /// The `version` of its file.
@@ -179,6 +178,17 @@ fn digest(text: &str) -> u64 {
     (Sha256::digest(text).first_chunk()).map_or(0, |bytes| u64::from_be_bytes(*bytes))
 }
 
+fn entries(quotas: BTreeMap<(String, String), Quotas>) -> Vec<Entry> {
+    let entry = |((plan, limit), quotas): ((String, String), Quotas)| Entry {
+        tag: PlanTag::of(&plan),
+        plan,
+        limit,
+        quotas,
+    };
+    quotas.into_iter().map(entry).collect()
+}
+
+#[cfg(feature = "plans")]
 fn paginate(entries: &[Entry]) -> Vec<String> {
     let mut pages = Vec::<String>::new();
     for entry in entries {
@@ -221,5 +231,19 @@ impl Head {
 impl fmt::Display for Head {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:016x} {}", self.version, self.digest, self.pages)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_plans_open_however_their_quotas_are_spelt() {
+        let page = "free\tapi\t1,000 per 60s\n";
+        let head = Head::parse(&format!("1 {:x} 1", digest(page))).unwrap();
+        let plans = Plans::from_pages(head, vec![page.into()]).unwrap();
+        assert_eq!(plans.quotas("free", "api"), [Quota::per_minute(1_000)]);
+        assert!(Plans::from_pages(head, vec![page.replace("60", "61")]).is_none());
     }
 }
