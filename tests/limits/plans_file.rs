@@ -89,6 +89,7 @@ fn a_mistake_comes_with_its_line_and_its_fix() {
         (4, "b = 100/day", r#"as in requests = "100/day""#),
         (4, "b = “100/day”", "straight quotes"),
         (4, "b\u{a0}= '100/day'", "invisible character"),
+        (4, "```", "Markdown"),
         (4, "b = '100'", r#"expected the form "100/day""#),
         (4, "b = '10/second; 100/day'", "write a list"),
         (4, "b = '1/month, zone Mars/Olympus'", "IANA"),

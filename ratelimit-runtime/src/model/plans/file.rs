@@ -148,6 +148,7 @@ fn bad_syntax(text: &str, error: &toml::de::Error) -> Mistake {
         _ if code.contains(['\u{a0}', '\u{200b}', '\u{feff}']) => {
             "the line holds an invisible character, so type it again".to_owned()
         }
+        _ if code.starts_with("```") => "delete this fence, which belongs to Markdown".to_owned(),
         _ if code.contains('\0') => "save the file as UTF-8".to_owned(),
         _ if error.message().contains("duplicate") => "keep one of the two".to_owned(),
         _ if code.starts_with('[') => r#"name a plan as in [free] or ["Pro Plus"]"#.to_owned(),
