@@ -134,7 +134,7 @@ pub fn log(control: &Control) -> Result<Report, Error> {
     let log = control.log_blocking()?;
     let mut report = Report::new(json::changes(&log));
     if log.is_empty() {
-        report.note("Nothing has been changed.");
+        report.note("The log is empty: nothing has been changed, or Redis has lost it.");
         note_if_idle(&mut report, &control.fleet_blocking(Duration::ZERO)?);
     }
     let row = |change: &Change| {

@@ -90,6 +90,12 @@ fn a_change_without_effect_says_why() {
     warns("set api --limit 1 --for 1h", "the limit is off");
     app.change("block first --for 1h");
     warns("set api first --limit 9 --for 1h", "is blocked");
+    warns("set api first:7 --limit 9 --for 1h", "is blocked");
+    let _pair = app.met(Limiter::new("pair", Quota::per_hour(5)), ("other", 7));
+    warns("set pair other --limit 9 --for 1h", "all parts of a tuple");
+    warns("block other:8 --name pair --for 1h", "unknown");
+    warns("block 2001:db8:0:1::7 --for 1h", "by its network");
+    warns("block 203.0.113.0/24 --for 1h", "not a range");
     app.run("unblock first:7").fails(1, "first parts");
     api.pause_blocking("first", crate::scene::HOUR).unwrap();
     warns("reset api first", "has paused");

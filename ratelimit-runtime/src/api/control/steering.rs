@@ -8,7 +8,7 @@ use super::change::{Applied, Override, Plans, Subject};
 use super::error::ControlErrorKind::{Full, NotFound};
 use super::error::{ControlError, require};
 use super::reading::{self, Reading};
-use super::subjects::{is_for, name_subject, spellings};
+use super::subjects::{heads, is_for, name_subject, spellings, why_unknown};
 use super::targets::{aim_number, keep_window, targets, targets_on_plan};
 use super::view::{Known, View, ask, find_name};
 use crate::admission::Admission;
@@ -21,15 +21,9 @@ use crate::steering::record::{Effect, Mode, Record};
 use crate::store::board::BoardRequest;
 use crate::telemetry::sample::Keys;
 
-const UNKNOWN: &str = "the subject is unknown: it has no usage, and has not been seen calling in the \
-                       last minute; check its spelling";
-
 /// A live process syncs every second, and at once again after it has learnt of a change.
 const PATIENCE: Micros = Micros::from_millis(3_000);
 const POLL_INTERVAL: Micros = Micros::from_millis(50);
-
-/// A key is a tuple of at most eight.
-const MAX_HEADS: usize = 7;
 
 type Outcome = Result<Applied, ControlError>;
 
@@ -83,7 +77,7 @@ pub(super) async fn set(
     if let Some(subject) = &change.subject
         && !name_subject(admission, &view, &replaced, subject, &mut record).await?
     {
-        warnings.push(UNKNOWN);
+        warnings.push(why_unknown(subject));
     }
     replaced.retain(|old| old.identity() != record.identity());
     warnings.extend(why_idle(admission, &record, &change, &quotas).await?);
@@ -148,6 +142,14 @@ async fn why_idle(
                 }
                 .identity(),
             );
+        }
+    }
+    let heads = change.subject.iter().flat_map(heads);
+    for subject in heads.flat_map(|head| spellings(&head)) {
+        for name in [None, record.name.clone()] {
+            let mut block = Record::new(Effect::Block);
+            (block.name, block.subject) = (name, Some(subject.clone()));
+            identities.push(block.identity());
         }
     }
     let mut others = View::look_up(admission, identities).await?.overrides();
@@ -218,12 +220,8 @@ pub(super) async fn unblock(admission: &Admission, author: &str, subject: &Subje
     let mut quotas = targets(&view, None, Some(subject))?;
     let blocks = (view.overrides().into_iter()).filter(|one| one.effect == Effect::Block);
     let (records, others): (Vec<_>, Vec<_>) = blocks.partition(|one| is_for(one, Some(subject)));
-    let heads = subject
-        .0
-        .match_indices(':')
-        .map(|(at, _)| Subject(subject.0[..at].to_owned()));
     let is_covered = |head: Subject| others.iter().any(|one| is_for(one, Some(&head)));
-    let wider = (heads.take(MAX_HEADS).any(is_covered)).then_some(
+    let wider = (heads(subject).any(is_covered)).then_some(
         "a block of its first parts covers this subject, and stays until you unblock those",
     );
     if records.is_empty() {

@@ -1,5 +1,7 @@
 //! How a typed subject is recorded, and found again.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use super::change::Subject;
 use super::error::ControlError;
 use super::reading;
@@ -10,7 +12,10 @@ use crate::steering::overrides::Table;
 use crate::steering::record::{Effect, Record, hint};
 use crate::telemetry::sample::Keys;
 
-/// Writes the subject into the record, and returns whether the fleet knows it.
+/// A key is a tuple of at most eight.
+const MAX_HEADS: usize = 7;
+
+/// Writes the subject into the record, and returns whether a limit that it is for knows the subject.
 ///
 /// What is typed may be a secret, which must not reach the store or the log. So it stays in clear
 /// only if the store has it so already: in its usage, its calls or an override from `earlier`.
@@ -81,7 +86,31 @@ pub(super) async fn name_subject(
             }
         }
     }
-    Ok(!held.is_empty())
+    Ok(held.iter().any(|&(_, is_target)| is_target))
+}
+
+/// The warning for a subject that `name_subject` does not know.
+pub(super) fn why_unknown(subject: &Subject) -> &'static str {
+    let typed = subject.parts().join(":");
+    match typed.split_once('/') {
+        Some((network, _)) if network.parse::<Ipv4Addr>().is_ok() => {
+            "the subject is unknown: a subject is one address, and not a range of them"
+        }
+        None if typed.parse::<Ipv6Addr>().is_ok() => {
+            "the subject is unknown: `ClientIp` keys an IPv6 client by its network, so give that, as \
+             in 2001:db8:0:1::/64"
+        }
+        _ => {
+            "the subject is unknown here: it has no usage, and has not been seen calling in the last \
+             minute; check its spelling, and give all parts of a tuple, as in acme:7"
+        }
+    }
+}
+
+/// The shorter tuples that the subject begins with, whose blocks cover it.
+pub(super) fn heads(subject: &Subject) -> impl Iterator<Item = Subject> {
+    let colons = subject.0.match_indices(':').take(MAX_HEADS);
+    colons.map(|(at, _)| Subject(subject.0[..at].to_owned()))
 }
 
 /// Every way in which the subject may have been recorded.
