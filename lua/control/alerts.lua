@@ -51,9 +51,10 @@ local function raise(lines)
   end
 end
 
+-- A full Redis lets a script add only if it has removed first, and consuming is what makes room.
 local function hold(lines)
   for alert in string.gmatch(lines, '[^\n]+') do
-    call('ZADD', ALERTS, 'XX', whole(now + HOLD), alert)
+    if call('ZREM', ALERTS, alert) == 1 then add(ALERTS, LONGEST, whole(now + HOLD), alert) end
   end
   return lines
 end

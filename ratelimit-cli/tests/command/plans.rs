@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use ratelimit_runtime::{Limiter, PlanPermit, RateLimitError};
+use ratelimit_runtime::{Config, Limiter, PlanPermit, RateLimitError};
 use serde_json::{Value, json};
 use test_servers::{Server, wait_until};
 
@@ -174,4 +174,22 @@ fn alerts_are_listed_consumed_and_followed() {
             key
         );
     }
+}
+
+/// A fleet with `PLANS`, where `ann` has raised two alerts.
+fn with_two_alerts(server: &Server) -> App {
+    let config = Config::new(server.url()).plans(PLANS.parse().unwrap());
+    let app = App::with(&server.url(), config);
+    call(&app, "ann", 10).unwrap();
+    app
+}
+
+#[test]
+fn alerts_can_be_consumed_from_a_full_redis() {
+    let server = Server::start();
+    let app = with_two_alerts(&server);
+    let listed = app.run("alerts --json").json();
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    assert_eq!(app.run("alerts --ack --json").json(), listed);
+    assert_eq!(app.run("alerts --json").json(), json!([]));
 }

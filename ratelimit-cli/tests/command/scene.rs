@@ -76,7 +76,11 @@ impl App {
     }
 
     pub fn with_prefix(url: &str, prefix: &str) -> Self {
-        let config = Config::new(url).prefix(prefix).on_outage(OnOutage::Deny);
+        Self::with(url, Config::new(url).prefix(prefix))
+    }
+
+    pub fn with(url: &str, config: Config) -> Self {
+        let config = config.on_outage(OnOutage::Deny);
         let config = config.timeout(Duration::from_secs(30));
         Self {
             url: url.to_owned(),
