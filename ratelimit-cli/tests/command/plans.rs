@@ -193,3 +193,19 @@ fn alerts_can_be_consumed_from_a_full_redis() {
     assert_eq!(app.run("alerts --ack --json").json(), listed);
     assert_eq!(app.run("alerts --json").json(), json!([]));
 }
+
+#[test]
+fn apply_says_when_an_override_hides_a_new_number() {
+    let server = Server::start();
+    let app = with_two_alerts(&server);
+    app.change("set requests --plan free --per year --limit 20 --for 1h");
+    let warns = |text: &str| {
+        let output = app.run(&format!("plans apply {}", file("hidden", text)));
+        let warns = output.err.contains(r#"an override of "requests""#);
+        output.ok();
+        warns
+    };
+    let others = PLANS.replace("unlimited", "99").replace("\"2 ", "\"3 ");
+    assert!(!warns(&others.replace("= 1", "= 2")));
+    assert!(warns(&others.replace("= 1", "= 3").replace("10/", "30/")));
+}

@@ -13,6 +13,7 @@ use crate::model::plans::{Entry, Head, Plans};
 use crate::model::quota::Quota;
 use crate::model::time::Micros;
 use crate::steering::plans::{Step, Transfer};
+use crate::steering::record::{Callers, Effect, Record};
 use crate::store::board::{BoardRequest, PlansRequest};
 use crate::telemetry::sample::Keys;
 
@@ -143,7 +144,7 @@ pub(super) async fn apply(
         return Err(ControlError::new(Invalid, message));
     }
     let differences = differences(old.as_ref(), &plans);
-    let view = View::read(admission, "u", Micros::ZERO).await?;
+    let view = View::read(admission, "ou", Micros::ZERO).await?;
     if !new.force {
         keep_what_is_used(&differences, &view)?;
     }
@@ -167,6 +168,7 @@ pub(super) async fn apply(
     }
     let limits = BTreeSet::from_iter(differences.iter().map(|one| one.limit.clone()));
     applied.limits = limits.into_iter().collect();
+    applied.warnings = overridden(&differences, &view);
     Ok(AppliedPlans {
         previous_version,
         differences,
@@ -202,6 +204,20 @@ fn keep_what_is_used(differences: &[PlanDifference], view: &View) -> Result<(), 
          calls would be refused, so keep it, or force the change"
     );
     Err(ControlError::new(Invalid, message))
+}
+
+/// A warning for each limit whose new number an override for all of a plan's subjects may hide.
+fn overridden(differences: &[PlanDifference], view: &View) -> Vec<String> {
+    let mut overrides = view.overrides();
+    overrides.retain(|one| one.subject.is_none() && matches!(one.effect, Effect::Limit(_)));
+    let hides = |one: &Record, new: &PlanDifference| {
+        let is_for_another = matches!(&one.plan, Some(Callers::OnPlan(plan)) if *plan != new.plan);
+        one.name.as_ref() == Some(&new.limit) && !is_for_another
+    };
+    let hidden = (differences.iter()).filter(|new| overrides.iter().any(|one| hides(one, new)));
+    let warn = |name| format!("an override of {name:?} comes before its plans until you unset it");
+    let names = BTreeSet::from_iter(hidden.map(|new| &new.limit));
+    names.into_iter().map(warn).collect()
 }
 
 /// A plan's quotas, as if processes had reported them.
