@@ -47,7 +47,7 @@ fn tickets(server: &Server) -> usize {
 
 async fn until_tickets(server: &Server, count: usize) {
     let deadline = Instant::now() + 30 * SECOND;
-    while tickets(server) < count * 49 {
+    while tickets(server) < count * 57 {
         assert!(Instant::now() < deadline, "no ticket was posted");
         sleep(5 * MILLISECOND).await;
     }

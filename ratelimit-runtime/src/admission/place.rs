@@ -189,7 +189,7 @@ impl<'a, W: Fn(u64, u64)> Place<'a, W> {
                 let random = fastrand::u64(..) ^ u64::from(std::process::id());
                 queue.ticket = random % (1 << 49) + 1;
             }
-            let marks = (queue.first_rank() == Some(self.rank)).then(|| queue.marks(now));
+            let marks = (queue.first_rank() == Some(self.rank)).then(|| queue.marks());
             if let Some(marks) = &marks {
                 queue.posted = marks.iter().map(|mark| mark.cost).sum();
             }

@@ -201,14 +201,11 @@ impl Queue {
 
     /// The first eight waiters have a mark each. Each later mark stands for a quarter as many as all
     /// before it, so the order is kept to within that.
-    pub fn marks(&self, now: Micros) -> Vec<Mark> {
+    pub fn marks(&self) -> Vec<Mark> {
         let (mut marks, mut spare) = (Vec::<Mark>::new(), 0);
         for (index, (rank, waiter)) in self.waiters.iter().enumerate() {
-            let (priority, age, is_full) = (
-                rank.priority.0,
-                now - rank.arrived,
-                marks.len() == MAX_MARKS,
-            );
+            let (priority, age, is_full) =
+                (rank.priority.0, rank.arrived, marks.len() == MAX_MARKS);
             let cost = waiter.cost.min(MAX_USED);
             match marks.last_mut() {
                 Some(last) if spare > 0 && last.priority == priority => {

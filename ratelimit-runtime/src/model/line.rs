@@ -16,14 +16,15 @@ pub(crate) struct Line {
     pub budget: u64,
     /// Names the queue among those of the fleet. It is above zero and below 2^50.
     pub ticket: u64,
-    /// All that waits there, best first. `None` leaves the ticket as it is.
+    /// All that waits there, starting with this call. `None` leaves the ticket as it is.
     pub marks: Option<Vec<Mark>>,
 }
 
-/// One or more calls of one priority, with the age of the youngest.
+/// One or more calls of one priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Mark {
     pub priority: i32,
+    /// What this process's clock read when the last of them arrived.
     pub age: Micros,
     pub cost: u64,
 }

@@ -9,6 +9,7 @@ mod fleet_slots;
 mod format;
 mod model;
 mod network;
+mod order;
 mod random;
 mod redis;
 mod reported;
