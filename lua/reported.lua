@@ -5,6 +5,7 @@
 --   level           what is left at `clock`; it gains `rate` a microsecond, up to `limit`
 --   reserve         how much of the level no call takes
 --   sent, done      running totals of the permits granted, and of those that have been reported on
+--   given_up_at     the calls granted before then count as done, whether or not they report
 --   granted_at, heard_at   the latest grant and the latest count
 --   lowest, ends    the lowest count since the latest grant, or NONE; and when more permits come
 --   least, most     the smallest and the largest cost
@@ -23,7 +24,7 @@ local now, strings = ...
 local TAG = 0x0152
 local FIELDS = { 'generation', 'clock', 'pause', 'expires', 'mode', 'level', 'rate', 'limit',
   'reserve', 'sent', 'done', 'granted_at', 'heard_at', 'lowest', 'ends', 'least', 'most', 'foreign',
-  'watched', 'delay', 'longest' }
+  'watched', 'delay', 'longest', 'given_up_at' }
 local VALUE, SIZE = '>H' .. string.rep('d', #FIELDS), 2 + 8 * #FIELDS
 local UNKNOWN, COUNTED, OPEN, NONE, NOT_STATED = 0, 1, 2, 2 ^ 50, -1
 local NO_RESPONSE, NO_COUNT = 0, 1
@@ -96,7 +97,9 @@ end
 
 -- Its stamp is what had been reported on by then, which no count of this call can have missed.
 local function charge(state, amount, _, generation)
-  if is_quiet(state) then state.done = state.sent end
+  if state.done < state.sent and is_quiet(state) then
+    state.done, state.given_up_at = state.sent, state.clock
+  end
   state.sent, state.granted_at, state.lowest = state.sent + amount, state.clock, NONE
   state.least = state.least > 0 and min(state.least, state.cost) or state.cost
   state.most = max(state.most, state.cost)
@@ -167,10 +170,10 @@ end
 -- `refill` is the time in which a bucket gains its whole limit, 0 for a window, or NOT_STATED.
 local function report(state, kind, generation, granted_in, done_before, granted_at, is_refused,
   remaining, limit, reset_after, refill)
-  if granted_in == state.generation then
-    state.done = min(state.done + state.cost, state.sent)
-  else
+  if granted_in ~= state.generation then
     done_before = state.done - state.cost
+  elseif granted_at >= state.given_up_at then
+    state.done = min(state.done + state.cost, state.sent)
   end
   if state.generation == 0 then state.generation = generation end
   if kind == NO_RESPONSE or kind == NO_COUNT then

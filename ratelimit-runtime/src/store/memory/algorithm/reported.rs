@@ -47,6 +47,7 @@ pub(super) struct Reported {
     watched: f64,
     delay: f64,
     longest: f64,
+    given_up_at: f64,
 }
 
 impl Reported {
@@ -118,8 +119,8 @@ impl Reported {
     }
 
     fn take(&mut self, cost: f64, generation: u64) {
-        if self.is_quiet() {
-            self.done = self.sent;
+        if self.done < self.sent && self.is_quiet() {
+            (self.done, self.given_up_at) = (self.sent, self.clock);
         }
         (self.sent, self.granted_at, self.lowest) = (self.sent + cost, self.clock, NONE);
         self.least = if self.least > 0.0 {
@@ -202,10 +203,10 @@ impl Reported {
 
     fn report(&mut self, heard: &Heard, cost: f64, generation: u64) {
         let mut done_before = heard.receipt.stamp.0 as f64;
-        if heard.receipt.generation == self.generation {
-            self.done = (self.done + cost).min(self.sent);
-        } else {
+        if heard.receipt.generation != self.generation {
             done_before = self.done - cost;
+        } else if heard.granted_at.0 as f64 >= self.given_up_at {
+            self.done = (self.done + cost).min(self.sent);
         }
         self.owe(0.0, generation);
         let Finding::Count(count) = &heard.finding else {
