@@ -116,21 +116,34 @@ impl<'a> Demand<'a> {
 
     /// Waits for the credential that can serve it soonest.
     pub async fn admit(&self, wait: impl Fn() -> Duration) -> Result<Attempt<'_>, RateLimitError> {
-        match self.choose(wait(), false).await {
-            Err(error) if error.kind() == ErrorKind::Unavailable && ALONE.is_some() => {
-                let mut attempt = self.choose(wait(), true).await?;
-                // The quotas have an outage policy of their own.
-                let quotas = Vec::from_iter(self.quotas(attempt.credential, wait()));
-                if !quotas.is_empty()
-                    && let Err(error) = acquire_all(quotas).await
-                {
-                    attempt.permits.drain(..).for_each(Permit::refund);
-                    return Err(error);
-                }
-                Ok(attempt)
+        let is_outage = |outcome: &Result<_, RateLimitError>| {
+            (outcome.as_ref()).is_err_and(|error| error.kind() == ErrorKind::Unavailable)
+        };
+        let mut attempt = loop {
+            let shared = self.choose(wait(), false).await;
+            if !is_outage(&shared) || ALONE.is_none() {
+                return shared;
             }
-            outcome => outcome,
+            let mut alone = self.choose(wait(), true).await?;
+            // If Redis came back meanwhile, the fleet would take this request for another program's.
+            let shared = self.choose(Duration::ZERO, false).await;
+            if is_outage(&shared) {
+                break alone;
+            }
+            alone.permits.drain(..).for_each(Permit::refund);
+            if shared.is_ok() || wait().is_zero() {
+                return shared;
+            }
+        };
+        // The quotas have an outage policy of their own.
+        let quotas = Vec::from_iter(self.quotas(attempt.credential, wait()));
+        if !quotas.is_empty()
+            && let Err(error) = acquire_all(quotas).await
+        {
+            attempt.permits.drain(..).for_each(Permit::refund);
+            return Err(error);
         }
+        Ok(attempt)
     }
 
     async fn choose(&self, wait: Duration, is_alone: bool) -> Result<Attempt<'_>, RateLimitError> {
@@ -144,7 +157,9 @@ impl<'a> Demand<'a> {
             Vec::from_iter(counts.chain(self.quotas(credential, wait).filter(|_| !is_alone)))
         }));
         let (index, permits) = acquire_any(choices).await?;
-        latest.inspect(|latest| latest.store(nth(index), Ordering::Relaxed));
+        // Alone, the choice cannot see the quotas, so the credentials take turns.
+        let next = nth(index + usize::from(is_alone));
+        latest.inspect(|latest| latest.store(next, Ordering::Relaxed));
         Ok(Attempt {
             demand: self,
             credential: nth(index),
@@ -161,6 +176,10 @@ impl Attempt<'_> {
         Some((pool.header.clone(), pool.values[self.credential].clone()))
     }
 
+    pub fn estimates_tokens(&self) -> bool {
+        self.demand.provider.preset.reads_requests()
+    }
+
     /// Whether the counts explain a refusal, and so hold back the next request by themselves.
     pub fn is_short(&self, counts: &Counts) -> bool {
         let is_short = |(count, cost): (&Option<Count>, u64)| {
@@ -169,12 +188,14 @@ impl Attempt<'_> {
         counts.iter().zip(self.demand.costs).any(is_short)
     }
 
+    /// Whether it went with all that waited, because the provider was last seen to serve and not count.
+    pub fn was_in_a_rush(&self) -> bool {
+        (self.permits.iter().take(2)).all(|permit| permit.remaining() > permit.limit() / 2)
+    }
+
     /// Holds back the whole fleet. If Redis is down, that happens when it is back.
     pub async fn pause(&self, span: Duration) {
-        for is_alone in [true, false]
-            .into_iter()
-            .filter(|&alone| self.is_alone || !alone)
-        {
+        for is_alone in self.is_alone.then_some(true).into_iter().chain([false]) {
             let [limiter, _] = self.demand.counts(is_alone);
             let _ = (limiter.pause(self.demand.key(self.credential), span.min(MAX_PAUSE))).await;
         }

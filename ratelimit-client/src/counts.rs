@@ -56,7 +56,8 @@ impl Count {
     }
 }
 
-pub(crate) fn read(headers: &Headers<'_>) -> Counts {
+/// Where the cost is in tokens, a count that names no unit is one of requests.
+pub(crate) fn read(headers: &Headers<'_>, costs_tokens: bool) -> Counts {
     let requests = of_unit(headers, "requests");
     let tokens = of_unit(headers, "input-tokens").or_else(|| of_unit(headers, "tokens"));
     let plain = (PLAIN.iter().filter_map(|start| plain(headers, start)))
@@ -67,9 +68,9 @@ pub(crate) fn read(headers: &Headers<'_>) -> Counts {
                 .flat_map(|name| riot(headers, name)),
         )
         .chain(shopify(headers));
-    match tokens {
-        Some(_) => [tokens, tightest(plain.chain(requests))],
-        None => [tightest(plain), requests],
+    match costs_tokens || tokens.is_some() {
+        true => [tokens, tightest(plain.chain(requests))],
+        false => [tightest(plain), requests],
     }
 }
 
@@ -223,7 +224,10 @@ pub(crate) mod tests {
 
     /// `REMAINING/LIMIT MILLISECONDS` for each kind.
     fn summary(lines: &str) -> String {
-        let counts = read(&Headers::new(&headers(lines), SystemTime::UNIX_EPOCH));
+        let counts = read(
+            &Headers::new(&headers(lines), SystemTime::UNIX_EPOCH),
+            false,
+        );
         let spell = |one: Count| {
             let (limit, reset) = (one.limit.unwrap_or(0), one.reset_after().as_millis());
             format!("{}/{limit} {reset}", one.remaining)
@@ -254,6 +258,7 @@ pub(crate) mod tests {
             ratelimit: limit=10, remaining=1, reset=7 => 1/10 7000, -
             x-ratelimit-remaining: NaN|ratelimit: ;;|x-shopify-shop-api-call-limit: 1/0 => -, -
             x-ratelimit-remaining: 0|x-ratelimit-limit: 0|x-ratelimit-reset: 1e300 => 0/0 1000, -
+            x-ratelimit-remaining: 0|x-ratelimit-reset: 18446744073709551615s 1000000000ns => 0/0 1000, -
             x-ratelimit-remaining: 0|x-ratelimit-reset: 9999-01-01T00:00:00Z => 0/0 1000, -";
         for (lines, expected) in rows.lines().filter_map(|row| row.trim().split_once(" => ")) {
             assert_eq!(summary(lines), expected, "{lines}");

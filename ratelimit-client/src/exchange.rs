@@ -11,8 +11,10 @@ use crate::budget::{Attempt, Demand};
 use crate::time::Headers;
 use crate::{counts, refusal};
 
-const MAX_ATTEMPTS: u32 = 10;
-/// The pause after a refusal that states none, and the least after any. Both double with each attempt.
+const MAX_ATTEMPTS: u32 = 30;
+const MAX_DOUBLINGS: u32 = 9;
+/// The pause after a refusal that states none, and the least after any. Both double with each refusal
+/// of a request, unless it only lost a rush: the whole fleet would then pay for its bad luck.
 const BACKOFF: Duration = Duration::from_millis(500);
 const LEAST_PAUSE: Duration = Duration::from_millis(20);
 /// The pause when Anthropic has no output tokens left, which no request can be charged in advance.
@@ -46,7 +48,8 @@ pub(crate) async fn run<T: Transport>(
     if let Some(flaw) = demand.provider.flaw {
         return Err(T::not_sent(flaw));
     }
-    let (mut left, mut refused, mut attempts) = (demand.provider.wait, None, 0);
+    let (mut left, mut refused) = (demand.provider.wait, None);
+    let (mut attempts, mut strikes) = (0, 0);
     loop {
         let began = Instant::now();
         let attempt = match demand.admit(|| left.saturating_sub(began.elapsed())).await {
@@ -60,9 +63,12 @@ pub(crate) async fn run<T: Transport>(
         let copy = T::copy(&request);
         let (parts, body) = transport.send(request).await?.into_parts();
         let mut body = ResponseBody::new(body);
-        let is_refused = conclude(attempt, attempts, parts.status, &parts.headers, &mut body).await;
+        let is_strike = !attempt.was_in_a_rush();
+        let doublings = if is_strike { strikes } else { 0 };
+        let is_refused =
+            conclude(attempt, doublings, parts.status, &parts.headers, &mut body).await;
         let response = Response::from_parts(parts, body);
-        attempts += 1;
+        (attempts, strikes) = (attempts + 1, doublings + u32::from(is_strike));
         match copy {
             Some(copy) if is_refused && attempts < MAX_ATTEMPTS => {
                 (request, refused) = (copy, Some(response));
@@ -75,13 +81,13 @@ pub(crate) async fn run<T: Transport>(
 /// Tells the fleet what the response says. Returns whether it is a refusal that waiting will cure.
 async fn conclude(
     attempt: Attempt<'_>,
-    earlier_attempts: u32,
+    doublings: u32,
     status: StatusCode,
     headers: &HeaderMap,
     body: &mut ResponseBody<impl Body<Data = Bytes>>,
 ) -> bool {
     let headers = Headers::new(headers, SystemTime::now());
-    let counts = counts::read(&headers);
+    let counts = counts::read(&headers, attempt.estimates_tokens());
     let refusal = match refusal::is_suspect(status, &headers) {
         true => refusal::read(status, &headers, &counts, &body.peek().await),
         false => None,
@@ -91,7 +97,7 @@ async fn conclude(
     }
     // The pause comes first, since a report may let the next request go.
     if let Some(refusal) = &refusal {
-        let doubled = |span: Duration| span * (1 << earlier_attempts);
+        let doubled = |span: Duration| span * (1 << doublings.min(MAX_DOUBLINGS));
         let backoff = (!attempt.is_short(&counts)).then(|| doubled(BACKOFF));
         let delay = refusal.delay.or(backoff).unwrap_or_default();
         attempt.pause(delay.max(doubled(LEAST_PAUSE))).await;

@@ -11,7 +11,7 @@ pub(crate) struct Pool {
     pub header: HeaderName,
     /// There is at least one.
     pub values: Arc<[HeaderValue]>,
-    /// The one that served last, and is asked first.
+    /// The one that is asked first: usually the one that served last.
     pub latest: Arc<AtomicUsize>,
 }
 

@@ -21,7 +21,7 @@ pub struct Priority(pub i32);
 /// A request's extension: the tokens or points that it takes, in the place of 1 or an estimate.
 ///
 /// It is charged to each [`quota`](Provider::quota), and to every count of the provider's that is not
-/// named as one of requests.
+/// named as one of requests. With OpenAI and Anthropic, that is only their count of tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cost(pub u64);
 

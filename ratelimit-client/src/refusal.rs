@@ -135,7 +135,7 @@ mod tests {
             let parts = Vec::from_iter(response.split('~').map(str::trim));
             let map = counts::tests::headers(parts[1]);
             let headers = Headers::new(&map, SystemTime::UNIX_EPOCH);
-            let counts = counts::read(&headers);
+            let counts = counts::read(&headers, false);
             let found = match read(
                 parts[0].parse().unwrap(),
                 &headers,

@@ -83,8 +83,8 @@ impl<'a> Headers<'a> {
                 epoch if seconds > 1e9 => until(SystemTime::UNIX_EPOCH.checked_add(epoch)?),
                 left => left,
             }
-        } else if let Ok(length) = humantime::parse_duration(text) {
-            length
+        } else if let Ok(length) = text.parse::<jiff::SignedDuration>() {
+            length.try_into().ok()?
         } else {
             until(
                 httpdate::parse_http_date(text)

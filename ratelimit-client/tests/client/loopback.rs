@@ -8,7 +8,7 @@ use futures::future::join_all;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, Response};
 use ratelimit_client::Provider;
-use ratelimit_runtime::{Config, RateLimitError, Runtime};
+use ratelimit_runtime::{Config, Quota, RateLimitError, Runtime};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error};
 use reqwest_retry::RetryTransientMiddleware;
 use reqwest_retry::policies::ExponentialBackoff;
@@ -203,6 +203,84 @@ async fn it_works_inside_reqwest_retry_and_follows_the_counts_while_redis_is_dow
     assert_eq!(client.get(&url).send().await.unwrap().status(), 200);
     client.get(&url).send().await.unwrap_err();
     assert_eq!(seen.lock().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_pool_uses_its_other_key_while_redis_is_down() {
+    let mut server = Server::start();
+    let (url, _) = stand_in(|_, credential| match credential {
+        "paused" => response(429, &[("retry-after", "3600")], ""),
+        _ => response(200, &[], ""),
+    })
+    .await;
+    let pool = Provider::new("pool").credentials(AUTHORIZATION, ["paused", "open"]);
+    let client = client(on(&server.url(), pool));
+    assert_eq!(client.get(&url).send().await.unwrap().status(), 200);
+    server.kill();
+    assert_eq!(client.get(&url).send().await.unwrap().status(), 200);
+}
+
+#[tokio::test]
+async fn a_pool_spends_each_keys_quota_while_redis_is_down() {
+    let mut server = Server::start();
+    let (url, _) = stand_in(|_, _| response(200, &[], "")).await;
+    let pool = Provider::new("quotas").credentials(AUTHORIZATION, ["one", "two"]);
+    let pool = pool.quota(Quota::per_minute(2)).wait(SECOND);
+    let client = client(pool.with_runtime(&Runtime::new(server.url()).unwrap()));
+    server.kill();
+    for _ in 0..4 {
+        assert_eq!(client.get(&url).send().await.unwrap().status(), 200);
+    }
+    client.get(&url).send().await.unwrap_err();
+}
+
+#[tokio::test]
+async fn a_request_that_waited_out_an_outage_obeys_the_fleet_again() {
+    let mut server = Server::start();
+    let (url, seen) = stand_in(|number, _| match number {
+        0 => response(200, &[("ratelimit", "\"a\";r=0;t=5")], ""),
+        _ => response(429, &[("retry-after", "3600")], ""),
+    })
+    .await;
+    let ours = client(on(&server.url(), Provider::new("back")));
+    server.kill();
+    ours.get(&url).send().await.unwrap();
+    let fleet_is_paused = async {
+        tokio::time::sleep(SECOND / 5).await;
+        server.restart();
+        let theirs = client(on(&server.url(), Provider::new("back")));
+        assert_eq!(theirs.get(&url).send().await.unwrap().status(), 429);
+    };
+    let (waited, ()) = tokio::join!(ours.get(&url).send(), fleet_is_paused);
+    assert!(wait_in(waited.unwrap_err()) > 3_000 * SECOND);
+    assert_eq!(seen.lock().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn estimated_tokens_are_not_taken_from_a_count_that_names_no_unit() {
+    let (url, _) = stand_in(|number, _| {
+        let left = (4 - number).to_string();
+        response(
+            200,
+            &[
+                ("x-ratelimit-remaining", &left),
+                ("x-ratelimit-reset", "3600"),
+            ],
+            "",
+        )
+    })
+    .await;
+    let client = client(on("memory://", Provider::openai()));
+    let send = || {
+        client
+            .post(&url)
+            .body(r#"{"model":"mini","max_tokens":500}"#)
+            .send()
+    };
+    for _ in 0..5 {
+        send().await.unwrap();
+    }
+    assert!(wait_in(send().await.unwrap_err()) > 3_000 * SECOND);
 }
 
 #[tokio::test]

@@ -30,6 +30,8 @@ struct World {
     sends_counts: bool,
     /// The range of each way's latency, in milliseconds.
     latency: (u64, u64),
+    /// The seconds that the provider takes to answer a request that it has admitted.
+    work: f64,
 }
 
 #[derive(Clone)]
@@ -44,6 +46,7 @@ impl Shared {
             limit,
             sends_counts: true,
             latency: (10, 100),
+            work: 0.0,
         })))
     }
 
@@ -85,6 +88,9 @@ impl Shared {
                     response.headers_mut().clear();
                 }
                 response.extensions_mut().insert(sent);
+                if response.status().is_success() {
+                    shared.sleep(shared.with(|world| world.work)).await;
+                }
                 shared.travel().await;
                 Ok::<_, Infallible>(response)
             }
@@ -95,7 +101,9 @@ impl Shared {
         let response = provider
             .layer(stand_in)
             .oneshot(request.body(Full::default()).unwrap());
-        *response.await.unwrap().extensions().get().unwrap()
+        let response = response.await.unwrap();
+        assert_eq!(response.status(), 200);
+        *response.extensions().get().unwrap()
     }
 
     /// Saturates the limit for so many seconds, while `beside` runs.
@@ -174,6 +182,31 @@ fn another_program_is_left_room() {
 }
 
 #[test]
+fn a_provider_that_takes_seconds_to_answer_refuses_nothing() {
+    let figures = SHAPES.map(|shape| {
+        let shared = Shared::new(Limit::new(shape, false, 60.0, 0.0));
+        shared.with(|world| world.work = 7.0);
+        shared.run(learning, (1, 1), 180.0, async {});
+        shared.with(|world| (world.limit.refused, world.limit.share_used(3.0)))
+    });
+    assert!(
+        figures
+            .iter()
+            .all(|&(refused, used)| refused == 0 && used > 0.8),
+        "{figures:?}"
+    );
+}
+
+#[test]
+fn an_unlucky_request_does_not_stall_a_provider_that_sends_nothing() {
+    let shared = Shared::new(Limit::new(Shape::Bucket, true, 0.5, 0.0));
+    shared.with(|world| world.sends_counts = false);
+    shared.run(learning, (1_000, 1_000), 30.0, async {});
+    let used = shared.with(|world| world.limit.share_used(60.0));
+    assert!(used > 0.7, "{used}");
+}
+
+#[test]
 fn a_stated_quota_allows_for_jitter() {
     let shared = Shared::new(Limit::new(Shape::Sliding, false, 1.0, 0.0));
     shared.with(|world| (world.sends_counts, world.latency) = (false, (5, 15)));
@@ -244,6 +277,22 @@ fn a_probe_that_never_reports_holds_up_the_next_for_under_two_seconds() {
     assert_eq!(
         (0..50).flat_map(|_| limiter.acquire_blocking(())).count(),
         50
+    );
+}
+
+#[test]
+fn a_slow_answer_does_not_hide_the_calls_that_went_ahead_meanwhile() {
+    let sandbox = Sandbox::new();
+    let _entered = sandbox.enter();
+    let limiter = Limiter::new("slow", Quota::reported());
+    let [first, _second, _third] = [(); 3].map(|()| {
+        sandbox.advance(2 * SECOND);
+        limiter.acquire_blocking(()).unwrap()
+    });
+    first.report(Report::remaining(9, 60 * SECOND));
+    assert_eq!(
+        (0..50).flat_map(|_| limiter.acquire_blocking(())).count(),
+        7
     );
 }
 

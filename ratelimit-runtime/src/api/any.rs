@@ -6,7 +6,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use super::acquire::acquire_all;
 use super::claim::Claim;
 use super::permit::Permit;
-use crate::model::error::{Flaw, RateLimitError};
+use crate::model::error::{ErrorKind, Flaw, RateLimitError};
 use crate::model::time::Micros;
 
 /// Acquires one of several choices, each as [`acquire_all`] would, and returns its index and permits.
@@ -26,14 +26,15 @@ use crate::model::time::Micros;
 ///
 /// # Errors
 ///
-/// If every choice is refused, with the shortest wait among them; or if there is none.
+/// If every choice is refused, with the shortest wait among them; or if there is none. If no choice
+/// can pass now and one is unavailable, it fails with that at once, since that might be the soonest.
 pub fn acquire_any<I: IntoIterator<Item: IntoIterator<Item = Claim>>>(
     choices: I,
 ) -> impl Future<Output = Result<(usize, Vec<Permit>), RateLimitError>> + Send + use<I> {
     let choices = Vec::from_iter(choices.into_iter().map(Vec::from_iter));
     async move {
         let mut refusals = Vec::new();
-        let (waiting, is_alone) = (FuturesUnordered::new(), choices.len() == 1);
+        let (mut waiting, is_alone) = (FuturesUnordered::new(), choices.len() == 1);
         for (index, claims) in choices.into_iter().enumerate() {
             let waits = claims.iter().any(|claim| !claim.request.max_wait.is_zero());
             if !(waits && is_alone) {
@@ -47,8 +48,10 @@ pub fn acquire_any<I: IntoIterator<Item: IntoIterator<Item = Claim>>>(
                 waiting.push(acquire_all(claims).map(move |outcome| (index, outcome)));
             }
         }
-        let mut waiting = waiting;
-        while let Some((index, outcome)) = waiting.next().await {
+        let is_unavailable = |error: &RateLimitError| error.kind() == ErrorKind::Unavailable;
+        while !refusals.iter().any(is_unavailable)
+            && let Some((index, outcome)) = waiting.next().await
+        {
             match outcome {
                 Ok(permits) => return Ok((index, permits)),
                 Err(error) => refusals.push(error),
@@ -56,7 +59,9 @@ pub fn acquire_any<I: IntoIterator<Item: IntoIterator<Item = Claim>>>(
         }
         let wait_of =
             |error: &RateLimitError| error.retry_after().map_or(Micros::MAX, Micros::from);
-        let soonest = refusals.into_iter().min_by_key(wait_of);
+        let soonest = refusals
+            .into_iter()
+            .min_by_key(|error| (!is_unavailable(error), wait_of(error)));
         Err(soonest.unwrap_or_else(|| RateLimitError::invalid("", Flaw::NoChoice)))
     }
 }
