@@ -501,3 +501,36 @@ fn a_sandbox_keeps_applied_plans_through_an_outage_and_a_loss() {
         (50, Some(plans(2, 50)))
     );
 }
+
+#[test]
+fn every_kind_of_quota_admits_on_a_plan_what_it_admits_in_code() {
+    let backend = Backend::start();
+    for (text, expected) in [
+        ("unlimited", 5),
+        ("unlimited/day", 5),
+        ("0/day", 0),
+        ("3/day", 3),
+        ("3/day, fixed_window", 3),
+        ("3/day, sliding_log", 3),
+        ("3/day, sliding_window", 3),
+        ("3/day, token_bucket, burst 2", 2),
+        ("3/year, zone Asia/Tokyo", 3),
+        ("3 concurrent", 3),
+        ("unlimited concurrent", 5),
+    ] {
+        let plans = format!("version = 1\nfree.requests = '{text}'");
+        for url in [backend.url().as_str(), "memory://"] {
+            let config = patient(url).control(false).plans(plans.parse().unwrap());
+            let runtime = Runtime::new(config).unwrap();
+            let limiter = REQUESTS.alert_at(&[80]).with_runtime(&runtime);
+            let anchored = Plan::new("free")
+                .zone("UTC")
+                .anchor(SystemTime::now() - HOUR);
+            for (key, plan) in [Plan::new("free"), anchored].iter().enumerate() {
+                let call = |_| limiter.claim((text, key)).on_plan(plan).acquire_blocking();
+                let held = Vec::from_iter((0..5).flat_map(call));
+                assert_eq!(held.len(), expected, "{text} on {url}");
+            }
+        }
+    }
+}

@@ -81,11 +81,11 @@ impl Resolved {
     pub fn take_rule(&mut self, rule: Result<Option<Rule>, QuotaFlaw>) {
         let charge = &mut self.charge;
         (self.coded, self.terms) = match rule {
-            Ok(Some(rule)) => (
+            Ok(Some(rule)) if !rule.is_unlimited() => (
                 rule,
                 Terms::of(&rule, self.lease, charge.lockout, charge.alert_at),
             ),
-            Ok(None) => (Rule::NONE, Terms::Unlimited),
+            Ok(_) => (Rule::NONE, Terms::Unlimited),
             Err(flaw) => (Rule::NONE, Terms::Invalid(Flaw::Quota(flaw))),
         };
         charge.rule = self.coded;
