@@ -75,12 +75,12 @@ impl Admission {
                 if let Some(waiter) = waiter {
                     (self.outage).send_if_back(&self.store, charge.budget.id, waiter);
                 }
+                if !self.store.is_shared() {
+                    // A sandbox has no scheduler to do it.
+                    self.outage.send_now(&self.store);
+                }
             }
             _ => self.store.settle(action, charge, waiter),
-        }
-        if grant.decided_by == DecidedBy::Outage && !self.store.is_shared() {
-            // A sandbox has no scheduler to do it.
-            self.outage.send_now(&self.store);
         }
         self.wake_waiters(action, charge);
     }

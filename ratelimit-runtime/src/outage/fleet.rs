@@ -132,15 +132,12 @@ impl Fleet {
         self.is_recovering.store(self.is_shared, Ordering::Release);
     }
 
-    /// The number of processes, while the others may not have charged their parts of the budget.
-    /// What they spent a whole window ago no longer counts.
-    pub(super) fn holds_back(&self, charge: &Charge, now: Micros) -> Option<u32> {
-        if !self.is_recovering() {
-            return None;
-        }
-        let since = now - self.state.lock().returned.1;
-        let processes = self.callers_of(&charge.budget);
-        (processes > 1 && since < TIME_TO_RETURN.min(charge.rule.per)).then_some(processes)
+    /// Whether other processes may not have charged their parts of the budget. What they spent a
+    /// whole window ago no longer counts.
+    pub(super) fn holds_back(&self, charge: &Charge, now: Micros) -> bool {
+        self.is_recovering()
+            && self.callers_of(&charge.budget) > 1
+            && now - self.state.lock().returned.1 < TIME_TO_RETURN.min(charge.rule.per)
     }
 
     /// The store's time when it came back, while the recovery lasts.

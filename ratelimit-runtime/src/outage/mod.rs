@@ -190,7 +190,7 @@ impl Listener for Outage {
                 record.raised.take_if(|_| news.was_lost);
                 self.look_for_levels(record, action, charge, answer);
             }
-            record.end_part_unless(|| self.holds_back(charge, received).is_some());
+            record.end_part_unless(|| self.holds_back(charge, received));
             news
         });
         let is_news = news.as_ref().map_or(true, |news| !news.is_private);
@@ -233,7 +233,7 @@ impl Listener for Outage {
 
     fn may_lease(&self, charge: &Charge, now: Micros) -> bool {
         !self.is_wary()
-            || (self.holds_back(charge, now).is_none()
+            || (!self.holds_back(charge, now)
                 && self.visit(charge.budget.id, |record| record.is_behind()) != Some(true))
     }
 

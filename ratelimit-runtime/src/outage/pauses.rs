@@ -38,6 +38,13 @@ enum Standing {
 }
 
 impl Pause {
+    fn counts_until(&self, steps: &[Duration]) -> Micros {
+        match self.strikes {
+            0 => self.ends,
+            _ => Strikes::new(1, self.ends, steps).forgotten_at,
+        }
+    }
+
     fn memory(&self) -> Memory {
         Memory::Pause {
             ends: self.ends,
@@ -70,16 +77,9 @@ impl Pauses {
 
     /// Until when it holds anything worth keeping.
     pub fn matters_until(&self, steps: &[Duration]) -> Micros {
-        let strikes = self
-            .lockout
-            .map(|one| Strikes::new(1, one.ends, steps).forgotten_at);
-        let traces = self
-            .reset
-            .iter()
-            .chain(&self.resume)
-            .map(|&(_, until)| until);
-        let plain = self.plain.map(|one| one.ends);
-        traces.chain(strikes).chain(plain).max().unwrap_or_default()
+        let traces = (self.reset.iter().chain(&self.resume)).map(|&(_, until)| until);
+        let pauses = self.both().map(|pause| pause.counts_until(steps));
+        traces.chain(pauses).max().unwrap_or_default()
     }
 
     /// `restored` is what the answer is to. Returns whether that had been made here.
@@ -226,13 +226,9 @@ impl Pauses {
         let traces = traces
             .filter(|&&(_, until)| all && until > at)
             .map(|&(trace, _)| trace);
-        let counts_until = |pause: &Pause| match pause.strikes {
-            0 => pause.ends,
-            _ => Strikes::new(1, pause.ends, steps).forgotten_at,
-        };
         let pauses = self.both().filter(|pause| match pause.standing {
             Standing::Unsent | Standing::Missing => true,
-            Standing::Heard => all && counts_until(pause) > at,
+            Standing::Heard => all && pause.counts_until(steps) > at,
         });
         traces.chain(pauses.map(Pause::memory)).collect()
     }

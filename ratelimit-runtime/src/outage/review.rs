@@ -7,7 +7,6 @@ use futures_util::future::join_all;
 use super::Outage;
 use super::policy::can_refuse;
 use crate::model::call::{Grant, Resolved};
-use crate::model::on_outage::OnOutage;
 use crate::model::operation::Charge;
 use crate::model::status::DecidedBy;
 use crate::model::subset::Subset;
@@ -21,10 +20,9 @@ impl Outage {
         self.sender.is_busy() || self.fleet.is_recovering()
     }
 
-    /// The number of processes, while this one has to keep to its part of the budget.
-    pub(super) fn holds_back(&self, charge: &Charge, now: Micros) -> Option<u32> {
-        let is_shared = self.policy_of(charge) == OnOutage::Share && !charge.rule.is_slots();
-        is_shared.then(|| self.fleet.holds_back(charge, now))?
+    /// Whether this process has to keep to its part of the budget.
+    pub(super) fn holds_back(&self, charge: &Charge, now: Micros) -> bool {
+        self.is_shared(charge) && !charge.rule.is_slots() && self.fleet.holds_back(charge, now)
     }
 
     /// Comes before a call goes to the store. It sends what the call must not overtake, and returns
@@ -35,7 +33,7 @@ impl Outage {
             .filter(|(_, Resolved { charge, .. })| {
                 self.send_ahead(store, charge.budget.id);
                 can_refuse(charge)
-                    && self.holds_back(charge, now).is_some()
+                    && self.holds_back(charge, now)
                     && self.visit(charge.budget.id, |one| one.is_beyond_part(charge, now))
                         == Some(true)
             })
@@ -87,7 +85,7 @@ impl Outage {
         let now = self.clock.now();
         granted(limits, asked, grants)
             .filter(|(_, charge)| {
-                self.holds_back(charge, now).is_some() && {
+                self.holds_back(charge, now) && {
                     let division = self.division_of(charge);
                     self.visit(charge.budget.id, |one| {
                         one.keep_to_part(charge, division, now)

@@ -70,13 +70,18 @@ impl Record {
     /// Whether the store has to be told or asked something.
     #[inline]
     pub fn is_behind(&self) -> bool {
-        self.must_check
-            || self.before_fall.is_some()
+        self.has_doubts()
             || self.alone.as_ref().is_some_and(|alone| alone.is_behind())
             || self
                 .pauses
                 .as_ref()
                 .is_some_and(|pauses| pauses.is_behind())
+    }
+
+    /// Whether the store seems to have lost usage or a reset.
+    #[inline]
+    fn has_doubts(&self) -> bool {
+        self.must_check || self.before_fall.is_some()
     }
 
     /// Whether it holds something that the store has never had.
@@ -110,7 +115,7 @@ impl Record {
         let Some(alone) = self.alone.as_ref().filter(|alone| alone.is_behind()) else {
             return match self.is_behind() {
                 true if !self.heard.is_known => self.peek(),
-                true => self.memories(self.must_check || self.before_fall.is_some(), now),
+                true => self.memories(self.has_doubts(), now),
                 false => ToSend::new(),
             };
         };
@@ -123,10 +128,7 @@ impl Record {
         // A late charge would hide a loss, so restoring goes first.
         let mut to_send = match reset {
             Some(reset) => [reset].into_iter().collect(),
-            None => self.memories(
-                restores || self.must_check || self.before_fall.is_some(),
-                now,
-            ),
+            None => self.memories(restores || self.has_doubts(), now),
         };
         if let Some(alone) = &mut self.alone {
             to_send.extend(alone.late.take_refunds(&self.charge));
