@@ -162,6 +162,32 @@ fn an_exit_with_redis_gone_takes_one_timeout_and_says_what_was_lost() {
 }
 
 #[test]
+fn a_process_that_exits_while_it_restores_finishes_and_logs_one_warning() {
+    const BUDGETS: usize = 2_000;
+    if let Some(url) = url_of_child() {
+        let log = tracing_subscriber::fmt().with_ansi(false);
+        log.with_writer(std::io::stderr).init();
+        configure(patient(url)).unwrap();
+        let calls = (0..BUDGETS).map(|subject| TOKENS.acquire(subject));
+        block_on(futures::future::try_join_all(calls)).unwrap();
+        pause();
+        process::exit(0);
+    }
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let mut child = Again::with(&proxy.url());
+    child.await_pause();
+    proxy.delay_replies(Duration::from_millis(100));
+    server.run(&["FLUSHALL"]);
+    wait_until("it has begun", || server.budgets().len() > 100);
+    child.resume();
+    let errors = child.assert_passes();
+    assert_eq!(server.budgets().len(), BUDGETS);
+    assert_eq!(errors.matches("Redis has lost").count(), 1, "{errors}");
+    assert_mentions(&errors, "budgets=2000 permits=2000");
+}
+
+#[test]
 fn an_exit_with_nothing_to_send_does_not_wait_for_redis() {
     if let Some(url) = url_of_child() {
         let _unused = runtime(patient(&url));

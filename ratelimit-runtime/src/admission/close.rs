@@ -16,6 +16,7 @@ impl Admission {
     /// It gives up once Redis has been silent for a timeout, and says what is lost.
     pub async fn close(&self) -> Result<(), String> {
         select(pin!(self.send_the_rest()), pin!(self.patience())).await;
+        self.outage.warn_of_loss(Micros::MAX);
         telemetry::catch_up().await;
         let mut losses = self.outage.losses();
         if let unconfirmed @ 1.. = self.store.unconfirmed() {
@@ -44,10 +45,14 @@ impl Admission {
         {
             self.clock.sleep_until(self.clock.now() + RETRY).await;
         }
-        // Last, since the others keep to their parts for as long as this process may owe.
+        // Only now, since the others keep to their parts for as long as this process may owe.
         if let Some(controller) = &self.controller {
             controller.leave(&self.store);
             self.store.flush().await;
+        }
+        // No other process may know what Redis has lost.
+        while self.outage.restoring.is_sweeping() {
+            self.clock.sleep_until(self.clock.now() + RETRY).await;
         }
     }
 

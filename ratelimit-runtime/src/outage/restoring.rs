@@ -27,6 +27,9 @@ const IN_USE: Micros = Micros::from_millis(500);
 const ASLEEP: Micros = Micros::from_millis(5_000);
 /// While Redis keeps evicting, a process checks everything for one part in this many of its time.
 const REST: u64 = 10;
+/// So much rest is saved up, for nodes that lose their data one after another. No more is ever owed,
+/// though a sweep may last as long as an outage.
+const MAX_REST: Micros = Micros::from_millis(120_000);
 /// The warning waits until nothing has been restored for `QUIET`.
 const QUIET: Micros = Micros::from_millis(500);
 const WARNING_INTERVAL: Micros = Micros::from_millis(5_000);
@@ -55,12 +58,19 @@ struct State {
     sweep: Option<Sweep>,
     /// The store's time of the last loss that a sweep was planned for.
     swept_for: Micros,
-    sweep_at: Micros,
+    /// No sweep begins until then.
+    rested_at: Micros,
     /// The store's time of a loss that the board has not been told of.
     unreported: Option<Micros>,
     totals: Totals,
     warn_at: Option<Micros>,
     warned_at: Option<Micros>,
+}
+
+impl State {
+    fn is_sweeping(&self) -> bool {
+        self.sweep.as_ref().is_some_and(|one| one.began.is_some())
+    }
 }
 
 /// A check of every record that was heard of before the store's time `lost_at`.
@@ -77,6 +87,12 @@ struct Totals {
     pauses: u64,
     resets: u64,
     overrides: u64,
+}
+
+/// When the next sweep may begin, after one that has lasted from `began` until `now`.
+fn rest_after(rested_at: Micros, began: Micros, now: Micros) -> Micros {
+    let rest = Micros((now - began).0.saturating_mul(REST));
+    (rested_at.max(now - MAX_REST) + rest).min(now + MAX_REST)
 }
 
 impl Restoring {
@@ -142,7 +158,7 @@ impl Restoring {
     /// The store has lost all or much of its data, by its time `at`.
     pub fn note_wipe(&self, at: Micros) {
         let mut state = self.state.lock();
-        (state.unreported, state.sweep_at) = (Some(at), Micros::ZERO);
+        (state.unreported, state.sweep, state.rested_at) = (Some(at), None, Micros::ZERO);
         drop(state);
         self.sweep(at);
     }
@@ -158,12 +174,8 @@ impl Restoring {
     pub fn sweep(&self, lost_at: Micros) {
         let mut state = self.state.lock();
         state.swept_for = state.swept_for.max(lost_at);
-        let is_under_way = state
-            .sweep
-            .as_ref()
-            .is_some_and(|sweep| sweep.began.is_some());
-        // One that began lately will do for the others' news of the same loss.
-        if self.is_on && !(is_under_way && state.sweep_at > Micros::ZERO) {
+        // One that is under way will do for the others' news of the same loss.
+        if self.is_on && !state.is_sweeping() {
             // It covers those that are waiting too.
             state.to_check.clear();
             state.sweep = Some(Sweep {
@@ -172,6 +184,11 @@ impl Restoring {
                 began: None,
             });
         }
+    }
+
+    /// Whether records are still being checked after a loss.
+    pub fn is_sweeping(&self) -> bool {
+        self.state.lock().is_sweeping()
     }
 
     pub fn note_restored_overrides(&self, overrides: u64, at: Micros, now: Micros) {
@@ -258,22 +275,19 @@ impl Outage {
         let State {
             to_check,
             sweep: place,
-            sweep_at,
+            rested_at,
             ..
         } = &mut *self.restoring.state.lock();
         while to_check.is_empty()
             && let Some(sweep) = place
         {
-            if sweep.began.is_none() {
-                if now < *sweep_at {
-                    return Err(*sweep_at);
-                }
-                (sweep.began, *sweep_at) = (Some(now), now);
+            if now < *rested_at {
+                return Err(*rested_at);
             }
+            let began = *sweep.began.get_or_insert(now);
             if sweep.next_shard == self.records.shards() {
                 if !is_checking {
-                    *sweep_at =
-                        now + Micros((now - sweep.began.unwrap_or(now)).0.saturating_mul(REST));
+                    *rested_at = rest_after(*rested_at, began, now);
                     *place = None;
                 }
                 break;
@@ -315,11 +329,7 @@ impl Outage {
     /// Logs what has been restored, once that is all. Returns when it may be.
     pub fn warn_of_loss(&self, now: Micros) -> Micros {
         let mut state = self.restoring.state.lock();
-        let is_sweeping = state
-            .sweep
-            .as_ref()
-            .is_some_and(|sweep| sweep.began.is_some());
-        let Some(due) = state.warn_at.filter(|_| !is_sweeping) else {
+        let Some(due) = state.warn_at.filter(|_| !state.is_sweeping()) else {
             return Micros::MAX;
         };
         let due = due.max(
@@ -350,5 +360,31 @@ impl Outage {
             );
         });
         Micros::MAX
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seconds that each of some sweeps has to wait, if each is wanted as soon as the last ends.
+    fn waits<const N: usize>(seconds: [u64; N]) -> [u64; N] {
+        let (mut now, mut rested_at) = (Micros(1 << 50), Micros::ZERO);
+        seconds.map(|length| {
+            let (wait, began) = (rested_at - now, rested_at.max(now));
+            now = began + Micros::from_millis(length * 1_000);
+            rested_at = rest_after(rested_at, began, now);
+            wait.millis() / 1_000
+        })
+    }
+
+    #[test]
+    fn a_few_losses_in_a_row_are_swept_at_once_and_endless_ones_a_tenth_of_the_time() {
+        assert_eq!(waits([3; 8]), [0, 0, 0, 0, 0, 18, 27, 27]);
+    }
+
+    #[test]
+    fn a_sweep_that_spans_an_outage_does_not_put_off_the_next_for_hours() {
+        assert_eq!(waits([3_600, 3]), [0, 120]);
     }
 }

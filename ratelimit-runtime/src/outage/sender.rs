@@ -17,7 +17,7 @@ use crate::telemetry::{self, metrics};
 
 /// So many budgets at a time keep Redis for a few milliseconds, and no live call waits longer. The
 /// whole fleet shares them.
-const IN_FLIGHT: usize = 256;
+const IN_FLIGHT: usize = 128;
 const LEAST_IN_FLIGHT: usize = 4;
 const RETRY_INTERVAL: Micros = Micros::from_millis(100);
 /// A grant that overtook a late charge may be read this long after the charge has landed.
@@ -150,31 +150,27 @@ impl Outage {
     /// Sends what one record has, unless that is on its way. The store runs it before any later call.
     pub fn send_ahead(self: &Arc<Self>, store: &Store, id: u64) {
         if self.visit(id, |record| record.is_behind() && record.turns == 0) == Some(true) {
-            self.sender.state.lock().sending += 1;
-            self.take_turn(store, id, Purpose::Ahead);
+            self.send_out_of_turn(store, id, None);
         }
     }
 
     /// Sends what one record has, and waits for the store's answers.
     pub(super) async fn catch_up(self: &Arc<Self>, store: &Store, id: u64) {
         let (done, answered) = oneshot::channel::<()>();
-        self.sender.state.lock().sending += 1;
-        self.take_turn(
-            store,
-            id,
-            Purpose::Awaited {
-                _done: Box::new(done),
-            },
-        );
+        self.send_out_of_turn(store, id, Some(Box::new(done)));
         let _ = answered.await;
     }
 
     /// The same for a settlement that somebody waits for, unless the outage is known to go on.
     pub fn send_if_back(self: &Arc<Self>, store: &Store, id: u64, waiter: Waiter) {
         if !self.fleet.is_cut_off() && self.visit(id, |record| record.has_unsent()) == Some(true) {
-            self.sender.state.lock().sending += 1;
-            self.take_turn(store, id, Purpose::Awaited { _done: waiter });
+            self.send_out_of_turn(store, id, Some(waiter));
         }
+    }
+
+    fn send_out_of_turn(self: &Arc<Self>, store: &Store, id: u64, waiter: Option<Waiter>) {
+        self.sender.state.lock().sending += 1;
+        self.take_turn(store, id, Purpose::Call { _waiter: waiter });
     }
 
     pub fn has_unsent(&self) -> bool {
@@ -202,6 +198,9 @@ impl Outage {
         let mut losses = Vec::from_iter(self.unsent().into_iter().map(describe));
         if let given_up @ 1.. = self.sender.state.lock().given_up {
             losses.push(format!("debts or refunds that were given up: {given_up}"));
+        }
+        if self.restoring.is_sweeping() {
+            losses.push("usage that Redis has lost, and that was still being put back".to_owned());
         }
         losses
     }
@@ -290,11 +289,9 @@ impl Drop for Outage {
 
 enum Purpose {
     Queued,
-    /// Out of turn, for a call that is about to be sent.
-    Ahead,
-    /// Out of turn, for a call that waits until this is dropped.
-    Awaited {
-        _done: Waiter,
+    /// Out of turn, for a call that is about to be sent, or that waits until this is dropped.
+    Call {
+        _waiter: Option<Waiter>,
     },
     /// To see whether the store has lost anything.
     Check,
