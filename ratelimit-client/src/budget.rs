@@ -45,7 +45,7 @@ pub(crate) struct Demand<'a> {
     /// For each of the provider's counts, and for its quotas.
     costs: [u64; 2],
     quota_cost: u64,
-    priority: i32,
+    pub priority: i32,
 }
 
 /// Leave to send a request once. Dropping it reports that no response came.

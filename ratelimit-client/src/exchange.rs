@@ -12,6 +12,8 @@ use crate::time::Headers;
 use crate::{counts, refusal};
 
 const MAX_ATTEMPTS: u32 = 30;
+/// The last in one rush is last in the next. After so many attempts, it goes up one priority.
+const UNLUCKY: u32 = 4;
 const MAX_DOUBLINGS: u32 = 9;
 /// The pause after a refusal that states none, and the least after any. Both double with each refusal
 /// of a request, unless it only lost a rush: the whole fleet would then pay for its bad luck.
@@ -41,7 +43,7 @@ pub(crate) trait Transport {
 
 /// If a refused request cannot be sent again in time, the refusal is its response.
 pub(crate) async fn run<T: Transport>(
-    demand: Demand<'_>,
+    mut demand: Demand<'_>,
     mut transport: T,
     mut request: T::Request,
 ) -> Result<Response<ResponseBody<T::Body>>, T::Error> {
@@ -50,6 +52,7 @@ pub(crate) async fn run<T: Transport>(
     }
     let (mut left, mut refused) = (demand.provider.wait, None);
     let (mut attempts, mut strikes) = (0, 0);
+    let priority = demand.priority;
     loop {
         let began = Instant::now();
         let attempt = match demand.admit(|| left.saturating_sub(began.elapsed())).await {
@@ -69,6 +72,7 @@ pub(crate) async fn run<T: Transport>(
             conclude(attempt, doublings, parts.status, &parts.headers, &mut body).await;
         let response = Response::from_parts(parts, body);
         (attempts, strikes) = (attempts + 1, doublings + u32::from(is_strike));
+        demand.priority = priority.saturating_add((attempts >= UNLUCKY && !is_strike).into());
         match copy {
             Some(copy) if is_refused && attempts < MAX_ATTEMPTS => {
                 (request, refused) = (copy, Some(response));
