@@ -122,10 +122,13 @@ local function reserve_for(state)
   if state.rate > 0 then
     return min(state.rate * JITTER + 2 * state.foreign, state.limit / 3)
   end
+  -- Calls in flight can hide as much of another program's spending, so the first window ends slowly.
+  local in_flight = state.sent - state.done
+  local hidden = state.sent <= state.limit and in_flight > state.least and in_flight or 0
   -- What comes back first may be a cheaper call than the one that goes to ask.
-  if not is_shared(state) then return min(state.most - state.least, state.limit / 25) end
+  if not is_shared(state) then return max(min(state.most - state.least, state.limit / 25), hidden) end
   local expected = state.foreign / max(state.watched, JITTER) * max(state.ends - state.clock, 0)
-  return min(expected, state.limit / 2) + state.limit / 16
+  return max(min(expected, state.limit / 2) + state.limit / 16, hidden)
 end
 
 -- A call that was paid for from the reserve leaves more time for permits to come back. If another

@@ -182,6 +182,14 @@ fn another_program_is_left_room() {
 }
 
 #[test]
+fn another_program_is_noticed_before_the_first_window_is_spent() {
+    let shared = Shared::new(Limit::new(Shape::Fixed, false, WINDOW, 0.4));
+    shared.with(|world| world.latency = (50, 400));
+    shared.run(learning, (1, 1), WINDOW, async {});
+    assert_eq!(shared.with(|world| world.limit.refused), 0);
+}
+
+#[test]
 fn a_provider_that_takes_seconds_to_answer_refuses_nothing() {
     let figures = SHAPES.map(|shape| {
         let shared = Shared::new(Limit::new(shape, false, 60.0, 0.0));

@@ -144,14 +144,16 @@ impl Reported {
 
     fn reserve(&self) -> f64 {
         let uneven = (self.most - self.least).min(self.limit / 25.0);
+        let in_flight = self.sent - self.done;
+        let hidden = f64::from(self.sent <= self.limit && in_flight > self.least) * in_flight;
         let left = (self.ends - self.clock).max(0.0);
         let expected = self.foreign / self.watched.max(JITTER) * left;
         if self.rate > 0.0 {
             (self.rate * JITTER + 2.0 * self.foreign).min(self.limit / 3.0)
         } else if self.is_shared() {
-            expected.min(self.limit / 2.0) + self.limit / 16.0
+            (expected.min(self.limit / 2.0) + self.limit / 16.0).max(hidden)
         } else {
-            uneven
+            uneven.max(hidden)
         }
     }
 
