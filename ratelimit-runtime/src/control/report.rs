@@ -18,7 +18,7 @@ use crate::model::plans::PlanTag;
 use crate::model::time::Micros;
 use crate::store::board::{HISTORY, Statistics};
 use crate::telemetry::sample::{Keys, SeenQuota};
-use crate::telemetry::sketch::{Call, Counter};
+use crate::telemetry::sketch::{Call, Heavy};
 use crate::telemetry::tally::{Outcome, Tallies, Tally};
 
 /// One report covers at most this many limits, and the next one takes up the others.
@@ -144,14 +144,14 @@ impl Reporter {
                 );
             }
             for (kind, counters) in heaviest {
-                for Counter {
+                for Heavy {
                     subject,
                     calls,
                     latest,
                     ..
                 } in counters
                 {
-                    let (calls, subject) = (self.a_minute(calls, now), subject.spelling());
+                    let (calls, subject) = (self.a_minute(calls.into(), now), subject.spelling());
                     let Call {
                         limit,
                         window: Micros(window),
