@@ -34,23 +34,30 @@ impl Admission {
     }
 
     pub(super) fn overrides_of(&self, limit: &Resolved, now: Micros) -> InForce {
-        let table = self.controller.as_ref().map(|one| one.overrides.table());
-        table.map_or_else(InForce::default, |table| table.in_force(limit, now))
+        let overrides = self.controller.as_ref().map(|one| &one.overrides);
+        overrides.map_or_else(InForce::default, |all| all.in_force(limit, now))
     }
 
     /// Applies the number in force, and returns all that is.
+    #[inline(always)]
     pub(super) fn renumber(
         &self,
         limit: &mut Resolved,
         stack: &[Resolved],
         now: Micros,
     ) -> InForce {
-        let table = self.controller.as_ref().map(|one| one.overrides.table());
-        table.map_or_else(InForce::default, |table| table.renumber(limit, stack, now))
+        let overrides = self.controller.as_ref().map(|one| &one.overrides);
+        overrides.map_or_else(InForce::default, |all| all.renumber(limit, stack, now))
     }
 
+    /// Returns for how long the number stands, if an override has set it.
     #[inline(never)]
-    pub(super) fn apply_overrides(&self, limit: &mut Resolved, stack: &[Resolved], now: Micros) {
+    pub(super) fn apply_overrides(
+        &self,
+        limit: &mut Resolved,
+        stack: &[Resolved],
+        now: Micros,
+    ) -> Option<Micros> {
         let in_force = self.renumber(limit, stack, now);
         let charge = &mut limit.charge;
         match (limit.terms, in_force.blocked_for, in_force.mode) {
@@ -65,6 +72,7 @@ impl Admission {
                 }
             }
         }
+        in_force.limit.map(|_| in_force.limit_ends - now)
     }
 }
 

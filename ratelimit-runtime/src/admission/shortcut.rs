@@ -10,8 +10,6 @@ use std::slice;
 use super::Admission;
 use crate::model::call::{Grant, Request, Resolved, Terms};
 use crate::model::error::RateLimitError;
-use crate::model::operation::Answer;
-use crate::model::refusal::{Denial, Origin};
 use crate::model::status::Status;
 use crate::model::time::Micros;
 use crate::store::AtHand;
@@ -25,9 +23,10 @@ impl Admission {
     ) -> Option<Result<P, RateLimitError>> {
         let fresh_until = (self.controller.as_ref()).map_or(Micros::MAX, |one| one.fresh_until());
         let (mut limit, mut now, overridden) = (&request.limit, None, &mut None);
+        let mut stands_for = None;
         if !self.stands_as_coded(request) {
             let overridden = overridden.insert(request.limit);
-            self.apply_overrides(overridden, &[], *now.insert(self.clock.now()));
+            stands_for = self.apply_overrides(overridden, &[], *now.insert(self.clock.now()));
             limit = overridden;
         }
         if limit.terms != Terms::Limited || !request.max_wait.is_zero() {
@@ -48,8 +47,9 @@ impl Admission {
                     .admitted(slice::from_ref(limit), slice::from_ref(&grant));
                 Ok(permit(limit, &grant))
             }
-            AtHand::Denied(answer) if limit.charge.rule.limit != limit.coded.limit => {
-                Err(self.refuse_under_override(limit, answer))
+            // The wait may end with the override.
+            AtHand::Denied(answer) if stands_for.is_some_and(|span| span < answer.retry_after) => {
+                return None;
             }
             AtHand::Denied(answer) => {
                 self.observer.refused_from_memory(limit);
@@ -57,11 +57,5 @@ impl Admission {
                 Err(RateLimitError::exceeded(status))
             }
         })
-    }
-
-    fn refuse_under_override(&self, limit: &Resolved, answer: Answer) -> RateLimitError {
-        let limits = slice::from_ref(limit);
-        let refusal = Denial { limit: 0, answer }.refusal(limits, Origin::Remembered);
-        (self.observer).refused(limits, self.heed_override_end(limits, refusal))
     }
 }

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use arc_swap::{ArcSwap, Guard};
+use arc_swap::ArcSwap;
+use crossbeam_utils::atomic::AtomicCell;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
@@ -17,6 +18,7 @@ use crate::model::time::Micros;
 
 /// At 10,000 overrides, about one subject in 25 has to be looked up in vain.
 const FILTER_WORDS: usize = 8_192;
+const CACHED: usize = 1_024;
 
 /// An override, as a process keeps it.
 pub(crate) struct Override {
@@ -44,6 +46,16 @@ pub(crate) struct InForce {
     pub blocked_for: Option<Micros>,
 }
 
+/// What was last found in force for a caller. Looking it up takes longer than a leased call.
+#[derive(Clone, Copy, Default)]
+struct Cached {
+    /// The version of the table, the budget's id, and the caller's own number and plan.
+    key: (u64, u64, u64, PlanTag),
+    in_force: InForce,
+    /// From when it was found until an override of the budget ends.
+    span: (Micros, Micros),
+}
+
 #[derive(Default)]
 pub(crate) struct Table {
     /// By the id of its subject, or of its name if it is for all subjects.
@@ -62,6 +74,19 @@ pub(crate) struct Overrides {
     /// A bit for each id and hint in the table, and a last word for its `lengths`.
     filter: OnceLock<Box<[AtomicU64; FILTER_WORDS + 1]>>,
     table: ArcSwap<Table>,
+    version: AtomicU64,
+    cache: OnceLock<Box<[AtomicCell<Cached>]>>,
+}
+
+impl InForce {
+    /// Usage is kept, since the budget stays.
+    #[inline(always)]
+    fn renumber(self, limit: &mut Resolved) -> Self {
+        if let Some(number) = self.limit {
+            limit.charge.rule = limit.charge.rule.with_limit(number);
+        }
+        self
+    }
 }
 
 impl Override {
@@ -163,50 +188,57 @@ impl Table {
         }
     }
 
-    pub fn in_force(&self, limit: &Resolved, now: Micros) -> InForce {
+    /// Also returns until when that stays so.
+    fn in_force(&self, limit: &Resolved, now: Micros) -> (InForce, Micros) {
         let (budget, mut in_force, mut ranks) = (&limit.charge.budget, InForce::default(), [0; 2]);
-        self.each_for(budget, now, |one| match one.effect {
-            _ if one.window.is_some_and(|window| window != budget.window()) => {}
-            Effect::Limit(number) if one.rank() > ranks[0] && one.is_for_plan(limit) => {
-                (in_force.limit, in_force.limit_ends) = (Some(number), one.ends);
-                ranks[0] = one.rank();
+        let mut until = Micros::MAX;
+        self.each_for(budget, now, |one| {
+            until = until.min(one.ends);
+            match one.effect {
+                _ if one.window.is_some_and(|window| window != budget.window()) => {}
+                Effect::Limit(number) if one.rank() > ranks[0] && one.is_for_plan(limit) => {
+                    (in_force.limit, in_force.limit_ends) = (Some(number), one.ends);
+                    ranks[0] = one.rank();
+                }
+                Effect::Mode(mode) if one.rank() > ranks[1] => {
+                    (in_force.mode, ranks[1]) = (Some(mode), one.rank());
+                }
+                Effect::Block => {
+                    in_force.blocked_for = in_force.blocked_for.max(Some(one.ends - now))
+                }
+                _ => {}
             }
-            Effect::Mode(mode) if one.rank() > ranks[1] => {
-                (in_force.mode, ranks[1]) = (Some(mode), one.rank());
-            }
-            Effect::Block => in_force.blocked_for = in_force.blocked_for.max(Some(one.ends - now)),
-            _ => {}
         });
-        in_force
+        (in_force, until)
     }
 
-    /// Gives a limit the number in force, and returns all that is. Usage is kept, since the budget
-    /// stays. An unlimited quota has none, and takes one that no other limit of its `stack` has.
+    /// Gives a limit the number in force, and returns all that is.
     pub fn renumber(&self, limit: &mut Resolved, stack: &[Resolved], now: Micros) -> InForce {
         if limit.terms == Terms::Unlimited {
-            let (own, mut best) = (limit.charge.budget, None::<(_, _, _)>);
-            self.each_for(&own, now, |one| {
-                let Some(rule) = one.rule.as_deref().filter(|_| one.is_for_plan(limit)) else {
-                    return;
-                };
-                let budget = Budget::new(own.name, own.subject(), rule, own.shadow);
-                let merit = (one.rank(), Reverse(rule.per));
-                if stack.iter().all(|other| other.charge.budget != budget)
-                    && best.is_none_or(|(to_beat, ..)| merit > to_beat)
-                {
-                    best = Some((merit, budget, rule));
-                }
-            });
-            if let Some((_, budget, &rule)) = best {
-                (limit.charge.budget, limit.charge.rule) = (budget, rule);
-                (limit.terms, limit.lease) = (Terms::Limited, false);
+            self.give_budget(limit, stack, now);
+        }
+        self.in_force(limit, now).0.renumber(limit)
+    }
+
+    /// An unlimited quota has no budget, and takes one that no other limit of its `stack` has.
+    fn give_budget(&self, limit: &mut Resolved, stack: &[Resolved], now: Micros) {
+        let (own, mut best) = (limit.charge.budget, None::<(_, _, _)>);
+        self.each_for(&own, now, |one| {
+            let Some(rule) = one.rule.as_deref().filter(|_| one.is_for_plan(limit)) else {
+                return;
+            };
+            let budget = Budget::new(own.name, own.subject(), rule, own.shadow);
+            let merit = (one.rank(), Reverse(rule.per));
+            if stack.iter().all(|other| other.charge.budget != budget)
+                && best.is_none_or(|(to_beat, ..)| merit > to_beat)
+            {
+                best = Some((merit, budget, rule));
             }
+        });
+        if let Some((_, budget, &rule)) = best {
+            (limit.charge.budget, limit.charge.rule) = (budget, rule);
+            (limit.terms, limit.lease) = (Terms::Limited, false);
         }
-        let in_force = self.in_force(limit, now);
-        if let Some(number) = in_force.limit {
-            limit.charge.rule = limit.charge.rule.with_limit(number);
-        }
-        in_force
     }
 }
 
@@ -245,8 +277,39 @@ impl Overrides {
         (subject.heads()).any(|head| self.may_name(&head, id_of(head.as_bytes())))
     }
 
-    pub fn table(&self) -> Guard<Arc<Table>> {
-        self.table.load()
+    #[inline(always)]
+    pub fn in_force(&self, limit: &Resolved, now: Micros) -> InForce {
+        let (version, id) = (self.version.load(Ordering::Acquire), limit.charge.budget.id);
+        let key = (version, id, limit.coded.limit, limit.plan);
+        let Some(place) = self.cache.get().map(|cache| &cache[id as usize % CACHED]) else {
+            return InForce::default();
+        };
+        let cached = place.load();
+        if cached.key == key && cached.span.0 <= now && now < cached.span.1 {
+            let blocked_for =
+                (cached.in_force.blocked_for).map(|span| span - (now - cached.span.0));
+            return InForce {
+                blocked_for,
+                ..cached.in_force
+            };
+        }
+        let (in_force, until) = self.table.load().in_force(limit, now);
+        let span = (now, until);
+        place.store(Cached {
+            key,
+            in_force,
+            span,
+        });
+        in_force
+    }
+
+    /// As [`Table::renumber`].
+    #[inline(always)]
+    pub fn renumber(&self, limit: &mut Resolved, stack: &[Resolved], now: Micros) -> InForce {
+        match limit.terms {
+            Terms::Unlimited => self.table.load().renumber(limit, stack, now),
+            _ => self.in_force(limit, now).renumber(limit),
+        }
     }
 
     /// An override that is in both the old table and the new applies throughout.
@@ -260,7 +323,9 @@ impl Overrides {
         words.push(table.lengths);
         self.has_blocks.store(table.has_blocks, Ordering::Relaxed);
         self.table.store(Arc::new(table));
+        self.version.fetch_add(1, Ordering::Release);
         if has_any {
+            (self.cache).get_or_init(|| (0..CACHED).map(|_| AtomicCell::default()).collect());
             let filter = (self.filter)
                 .get_or_init(|| Box::new([const { AtomicU64::new(0) }; FILTER_WORDS + 1]));
             (filter.iter().zip(words)).for_each(|(word, bits)| word.store(bits, Ordering::Relaxed));

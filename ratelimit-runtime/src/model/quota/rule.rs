@@ -188,6 +188,7 @@ impl Rule {
     }
 
     /// The same window and algorithm under another limit. A bucket's burst scales with it.
+    #[inline]
     pub fn with_limit(self, limit: u64) -> Self {
         if self.is_unlimited() || self.is_reported() {
             return self;
@@ -197,12 +198,13 @@ impl Rule {
         } else {
             limit.min(MAX_LIMIT)
         };
-        let scaled =
-            (u128::from(self.capacity) * u128::from(limit)).div_ceil(self.limit.max(1).into());
         let capacity = match self.limit {
             _ if !self.is_bucket() => limit,
             0 => limit,
-            _ => scaled.min(MAX_LIMIT.into()) as u64,
+            own => {
+                let scaled = (u128::from(self.capacity) * u128::from(limit)).div_ceil(own.into());
+                scaled.min(MAX_LIMIT.into()) as u64
+            }
         };
         let slice = match self.algorithm {
             Algorithm::SlidingLog => slice_of_log(self.per, limit),
