@@ -13,6 +13,8 @@ pub enum Figure {
     P99,
     CpuPerDecision,
     CpuPerScript,
+    /// The time within a script, without the network: Redis's `usec_per_call`.
+    ScriptTime,
     /// Redis's CPU time over the time that passed.
     RedisLoad,
     LongestScript,
@@ -58,6 +60,7 @@ impl Figure {
             Self::P99 => "p99",
             Self::CpuPerDecision => "Redis CPU a call",
             Self::CpuPerScript => "Redis CPU a script",
+            Self::ScriptTime => "time in a script",
             Self::RedisLoad => "Redis's use of a core",
             Self::LongestScript => "longest script",
             Self::OwnCpu => "process CPU a call",
@@ -100,6 +103,7 @@ impl Figure {
             Self::P99 => tally.p99.as_secs_f64(),
             Self::CpuPerDecision => cpu / seconds / tally.rate,
             Self::CpuPerScript => cpu / scripts,
+            Self::ScriptTime => (after.script_seconds - before.script_seconds) / scripts,
             Self::RedisLoad => cpu / seconds,
             Self::LongestScript => before.longest_script.max(after.longest_script),
             Self::OwnCpu => tally.cpu.as_secs_f64() / tally.calls as f64,
@@ -137,6 +141,7 @@ impl Figure {
             | Self::P99
             | Self::CpuPerDecision
             | Self::CpuPerScript
+            | Self::ScriptTime
             | Self::LongestScript
             | Self::TimeToObey
             | Self::OwnCpu => scaled(value, TIMES),

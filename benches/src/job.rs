@@ -17,8 +17,6 @@ pub struct Job {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Contestant {
     Ours(Function),
-    /// In the build that has the `metrics` feature and a Prometheus recorder.
-    OursMetered(Function),
     Bare(Command),
     BareBlocking(Command),
     BareCluster(Command),
@@ -30,14 +28,13 @@ pub enum Contestant {
     TrypemaHybrid,
     Governor,
     GovernorBlocking,
-    GovernorFoldhash,
     /// An axum server under `wrk`.
     Web(Guard),
     BareSemaphore,
     OursOn(Workload),
 }
 
-/// Our control, slots and calendar periods.
+/// Our control, slots and plans.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Workload {
     /// Every key is blocked in turn.
@@ -51,8 +48,13 @@ pub enum Workload {
     /// `HELD_SLOTS`, shared out among the keys.
     HoldingSlots,
     WaitingForSlots,
-    Monthly,
-    MonthlyInProcess,
+    /// Each limit is called on a thousand subjects.
+    ManyLimits,
+    /// Two quotas, from a plan or written out.
+    Stacked {
+        by_plan: bool,
+        in_process: bool,
+    },
 }
 
 /// Whether control is on, and whom the overrides in Redis are for.
@@ -63,6 +65,7 @@ pub enum Steering {
     Overridden,
 }
 
+pub const MANY_LIMITS: u64 = 2_000;
 pub const HELD_SLOTS: u64 = 100_000;
 /// The slots of `Workload::WaitingForSlots`.
 pub const CONTESTED_SLOTS: u64 = 10;
@@ -94,6 +97,7 @@ pub enum Function {
     BesideAFlood,
     OnAFullLog,
     RefusedAtOnce,
+    OutageShare,
     OutageLocal,
     OutageAllow,
     OutageDeny,
@@ -109,7 +113,6 @@ pub enum Function {
 pub enum Command {
     CounterScript,
     LogScript,
-    Increx,
 }
 
 /// What stands in front of the web handler.

@@ -9,7 +9,6 @@ mod figure;
 mod holds;
 mod job;
 mod overrides;
-mod program;
 pub mod report;
 mod scenario;
 pub mod scenarios;
@@ -19,4 +18,4 @@ mod target;
 mod trial;
 pub mod worker;
 
-pub use scenario::{Results, Scenario, build_workers};
+pub use scenario::{Results, Scenario};

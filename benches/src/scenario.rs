@@ -1,6 +1,5 @@
 //! Several contestants under one load, taking turns.
 
-use std::collections::BTreeSet;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::{Duration, Instant};
 
@@ -8,7 +7,6 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::figure::{Figure, Spread};
 use crate::job::{Contestant, Length, Load};
-use crate::program::Program;
 use crate::steal::TOLERATED;
 use crate::store::{Store, Topology};
 use crate::target::{Bound, Target, Verdict};
@@ -210,13 +208,6 @@ impl Scenario {
         let mut named = (self.targets.iter()).flat_map(|t| t.rival.iter().chain([&t.label]));
         named.any(|label| *label == entry.label)
     }
-}
-
-/// Makes the further builds that these scenarios need, so that none runs between two turns.
-pub fn build_workers(scenarios: &[Scenario]) -> Result<()> {
-    let entries = scenarios.iter().flat_map(|scenario| &scenario.entries);
-    let programs: BTreeSet<_> = entries.map(|entry| Program::of(entry.contestant)).collect();
-    programs.into_iter().try_for_each(Program::build)
 }
 
 impl Results {

@@ -34,6 +34,7 @@ pub struct Reading {
     pub wall_clock: f64,
     pub cpu_seconds: f64,
     pub scripts: f64,
+    pub script_seconds: f64,
     pub used_bytes: f64,
     pub keys: f64,
     /// The size of one of our keys, and its members if it is a log.
@@ -93,6 +94,7 @@ impl Store {
             wall_clock: wall_clock(),
             cpu_seconds: 0.0,
             scripts: 0.0,
+            script_seconds: 0.0,
             used_bytes: 0.0,
             keys: 0.0,
             key_bytes: 0.0,
@@ -103,11 +105,12 @@ impl Store {
             let info: InfoDict = node.query(&["INFO", "cpu", "memory", "commandstats", "keyspace"]);
             let number = |field| info.get::<f64>(field).unwrap_or_default();
             // These lines look like `calls=12,usec=34`, and are absent until there is one to count.
-            let first_count = |field| {
+            let part = |field, at| {
                 let line = info.get::<String>(field)?;
-                line.split(['=', ',']).nth(1)?.parse::<f64>().ok()
+                line.split(['=', ',']).nth(at)?.parse::<f64>().ok()
             };
-            let count = |field| first_count(field).unwrap_or_default();
+            let count = |field| part(field, 1).unwrap_or_default();
+            reading.script_seconds += part("cmdstat_evalsha", 3).unwrap_or_default() / 1e6;
             reading.cpu_seconds += number("used_cpu_user") + number("used_cpu_sys");
             reading.scripts += count("cmdstat_evalsha") + count("cmdstat_eval");
             reading.used_bytes += number("used_memory");

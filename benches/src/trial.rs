@@ -8,7 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::callgrind::Callgrind;
 use crate::job::{Contestant, Job, Length, Load, Progress, Tally};
-use crate::program::Program;
 use crate::steal::Ticks;
 use crate::store::{Reading, Store};
 
@@ -125,7 +124,7 @@ struct Worker {
 
 impl Worker {
     fn start(job: &Job, callgrind: Option<&Callgrind>) -> Result<Self> {
-        let program = Program::of(job.contestant).path()?;
+        let program = std::env::current_exe()?;
         let mut command = match callgrind {
             Some(callgrind) => callgrind.command(&program),
             None => Command::new(program),

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use ratelimit_bench::{Scenario, build_workers, report, scenarios, worker};
+use ratelimit_bench::{Scenario, report, scenarios, worker};
 
 /// Measures ratelimit-runtime against other limiters, and prints the results as Markdown.
 #[derive(Parser)]
@@ -15,7 +15,7 @@ struct Options {
     /// List the scenarios
     #[arg(long)]
     list: bool,
-    /// Build what the run needs, and measure nothing
+    /// Build, and measure nothing
     #[arg(long)]
     build: bool,
     /// One round, and smaller versions of the long scenarios
@@ -60,7 +60,6 @@ fn main() -> Result<()> {
         left_out.retain(|&name| chosen.iter().all(|scenario| scenario.name != name));
         report::check_kept(&left_out)?;
     }
-    build_workers(&chosen)?;
     if options.build {
         return Ok(());
     }

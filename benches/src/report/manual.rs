@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::{Section, chart, misses, summary};
-use crate::program::target_directory;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const BEGIN: &str = "<!-- Written by `benches/run --docs`. -->\n";
@@ -21,7 +20,7 @@ pub fn keep(section: &Section) -> Result<()> {
 }
 
 fn kept_at(name: &str) -> Result<PathBuf> {
-    Ok(target_directory()?.join(format!("results/{name}.json")))
+    Ok(std::env::current_exe()?.with_file_name(format!("results/{name}.json")))
 }
 
 fn kept(name: &str) -> Option<Section> {

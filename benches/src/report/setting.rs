@@ -4,20 +4,15 @@ use std::env::consts::{ARCH, OS};
 use std::fs;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use redis::Value;
+use anyhow::{Context, Result};
 use test_servers::Server;
 
 use crate::scenarios::cores;
 
-/// One paragraph. It fails if the server is too old for some of the contestants.
+/// One paragraph.
 pub fn setting() -> Result<String> {
     let server = Server::start();
     let redis = server.info("redis_version").context("no version")?;
-    ensure!(
-        server.query::<Vec<Value>>(&["COMMAND", "INFO", "INCREX"]) != [Value::Nil],
-        "Redis {redis} has no INCREX: set REDIS_SERVER to a redis-server of 8.8 or later"
-    );
     let processor = processor().unwrap_or_else(|| "an unknown processor".to_owned());
     let rustc = first_line("rustc", &["--version"]).context("cannot run rustc")?;
     let rust = rustc.split(' ').nth(1).unwrap_or(&rustc);

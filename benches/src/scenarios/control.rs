@@ -1,8 +1,8 @@
 //! What it costs to see and steer a fleet, and how soon it obeys.
 
-use super::{SELDOM, TASKS, timed};
+use super::{MANY_KEYS, SELDOM, TASKS, cores, timed};
 use crate::figure::{Figure::*, MIB, grouped};
-use crate::job::{Contestant::*, Length, Load, Steering, Workload, Workload::*};
+use crate::job::{Contestant::*, Length, Load, MANY_LIMITS, Steering, Workload, Workload::*};
 use crate::scenario::Scenario;
 use crate::target::Bound::*;
 
@@ -53,6 +53,54 @@ pub fn overrides() -> Scenario {
         }
     }
     scenario
+}
+
+pub fn plans() -> Scenario {
+    let on_redis = Load {
+        keys: MANY_KEYS,
+        length: timed(250, 200),
+        ..TASKS
+    };
+    let local = Load {
+        callers: cores(),
+        length: timed(50, 120),
+        timed_every: SELDOM,
+        ..on_redis
+    };
+    let mut scenario = Scenario::new("plans", "A plan of two quotas, on 10,000 keys", on_redis)
+        .method("256 tasks call Redis. In process, a thread a core calls.")
+        .rounds(7);
+    for (load, place, in_process) in [(on_redis, "Redis", false), (local, "in process", true)] {
+        let ours = |by_plan| {
+            OursOn(Stacked {
+                by_plan,
+                in_process,
+            })
+        };
+        let rival = format!("written out, {place}");
+        scenario = scenario
+            .entry_under(load, &rival, ours(false))
+            .entry_under(load, &format!("plan, {place}"), ours(true))
+            .versus(&rival, Rate, AtLeast(0.9));
+    }
+    scenario
+}
+
+pub fn many_limits() -> Scenario {
+    let keys = MANY_LIMITS * 1_000;
+    let load = Load {
+        callers: 2,
+        keys,
+        length: Length::Calls(keys),
+        timed_every: u64::MAX,
+        ..TASKS
+    };
+    Scenario::new("many-limits", "A process with 2,000 limits", load)
+        .method("A thousand subjects call each limit. The quotas are unlimited, so the memory is that of the statistics.")
+        .rounds(1)
+        .figures(&[Growth, Rate])
+        .entry("ours", OursOn(ManyLimits))
+        .wants(Growth, AtMost(50e6))
 }
 
 pub fn sync() -> Scenario {

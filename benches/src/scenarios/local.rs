@@ -108,7 +108,6 @@ pub fn in_process(name: &'static str, keys: u64) -> Scenario {
         .rounds(9)
         .figures(&[Rate, P50, P99, Passed])
         .entry(GOVERNOR, GovernorBlocking)
-        .entry("governor with foldhash", GovernorFoldhash)
         .entry("ours, counter", Ours(BlockingCounter))
         .versus(GOVERNOR, Rate, AtLeast(0.7));
     if keys == MANY_KEYS {
@@ -156,6 +155,7 @@ pub fn outage() -> Scenario {
         .on(Topology::Frozen)
         .rounds(3)
         .figures(&[P50, P99, Rate, Passed])
+        .entry("ours, share", Ours(OutageShare))
         .entry("ours, local", Ours(OutageLocal))
         .entry("ours, allow", Ours(OutageAllow))
         .entry("ours, deny", Ours(OutageDeny))
@@ -178,25 +178,7 @@ pub fn web() -> Scenario {
             Web(Guard::TowerGovernorWithHeaders),
         )
         .entry("ours", Web(Guard::Ours))
+        .versus("no limiter", Rate, AtLeast(0.8))
         .entry("ours, lease", Web(Guard::OursLeased))
         .versus("no limiter", Rate, AtLeast(0.9))
-}
-
-pub fn metrics() -> Scenario {
-    let leased = Load {
-        timed_every: SELDOM,
-        ..TASKS
-    };
-    Scenario::new("metrics", "256 tasks, one key, the cost of metrics", TASKS)
-        .method("With metrics on, the build has the `metrics` feature, and `metrics-exporter-prometheus` is the recorder.")
-        .rounds(7)
-        .entry("ours, metrics off", Ours(Counter))
-        .entry("ours, metrics on", OursMetered(Counter))
-        .entry_under(leased, "ours, lease, metrics off", Ours(LeasedCounter))
-        .entry_under(
-            leased,
-            "ours, lease, metrics on",
-            OursMetered(LeasedCounter),
-        )
-        .versus("ours, lease, metrics off", Rate, AtLeast(0.8))
 }

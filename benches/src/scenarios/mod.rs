@@ -1,6 +1,5 @@
 //! Every scenario, with its contestants and targets.
 
-mod calendar;
 mod control;
 mod distance;
 mod exactness;
@@ -66,15 +65,15 @@ pub fn all(quick: bool) -> Vec<Scenario> {
         local::instructions(),
         local::outage(),
         local::web(),
-        local::metrics(),
-        calendar::calendar(),
         slots::take_and_free("slots-hot", 1, 3.0),
         slots::take_and_free("slots", MANY_KEYS, 1.0),
         slots::renewal(),
         slots::contest(),
         control::obey(),
         control::overrides(),
+        control::plans(),
         control::sync(),
+        control::many_limits(),
         control::subjects(),
         exactness::fleet(),
         exactness::fleet_steady(if quick { 3 } else { 4 }),

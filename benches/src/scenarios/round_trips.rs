@@ -37,10 +37,8 @@ pub fn counter() -> Scenario {
         .charted()
         .rounds(7)
         .entry(BARE_COUNTER, Bare(CounterScript))
-        .entry("INCREX", Bare(Increx))
         .entry("ours", Ours(Counter))
         .versus(BARE_COUNTER, Rate, AtLeast(2.0))
-        .versus("INCREX", Rate, AtLeast(1.0))
         .headline("10,000 keys, counter", Some(BARE_COUNTER))
 }
 
@@ -55,7 +53,7 @@ pub fn sliding_log() -> Scenario {
         .entry(TRYPEMA, Trypema)
         .entry("ours", Ours(Log))
         .versus(TRYPEMA, Rate, AtLeast(2.0))
-        .versus(BARE_LOG, Rate, AtLeast(1.0))
+        .versus(BARE_LOG, Rate, AtLeast(1.3))
         .headline("10,000 keys, sliding log", Some(BARE_LOG))
 }
 
@@ -81,9 +79,11 @@ pub fn lone() -> Scenario {
     };
     Scenario::new("lone", "One caller at a time, counter", load)
         .rounds(11)
-        .figures(&[P50, P99, Rate, CpuPerDecision, Passed])
+        .figures(&[P50, P99, Rate, ScriptTime, CpuPerDecision, Passed])
         .entry(BARE_COUNTER, Bare(CounterScript))
         .entry("ours", Ours(Counter))
+        .versus(BARE_COUNTER, ScriptTime, AtMost(2.3))
+        .versus(BARE_COUNTER, Rate, AtLeast(0.7))
         .versus(BARE_COUNTER, P50, AtMost(1.8))
         .headline("One call at a time, on loopback", Some(BARE_COUNTER))
 }
@@ -107,7 +107,7 @@ pub fn one_call() -> Scenario {
 pub fn cluster() -> Scenario {
     Scenario::new("cluster", "256 tasks on a Cluster of three, counter", TASKS)
         .on(Topology::Cluster)
-        .rounds(3)
+        .rounds(5)
         .entry("bare script, one key", BareCluster(CounterScript))
         .entry("ours, one key", Ours(Counter))
         .entry_under(
@@ -116,4 +116,5 @@ pub fn cluster() -> Scenario {
             BareCluster(CounterScript),
         )
         .entry_under(SPREAD_OUT, "ours, 10,000 keys", Ours(Counter))
+        .versus("bare script, 10,000 keys", Rate, AtLeast(1.0))
 }

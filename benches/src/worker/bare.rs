@@ -88,9 +88,7 @@ pub fn cluster(stage: &Stage, command: Command) -> Result<Tally> {
 pub fn blocking(stage: &Stage, command: Command) -> Result<Tally> {
     let client = client(&stage.url)?;
     let requests = leak(Requests::new(command, stage.load));
-    if let Some(script) = &requests.script {
-        script.load(&mut client.get_connection()?)?;
-    }
+    requests.script.load(&mut client.get_connection()?)?;
     stage.threads(|| {
         let mut connection = client.get_connection()?;
         Ok(move |key| requests.admitted(requests.for_key(key).query(&mut connection)?))
@@ -111,9 +109,7 @@ where
     C: ConnectionLike + Clone + Send + 'static,
 {
     let requests = leak(Requests::new(command, stage.load));
-    if let Some(script) = &requests.script {
-        stage.tokio.block_on(script.load_async(&mut connection))?;
-    }
+    (stage.tokio).block_on(requests.script.load_async(&mut connection))?;
     stage.tasks(Shared {
         requests,
         connection,
@@ -136,7 +132,7 @@ impl<C: ConnectionLike + Clone + Send + 'static> Decide for Shared<C> {
 
 struct Requests {
     command: Command,
-    script: Option<Script>,
+    script: Script,
     limit: Limit,
     keys: Vec<String>,
 }
@@ -144,13 +140,12 @@ struct Requests {
 impl Requests {
     fn new(command: Command, load: Load) -> Self {
         let source = match command {
-            Command::CounterScript => Some(include_str!("counter.lua")),
-            Command::LogScript => Some(include_str!("log.lua")),
-            Command::Increx => None,
+            Command::CounterScript => include_str!("counter.lua"),
+            Command::LogScript => include_str!("log.lua"),
         };
         Self {
             command,
-            script: source.map(Script::new),
+            script: Script::new(source),
             limit: load.limit,
             keys: keys(load),
         }
@@ -160,10 +155,7 @@ impl Requests {
         let key = &self.keys[key as usize];
         let (limit, window) = (self.limit.permits, self.limit.seconds * 1000);
         let mut request = Cmd::with_capacity(8, 128);
-        match &self.script {
-            Some(script) => request.arg(("EVALSHA", script.get_hash(), 1, key, limit, window)),
-            None => request.arg(("INCREX", key, "UBOUND", limit, "PX", window, "ENX")),
-        };
+        request.arg(("EVALSHA", self.script.get_hash(), 1, key, limit, window));
         if let Command::LogScript = self.command {
             request.arg(fastrand::u64(..));
         }
@@ -171,9 +163,7 @@ impl Requests {
     }
 
     fn admitted(&self, reply: Value) -> Result<bool> {
-        // `INCREX` answers with the count and then what it added.
-        let field = usize::from(matches!(self.command, Command::Increx));
-        let granted = reply.as_sequence().and_then(|fields| fields.get(field));
+        let granted = reply.as_sequence().and_then(<[_]>::first);
         Ok(*granted.context("the reply is too short")? == Value::Int(1))
     }
 }

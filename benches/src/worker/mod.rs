@@ -31,9 +31,7 @@ pub fn work(job: &str) -> Result<()> {
     let stage = Stage::new(job.url, job.load, job.process)?;
     let config = ours::config(&stage);
     let tally = match job.contestant {
-        Contestant::Ours(function) | Contestant::OursMetered(function) => {
-            ours::run(&stage, config, function)
-        }
+        Contestant::Ours(function) => ours::run(&stage, config, function),
         Contestant::OursOn(workload) => workloads::run(&stage, config, workload),
         Contestant::Bare(command) => bare::multiplexed(&stage, command),
         Contestant::BareBlocking(command) => bare::blocking(&stage, command),
@@ -43,7 +41,6 @@ pub fn work(job: &str) -> Result<()> {
         Contestant::TrypemaHybrid => peers::trypema_hybrid(&stage),
         Contestant::Governor => peers::governor(&stage),
         Contestant::GovernorBlocking => peers::governor_blocking(&stage),
-        Contestant::GovernorFoldhash => peers::governor_foldhash(&stage),
         Contestant::Web(guard) => web::run(&stage, config, guard),
         Contestant::BareSemaphore => bare::semaphore(&stage),
     }?;

@@ -24,7 +24,10 @@ pub fn config(stage: &Stage) -> Config {
 pub fn run(stage: &Stage, config: Config, function: Function) -> Result<Tally> {
     use Function::*;
 
-    let in_outage = matches!(function, OutageLocal | OutageAllow | OutageDeny);
+    let in_outage = matches!(
+        function,
+        OutageShare | OutageLocal | OutageAllow | OutageDeny
+    );
     ratelimit_runtime::configure(match function {
         _ if in_outage => config.timeout(OUTAGE_TIMEOUT),
         // These ask whether the default deadline and outage policy come into play.
@@ -60,6 +63,7 @@ pub fn run(stage: &Stage, config: Config, function: Function) -> Result<Tally> {
         BesideAFlood => pressure::beside_a_flood(stage),
         OnAFullLog => pressure::on_a_full_log(stage),
         RefusedAtOnce => tasks(stage, refused_at_once),
+        OutageShare => threads(stage, outage_share),
         OutageLocal => threads(stage, outage_local),
         OutageAllow => threads(stage, outage_allow),
         OutageDeny => stage.threads(|| Ok(|key| Ok(outage_deny(key).is_ok()))),
@@ -150,6 +154,7 @@ limited! {
     [async fn steady_counter](per = "second", limit = STEADY, lease = true, algorithm = "counter");
     [async fn steady_log](per = "second", limit = STEADY, lease = true);
 
+    [fn outage_share](per = "minute", limit = AMPLE_MINUTE, on_outage = "share");
     [fn outage_local](per = "minute", limit = AMPLE_MINUTE, on_outage = "local");
     [fn outage_allow](per = "minute", limit = AMPLE_MINUTE, on_outage = "allow");
     [fn outage_deny](per = "minute", limit = AMPLE_MINUTE, on_outage = "deny");

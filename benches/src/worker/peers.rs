@@ -24,15 +24,6 @@ pub fn governor_blocking(stage: &Stage) -> Result<Tally> {
     stage.threads(|| Ok(move |key| Ok(limiter.check_key(&key).is_ok())))
 }
 
-pub fn governor_foldhash(stage: &Stage) -> Result<Tally> {
-    let (quota, hasher) = (
-        quota(stage.load.limit)?,
-        foldhash::fast::RandomState::default(),
-    );
-    let limiter = leak(RateLimiter::dashmap_with_hasher(quota, hasher));
-    stage.threads(|| Ok(move |key| Ok(limiter.check_key(&key).is_ok())))
-}
-
 fn quota(limit: Limit) -> Result<Quota> {
     let per_second = u32::try_from(limit.permits / limit.seconds)?;
     Ok(Quota::per_second(NonZeroU32::try_from(per_second)?))

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use ratelimit_runtime::control::{Control, Override, Subject};
 use ratelimit_runtime::{Limiter, Quota, Runtime, rate_limit};
 
-use crate::job::{Limit, Steering, Tally, wall_clock};
+use crate::job::{Limit, MANY_LIMITS, Steering, Tally, wall_clock};
 use crate::overrides::LIMITS;
 use crate::worker::caller::{MEASURING, STOPPED};
 use crate::worker::ours::{self, Answer, admitted, tasks, threads};
@@ -139,6 +139,16 @@ pub fn sync(stage: &Stage) -> Result<Tally> {
     Ok(Tally {
         confirmed: fleet.processes.len() as u64,
         ..tally
+    })
+}
+
+/// The quotas are unlimited, so the memory is that of the limits' counts and heaviest subjects.
+pub fn many_limits(stage: &Stage) -> Result<Tally> {
+    let limiter = |number| Limiter::named(&format!("app::limit_{number}"), Quota::unlimited());
+    let limiters: &[_] = leak(Vec::from_iter((0..MANY_LIMITS).map(limiter)));
+    threads(stage, |key| {
+        let limiter = &limiters[(key % MANY_LIMITS) as usize];
+        limiter.acquire_blocking(key).map(drop)
     })
 }
 

@@ -1,21 +1,24 @@
-//! Our control, slots and calendar periods.
+//! Our control, slots and plans.
 
 mod control;
+mod plans;
 mod slots;
 
 use anyhow::Result;
-use ratelimit_runtime::{Config, rate_limit};
+use ratelimit_runtime::Config;
 
-use super::ours::{Answer, tasks, threads};
 use super::stage::Stage;
-use crate::job::{Limit, Steering, Tally, Workload};
+use crate::job::{Steering, Tally, Workload};
 
 pub fn run(stage: &Stage, config: Config, workload: Workload) -> Result<Tally> {
     use Workload::*;
 
     ratelimit_runtime::configure(match workload {
         Leased(Steering::Off) | Denied(Steering::Off) => config.control(false),
-        MonthlyInProcess => Config::new("memory://"),
+        Stacked {
+            in_process: true, ..
+        } => Config::new("memory://").plans(plans::FILE.parse()?),
+        Stacked { .. } => config.plans(plans::FILE.parse()?),
         _ => config,
     })?;
     ratelimit_runtime::ping_blocking()?;
@@ -28,17 +31,10 @@ pub fn run(stage: &Stage, config: Config, workload: Workload) -> Result<Tally> {
         TakingSlots => slots::take_and_free(stage),
         HoldingSlots => slots::hold(stage),
         WaitingForSlots => slots::wait(stage),
-        Monthly => tasks(stage, monthly),
-        MonthlyInProcess => threads(stage, blocking_monthly),
+        ManyLimits => control::many_limits(stage),
+        Stacked {
+            by_plan,
+            in_process,
+        } => plans::run(stage, by_plan, in_process),
     }
-}
-
-#[rate_limit(name = "api", per = "month", limit = Limit::AMPLE_MINUTE.permits, key = user)]
-async fn monthly(user: u64) -> Answer {
-    Ok(())
-}
-
-#[rate_limit(name = "api", per = "month", limit = Limit::AMPLE_MINUTE.permits, key = user)]
-fn blocking_monthly(user: u64) -> Answer {
-    Ok(())
 }
