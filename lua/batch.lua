@@ -1,110 +1,142 @@
--- Decides a batch of operations, in order, at one reading of the clock.
+-- Decides a batch of operations, in order, at one reading of the clock. See formats.lua.
 --
--- KEYS     every budget that the batch touches, each once.
--- ARGV[1]  a random number, then one RECORD for each budget of each operation:
---            action     one of the constants in operation.lua
---            more       1 if the next record belongs to the same operation
---            key        an index into KEYS
---            algorithm  1 counter, 2 fixed window, 3 sliding, 4 token bucket, 5 slots, 6 reported
---            flags      1 if this budget is counted but refuses nothing, plus 2 if the key of its
---                       strikes is given, plus 4 if that of its history is, plus 8 if the call waits
---            alike      how many of the next records differ only in that each has the next key;
---                       0 unless it is a plain TAKE of one call on a window
---            per        the window; slots: how long they last unless renewed
---            pace       sliding: the length of a slice; bucket: tokens gained each `per`; slots: the
---                       holder; fixed window: 0, or the start of a calendar period that lasts `per`
---            capacity   the most that may be in use
---            cost, argument   see the actions
---          Then come, as the flags say: the index of the strikes' key, the number of a lockout's
---          steps, and each step; the index of the history's key; the index of the queue's key, the
---          process's ticket or 0, the call's priority and age, and a byte that counts the marks which
---          follow and replace the ticket's, or is 255. An action of amend.lua ends with a byte that
---          counts its further numbers, and those numbers.
--- Reply    one string, with an ANSWER for each record, and then the time:
---            granted, used, reset_after, retry_after (of one more call), generation, stamp
---          During a pause, `used` is sent as -1 - used, and `stamp` is 32 times what is left of
---          the pause, plus the strikes (at most 16) if it is a lockout.
---          If `granted` is -1, the script has not run the operation, because it has done as much work
---          as one script may, or is not in that calendar period: send it again.
---          A record of a run that is `alike` may instead get six bytes of padding and its key's new
---          value. Its call was admitted, and another would be.
---
--- Times are microseconds. Every number is an integer below 2^53, so doubles hold it exactly.
-
-local shortcut, operation, window, sliding, bucket, slots_chunk, lockout, history, amend, queue,
-  reported = ...
+-- Redis runs a script from its top each time, and making functions and tables is most of what a lone
+-- call would cost. So this loop makes none while the records are the commonest: calls or a lease that
+-- fit one window or log. It admits those as operation.lua would, and hands any other on untouched.
 
 local TAKE, LEASE, REPORT = 1, 4, 5
 local FIXED_WINDOW, SLIDING, SLOTS, WAITS = 2, 3, 5, 8
-local RECORD, RECORD_SIZE = '<BBHBBBddddd', 47
 
-local call, read = redis.call, struct.unpack
+local call, pack, read, keys = redis.call, struct.pack, struct.unpack, KEYS
 
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
 
 local request, answers = ARGV[1], {}
 local generation, offset = read('<d', request)
-local values, decide, slots
-
 -- The value of each key. MGET reads a key of another type as missing, and SET then replaces it.
-local function strings()
-  values = values or call('MGET', unpack(KEYS))
-  return values
-end
-
-local function load_slots()
-  slots = slots or slots_chunk(now, strings)
-  return slots
-end
-
-local admit_to_window, admit_to_log, admit_run = shortcut(now, strings, answers)
+local values
+local strings, decide, slots, load_slots, may_create
 
 while offset <= #request do
-  local action, more, key, code, flags, alike, per, pace, capacity, cost, calls, following =
+  local action, more, first, code, flags, alike, per, pace, capacity, cost, calls, following =
     read(RECORD, request, offset)
   generation = generation + 1
 
   if flags == WAITS then
     -- Where nobody waits, a first try is an ordinary call.
     local queue_key, ticket, _, _, _, after = read('<HdddB', request, following)
-    if ticket == 0 and not strings()[queue_key] then flags, following = 0, after end
+    values = values or call('MGET', unpack(keys))
+    if ticket == 0 and not values[queue_key] then flags, following = 0, after end
   end
 
-  local run, answer = alike > 0 and admit_run(key, key + alike, capacity, cost) or 0
-  if run == 0 and action == TAKE and more + flags == 0 and cost > 0 then
-    if code <= FIXED_WINDOW then
-      local start = code == FIXED_WINDOW and pace
-      answer = admit_to_window(key, per, start, capacity, cost, calls, generation)
-    elseif code == SLIDING then
-      answer = admit_to_log(key, per, pace, capacity, cost, calls, generation)
-    elseif code == SLOTS then
-      answer = (slots or load_slots()).admit(key, pace, capacity, cost, calls, per)
-    end
-  elseif action == LEASE and flags < 2 and cost >= 2 then
+  local is_plain = action == TAKE and more + flags == 0 and cost > 0
+  local amount, spent_by, before = is_plain and calls * cost, now, #answers
+  if action == LEASE and flags < 2 and cost >= 2 then
     -- Within the first 32nd of the budget, a lease is granted as it was asked for.
-    local life, share = calls, capacity / 32
-    if code <= FIXED_WINDOW then
-      local start = code == FIXED_WINDOW and pace
-      answer = admit_to_window(key, per, start, share, 1, cost, generation, life)
-    elseif code == SLIDING then
-      answer = admit_to_log(key, per, pace, share, 1, cost, generation, life)
+    amount, spent_by, capacity, cost = cost, now + calls, capacity / 32, 1
+  end
+  local count = before
+
+  if amount and code <= FIXED_WINDOW then
+    values = values or call('MGET', unpack(keys))
+    for key = first, first + alike do
+      local value = values[key]
+      if value then
+        if #value ~= WINDOW_SIZE then break end
+        local tag, own, clock, pause, used, ends = read(WINDOW, value)
+        if not (tag == WINDOW_TAG and pause == 0 and used > 0 and clock <= now and now < ends
+          and own + ends < 2 ^ 54 and used + amount <= capacity) then break end
+        value = pack(WINDOW, tag, own, now, 0, used + amount, ends)
+        -- A running window has its expiry, and setting one is the dearest part of SET.
+        call('SETRANGE', keys[key], '0', value)
+      else
+        local ends = (code < FIXED_WINDOW and now or pace > 0 and pace or now - now % per) + per
+        if now < ends - per or ends <= now or amount > capacity then break end
+        local kept = pace > 0 and ends + per + per / 8 or ends -- see window.lua
+        value = pack(WINDOW, WINDOW_TAG, generation, now, 0, amount, ends)
+        call('SET', keys[key], value, 'PXAT', string.format('%d', (kept + -kept % 1000) / 1000))
+      end
+      if #request < following and count == 0 then return value end
+      count = count + 1
+      values[key], answers[count] = value, value
     end
-  elseif action == REPORT then
-    local held = (slots or load_slots()).report(key, pace, cost, calls, 0, per)
-    answer = slots.answer(0, held, pace)
+  elseif amount and code == SLIDING then
+    local stamp, cutoff, expiry = spent_by + -spent_by % pace, now - per
+    for key = first, first + alike do
+      local name = keys[key]
+      local members = redis.pcall('ZRANGE', name, '0', '4')
+      local header, own, used, newest, permits, oldest = members[1], generation, 0, 0, 0, 2
+      if header then
+        if #header ~= HEADER_SIZE then break end
+        local tag, clock, pause, total
+        tag, own, clock, pause, total, newest, permits = read(HEADER, header)
+        if not (tag == HEADER_TAG and pause == 0 and clock <= now and cutoff < newest
+          and newest <= stamp and own + total < 2 ^ 54) then break end
+        used = total
+        for rank = 2, #members do
+          if #members[rank] ~= SLICE_SIZE then oldest = 6 break end
+          local stamped, ended = read(SLICE, members[rank])
+          if stamped > cutoff then break end
+          oldest, used = rank + 1, used - ended
+        end
+        if not (oldest <= 5 and 0 < permits and permits <= used and used <= total) then break end
+      elseif members.err then
+        break
+      end
+      -- There has to be room for one call more, since a wait means reading further into the log.
+      used = used + amount
+      if used + cost > capacity then break end
+
+      local in_slice = stamp == newest and permits + amount or amount
+      local value = pack(HEADER, HEADER_TAG, own, now, 0, used, stamp, in_slice)
+      if stamp == newest then
+        -- The expiry follows the newest slice, so it stands.
+        call('ZADD', name, '0', value)
+      else
+        expiry = expiry or string.format('%d', (stamp + per + -(stamp + per) % 1000) / 1000)
+        if header then
+          call('ZADD', name, '0', value, '0', pack(SLICE, newest, permits))
+        else
+          if not may_create then -- see `save` in sliding.lua
+            may_create = call('ZADD', name, 'XX', '0', value) and call('PEXPIREAT', name, expiry)
+          end
+          call('ZADD', name, '0', value)
+        end
+        call('PEXPIREAT', name, expiry)
+      end
+      if header then call('ZREM', name, unpack(members, 1, oldest - 1)) end
+      if #request < following and count == 0 then return value end
+      count = count + 1
+      answers[count] = value
+    end
   end
 
-  if run > 0 then
-    offset = offset + run * RECORD_SIZE
-  elseif answer then
-    answers[#answers + 1], offset = answer, following
+  if count > before then
+    offset = following + (count - before - 1) * RECORD_SIZE
   else
-    decide = decide or operation(now, strings, answers, window, sliding, bucket, load_slots, lockout,
-      history, amend, queue, reported)
-    offset = decide(offset, generation)
+    if not strings then
+      function strings()
+        values = values or call('MGET', unpack(KEYS))
+        return values
+      end
+      function load_slots()
+        slots = slots or import('slots')(now, strings)
+        return slots
+      end
+    end
+    if is_plain and code == SLOTS then
+      answers[count + 1] = load_slots().admit(first, pace, capacity, cost, calls, per)
+      offset = following
+    elseif action == REPORT then
+      local held = load_slots().report(first, pace, cost, calls, 0, per)
+      answers[count + 1], offset = slots.answer(0, held, pace), following
+    else
+      decide = decide or import('operation')(now, strings, answers, import, load_slots)
+      offset = decide(offset, generation)
+    end
   end
 end
 
-answers[#answers + 1] = struct.pack('<d', now)
+answers[#answers + 1] = pack('>d', now)
 return table.concat(answers)

@@ -1,40 +1,39 @@
 //! The Redis script behind `ratelimit-runtime`, which is the crate to depend on.
 #![no_std]
 
-/// Redis has no `require`, so each file becomes a function, which is what a Lua chunk is anyway.
-macro_rules! chunk {
-    ($file:literal) => {
-        concat!("function(...)\n", include_str!($file), "end")
+/// Redis has no `require`, so this writes `import`. It gives a file as a function, which is what a Lua
+/// chunk is anyway. The files have formats of their own, since captured locals would cost every run.
+macro_rules! modules {
+    ($($name:literal),+) => {
+        concat!(
+            "local function import(name)\n",
+            include_str!("formats.lua"),
+            $(
+                "if name == '", $name, "' then return function(...)\n",
+                include_str!(concat!($name, ".lua")),
+                "end end\n",
+            )+
+            "end\n"
+        )
     };
 }
 
-/// The script that decides a batch of operations. `batch.lua` describes its input and its reply.
+/// The script that decides a batch of operations. `formats.lua` describes its input and its reply.
 pub const SCRIPT: &str = concat!(
-    "return (",
-    chunk!("batch.lua"),
-    ")(",
-    chunk!("shortcut.lua"),
-    ",",
-    chunk!("operation.lua"),
-    ",",
-    chunk!("window.lua"),
-    ",",
-    chunk!("sliding.lua"),
-    ",",
-    chunk!("bucket.lua"),
-    ",",
-    chunk!("slots.lua"),
-    ",",
-    chunk!("lockout.lua"),
-    ",",
-    chunk!("history.lua"),
-    ",",
-    chunk!("amend.lua"),
-    ",",
-    chunk!("queue.lua"),
-    ",",
-    chunk!("reported.lua"),
-    ")"
+    modules!(
+        "operation",
+        "window",
+        "sliding",
+        "bucket",
+        "slots",
+        "lockout",
+        "history",
+        "amend",
+        "queue",
+        "reported"
+    ),
+    include_str!("formats.lua"),
+    include_str!("batch.lua")
 );
 
 /// The script that reads a whole sliding log.
@@ -43,6 +42,8 @@ pub const READ_LOG: &str = include_str!("read_log.lua");
 /// A process's heartbeat. `control/keys.lua` describes the keys of this script and those below.
 pub const SYNC: &str = concat!(
     include_str!("control/keys.lua"),
+    include_str!("control/heartbeat.lua"),
+    include_str!("control/board.lua"),
     include_str!("control/callers.lua"),
     include_str!("control/sync.lua")
 );
@@ -50,35 +51,41 @@ pub const SYNC: &str = concat!(
 /// The script that tells the fleet of resets.
 pub const ANNOUNCE: &str = concat!(
     include_str!("control/keys.lua"),
+    include_str!("control/board.lua"),
     include_str!("control/announce.lua")
 );
 
 /// The script that puts back overrides which Redis has lost.
 pub const RESTORE: &str = concat!(
     include_str!("control/keys.lua"),
+    include_str!("control/board.lua"),
     include_str!("control/restore.lua")
 );
 
 /// The script that sets or ends an override.
 pub const CHANGE: &str = concat!(
     include_str!("control/keys.lua"),
+    include_str!("control/board.lua"),
     include_str!("control/change.lua")
 );
 
 /// The script that reads overrides, processes and statistics.
 pub const READ: &str = concat!(
     include_str!("control/keys.lua"),
+    include_str!("control/board.lua"),
     include_str!("control/read.lua")
 );
 
 /// The script that reads and replaces the plans.
 pub const PLANS: &str = concat!(
     include_str!("control/keys.lua"),
+    include_str!("control/board.lua"),
     include_str!("control/plans.lua")
 );
 
 /// The script for the queue of alerts.
 pub const ALERTS: &str = concat!(
     include_str!("control/keys.lua"),
+    include_str!("control/board.lua"),
     include_str!("control/alerts.lua")
 );

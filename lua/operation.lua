@@ -15,8 +15,7 @@
 --   save(state, expiry), erase(state)   write the key, to expire at that millisecond, or delete it
 -- `clock` is the latest time that the key has seen, so a step back grants nothing extra.
 
-local now, strings, answers, window, sliding, bucket, load_slots, lockout_chunk, history_chunk,
-  amend_chunk, queue_chunk, reported = ...
+local now, strings, answers, import, load_slots = ...
 
 local TAKE = 1 -- admit up to `argument` calls, each of `cost`
 local CHECK = 2 -- answer as for one call, and charge nothing
@@ -29,7 +28,6 @@ local AMENDMENTS = { 'refund', 'owe', 'cap_remaining', 'raise', 'pause', 'resume
   'late_reset', 'late_charge', 'restore_usage', 'restore_pause', 'restore_reset', 'restore_resume',
   'follow' }
 
-local RECORD, ANSWER = '<BBHBBxddddd', '<dddddd'
 local HAS_STRIKES, HAS_HISTORY, WAITS, MAX_USED = 2, 4, 8, 1e15
 
 local pack, read, format = struct.pack, struct.unpack, string.format
@@ -38,7 +36,7 @@ local request, algorithms, states = ARGV[1], {}, {}
 local offset, generation, lockout, amendments, queue
 
 local function load_lockout()
-  lockout = lockout or lockout_chunk(strings)
+  lockout = lockout or import('lockout')(strings)
   return lockout
 end
 
@@ -64,8 +62,9 @@ end
 
 -- A lone call pays only for the algorithm that it uses.
 local function algorithm_for(code)
-  local chunk = code == 3 and sliding or code == 4 and bucket or code == 6 and reported or window
-  algorithms[code] = code == 5 and slots_algorithm() or chunk(now, strings, code == 2)
+  local name = code == 3 and 'sliding' or code == 4 and 'bucket' or code == 6 and 'reported'
+  algorithms[code] = code == 5 and slots_algorithm()
+    or import(name or 'window')(now, strings, code == 2)
   return algorithms[code]
 end
 
@@ -159,7 +158,7 @@ end
 local function amend(state, action, argument, ...)
   local changed, restored = false, 0
   if not state.algorithm.slots then
-    amendments = amendments or amend_chunk(history_chunk(strings), load_lockout)
+    amendments = amendments or import('amend')(import('history')(strings), load_lockout)
     changed, restored = amendments[AMENDMENTS[action - REFUND + 1]](state, argument, generation, ...)
   elseif action == REFUND then
     state.algorithm.refund(state, argument)
@@ -170,7 +169,7 @@ end
 -- Answers the operation at `start`, and returns where the next one starts.
 return function(start, unused_generation)
   offset, generation = start, unused_generation
-  local count, action, more, argument, code, flags, is_too_deep = 0
+  local count, action, more, argument, code, flags, _, is_too_deep = 0
   repeat
     count = count + 1
     local state = states[count]
@@ -182,7 +181,7 @@ return function(start, unused_generation)
       }
       states[count] = state
     end
-    action, more, state.key, code, flags, state.per, state.pace, state.capacity, state.cost,
+    action, more, state.key, code, flags, _, state.per, state.pace, state.capacity, state.cost,
       argument, offset = read(RECORD, request, offset)
     state.shadow, state.steps, state.room, state.strikes_key, state.history_key =
       flags % 2, 0, false, false, false
@@ -193,7 +192,7 @@ return function(start, unused_generation)
     if flags % WAITS >= HAS_HISTORY then state.history_key, offset = read('<H', request, offset) end
     state.ticket, state.ahead = 0, 0
     if flags >= WAITS then
-      queue = queue or queue_chunk(now, strings)
+      queue = queue or import('queue')(now, strings)
       offset = queue.enter(state, request, offset)
     end
     local algorithm = algorithms[code] or algorithm_for(code)

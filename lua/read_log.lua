@@ -1,6 +1,6 @@
 -- Reads a whole sliding log, for a process to work out the waits of refused calls by itself.
 --
--- KEYS[1]  the log; sliding.lua describes it.
+-- KEYS[1]  the log; formats.lua describes it.
 -- Reply    one string: the time as a big-endian double, then every member in order.
 
 local time = redis.call('TIME')

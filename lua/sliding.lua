@@ -1,15 +1,10 @@
 -- The sliding log and the sliding window: at most `capacity` in any span of `per`.
 --
 -- A grant is stamped at the end of its slice, and counts until `per` after that.
--- The key is a sorted set whose scores are all 0, so its big-endian members sort by their bytes:
---   first  the HEADER: TAG, generation, clock, pause, used, and the newest slice's stamp and count
---   then   an ENTRY for each older slice: stamp, count
 -- With the total and the newest slice in the header, the usual call reads three members.
 
 local now = ...
 
-local TAG, HEADER, HEADER_SIZE = 0x0153, '>Hdddddd', 50
-local ENTRY, ENTRY_SIZE = '>dd', 16
 local UNREAD = {}
 
 -- A script blocks Redis. Any operation may read SHALLOW members, but one that needs more is put off
@@ -41,8 +36,8 @@ local function entry(state, rank)
     state.members, state.read_all, member = members, #members < wanted, members[rank]
   end
   if not member then return nil end
-  if #member ~= ENTRY_SIZE then return 0, 0 end
-  return read(ENTRY, member)
+  if #member ~= SLICE_SIZE then return 0, 0 end
+  return read(SLICE, member)
 end
 
 -- Forgets the slices stamped up to `cutoff`. Saving removes every member before `oldest`.
@@ -91,7 +86,8 @@ local function load(state)
   if header and #header == HEADER_SIZE then
     local tag, generation, clock, pause, used, newest, count = read(HEADER, header)
     -- The sum rules out NaN and absurd numbers at one stroke.
-    if tag == TAG and count >= 0 and generation + clock + pause + used + newest + count < 2 ^ 55 then
+    if tag == HEADER_TAG and count >= 0
+      and generation + clock + pause + used + newest + count < 2 ^ 55 then
       state.written_at = clock
       if clock < now then clock = now end
       state.generation, state.clock, state.pause, state.used = generation, clock, pause, used
@@ -110,11 +106,11 @@ local function adjust_older(state, stamp, change)
   local member = call('ZRANGE', KEYS[state.key], '[' .. pack('>d', stamp), '+',
     'BYLEX', 'LIMIT', '0', '1')[1]
   local count = 0
-  if member and #member == ENTRY_SIZE and read(ENTRY, member) == stamp then
-    state.removed, count = member, select(2, read(ENTRY, member))
+  if member and #member == SLICE_SIZE and read(SLICE, member) == stamp then
+    state.removed, count = member, select(2, read(SLICE, member))
   end
   if count + change <= 0 then return -count end
-  state.added = pack(ENTRY, stamp, count + change)
+  state.added = pack(SLICE, stamp, count + change)
   return change
 end
 
@@ -124,7 +120,7 @@ local function charge(state, amount, spent_by, generation)
   if stamp == newest then
     state.newest_count = state.newest_count + amount
   elseif stamp > newest then
-    if state.used > 0 then state.added = pack(ENTRY, newest, state.newest_count) end
+    if state.used > 0 then state.added = pack(SLICE, newest, state.newest_count) end
     state.newest, state.newest_count = stamp, amount
   else
     adjust_older(state, stamp, amount) -- a lease was stamped ahead of this call
@@ -142,8 +138,8 @@ local function refund(state, amount, stamp)
   else
     state.used, state.newest, state.newest_count = state.used - state.newest_count, 0, 0
     local last = state.used > 0 and call('ZRANGE', KEYS[state.key], '-1', '-1')[1]
-    if last and #last == ENTRY_SIZE then
-      state.removed, state.newest, state.newest_count = last, read(ENTRY, last)
+    if last and #last == SLICE_SIZE then
+      state.removed, state.newest, state.newest_count = last, read(SLICE, last)
     else
       state.used = 0
     end
@@ -155,8 +151,8 @@ local function read_entries(state)
   local left, used = {}, state.used
   for index = 1, #members do
     local member = members[index]
-    if #member ~= ENTRY_SIZE then break end
-    local _, count = read(ENTRY, member)
+    if #member ~= SLICE_SIZE then break end
+    local _, count = read(SLICE, member)
     used = used - count
     left[index] = used
   end
@@ -183,7 +179,7 @@ local function free_at(state, target)
     local middle = math.floor((low + high) / 2)
     if left[middle] <= target then high = middle else low = middle + 1 end
   end
-  local stamp = left[low] and read(ENTRY, members[low])
+  local stamp = left[low] and read(SLICE, members[low])
   return (stamp and stamp < newest and stamp or newest) + state.per
 end
 
@@ -198,7 +194,7 @@ end
 -- Adds before it removes: while a slot migrates, a key that has been emptied cannot be written.
 local function save(state, expiry)
   local key, members, last = KEYS[state.key], state.members, state.oldest - 1
-  local header = pack(HEADER, TAG, state.generation, state.clock, state.pause, state.used,
+  local header = pack(HEADER, HEADER_TAG, state.generation, state.clock, state.pause, state.used,
     state.newest, state.newest_count)
   if state.foreign then call('DEL', key) end
   if members == UNREAD and not may_create then

@@ -121,7 +121,7 @@ end
 
 -- The ANSWER to a record.
 function slots.answer(granted, held, holder)
-  return pack('<dddddd', granted, held, 0, 0, holder, 0)
+  return pack(ANSWER, granted, held, 0, 0, holder, 0)
 end
 
 -- Decides `calls` that have no other limit.

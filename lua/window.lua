@@ -1,13 +1,9 @@
 -- The counter, the fixed window and the calendar period: at most `capacity` until the window ends.
 --
--- The key is a string: TAG, generation, clock, pause, used, the window's end.
---
 -- A calendar period keeps its end even if its usage is all refunded, and its key outlives it. A new
 -- zone or anchor can make the next period overlap it, which then starts with that share of its usage.
 
 local now, strings, aligned = ...
-
-local TAG, VALUE, SIZE = 0x0157, '>Hddddd', 42
 
 local call, pack, read = redis.call, struct.pack, struct.unpack
 local values = strings()
@@ -15,10 +11,10 @@ local values = strings()
 -- Returns the usage of a window that has ended.
 local function read_key(state)
   local value = values[state.key]
-  if value and #value == SIZE then
-    local tag, generation, clock, pause, used, ends = read(VALUE, value)
+  if value and #value == WINDOW_SIZE then
+    local tag, generation, clock, pause, used, ends = read(WINDOW, value)
     -- The sum rules out NaN and absurd numbers at one stroke.
-    if tag == TAG and used >= 0 and generation + clock + pause + used + ends < 2 ^ 55 then
+    if tag == WINDOW_TAG and used >= 0 and generation + clock + pause + used + ends < 2 ^ 55 then
       if clock < now then clock = now end
       state.generation, state.clock, state.pause, state.used, state.ends =
         generation, clock, pause, ends > clock and used or 0, ends
@@ -64,7 +60,8 @@ local function save(state, expiry)
     expiry = string.format('%d', math.max(tonumber(expiry), kept))
     if state.generation == 0 and state.used > 0 then state.generation = state.clock end
   end
-  local value = pack(VALUE, TAG, state.generation, state.clock, state.pause, state.used, state.ends)
+  local value =
+    pack(WINDOW, WINDOW_TAG, state.generation, state.clock, state.pause, state.used, state.ends)
   values[state.key] = value
   call('SET', KEYS[state.key], value, 'PXAT', expiry)
 end

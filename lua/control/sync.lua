@@ -60,6 +60,15 @@ local function count_processes(joined)
   end
 end
 
+-- Adds two lines of numbers. Most end in zeros, and there the other's text stands.
+local function sum(new, old)
+  if string.find(new, '^[0 ]*$') then return old ~= '' and old or new end
+  local calls, new_rest = string.match(new, '^(%d+) ?(.*)')
+  local earlier, old_rest = string.match(old, '^(%d*) ?(.*)')
+  local rest = sum(new_rest, old_rest)
+  return whole(calls + (tonumber(earlier) or 0)) .. (rest ~= '' and ' ' .. rest or '')
+end
+
 local function add_counts(lines)
   local bucket, known = whole(now - now % BUCKET), {}
   for _, member in ipairs(call('ZRANGE', COUNTS, bucket, bucket, 'BYSCORE')) do
@@ -68,11 +77,7 @@ local function add_counts(lines)
   local old, new = {}, {}
   for name, numbers in string.gmatch(lines, '(%S+) ([^\n]+)') do
     if known[name] then
-      local before = string.gmatch(string.sub(known[name], #name + #bucket + 2), '%d+')
-      numbers = string.gsub(numbers, '%d+', function(calls)
-        local earlier = before() or '0'
-        return calls == '0' and earlier or whole(calls + earlier)
-      end)
+      numbers = sum(numbers, string.sub(known[name], #name + #bucket + 3))
       old[#old + 1] = known[name]
     end
     new[#new + 1] = bucket

@@ -189,6 +189,51 @@ impl Operation {
         Self::single(Action::Refund { amount, receipt }, charge)
     }
 
+    /// Whether a call that asks for `other` could take this one's place. A call before a strike and one
+    /// after it get different answers.
+    #[inline]
+    pub fn is_same_call(&self, other: &Self) -> bool {
+        let terms = |one: &Charge| (one.cost, one.enforced, one.holder, one.waits, one.priority);
+        let is_plain = |one: &Self| one.action == Action::Take && one.queued.is_none();
+        is_plain(self)
+            && is_plain(other)
+            && self.charges.len() == other.charges.len()
+            && self.charges.iter().zip(&other.charges).all(|(own, other)| {
+                own.budget == other.budget
+                    && own.rule == other.rule
+                    && terms(own) == terms(other)
+                    && own.lockout.is_empty()
+                    && other.lockout.is_empty()
+            })
+    }
+
+    /// Of the answers to many such calls at once, those to the `calls` that follow the `earlier`.
+    ///
+    /// They are what the calls would have had alone, except that all share the `reset_after` of the
+    /// last one admitted.
+    #[inline]
+    pub fn share(&self, answers: &[Answer], earlier: u64, calls: u64) -> Answers {
+        let mut answers = Answers::from_slice(answers);
+        for (answer, charge) in answers.iter_mut().zip(&self.charges) {
+            if self.action == Action::Take {
+                let later = answer.granted.saturating_sub(earlier + calls);
+                answer.granted = answer.granted.saturating_sub(earlier + later);
+                if later > 0 {
+                    answer.used = answer
+                        .used
+                        .saturating_sub(later.saturating_mul(charge.cost));
+                    answer.retry_after = Micros::ZERO;
+                } else if answer.granted == 0 && !answer.is_paused {
+                    answer.receipt.stamp = Micros::ZERO;
+                }
+            }
+            if !answer.is_paused {
+                answer.remaining = charge.rule.capacity.saturating_sub(answer.used);
+            }
+        }
+        answers
+    }
+
     /// The refunds that give back whatever these answers to it granted.
     pub fn undo(&self, answers: &[Answer]) -> impl Iterator<Item = Self> {
         (self.charges.iter().zip(answers)).filter_map(|(charge, answer)| {

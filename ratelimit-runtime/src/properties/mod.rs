@@ -7,6 +7,7 @@ mod calendar;
 mod fleet;
 mod fleet_slots;
 mod format;
+mod heartbeat;
 mod model;
 mod network;
 mod order;

@@ -140,7 +140,7 @@ impl Process {
             },
         ) in self.inbound.drain(..arrived)
         {
-            if let Some(Ok(answers)) = submission.recipient.deliver(answers.ok_or_else(lost)) {
+            for answers in submission.recipient.deliver(answers.ok_or_else(lost)) {
                 (submission.operation.undo(&answers)).for_each(&self.reclaim);
             }
         }

@@ -7,8 +7,7 @@ use test_servers::Server;
 
 use crate::model::operation::{Action, Answer, Answers, Charge, Operation};
 use crate::model::time::Micros;
-use crate::store::redis::reply::Reply;
-use crate::store::redis::script::{Position, Request, Source};
+use crate::store::redis::script::{Position, Reply, Request, Source};
 
 /// Shadows `redis`, to answer `TIME` and to note each expiry, which Redis 6.2 cannot tell exactly.
 const PRELUDE: &str = "
@@ -63,7 +62,7 @@ impl TimedRedis {
         let mut request = Request::default();
         let positions: Vec<_> = operations
             .iter()
-            .map(|operation| request.add(operation))
+            .map(|operation| request.add(operation, 1))
             .collect();
         self.seed += 1_000;
         let command = request.command(Source::Cached, "ratelimit", self.seed, now);
@@ -74,8 +73,8 @@ impl TimedRedis {
                 Arg::Simple(bytes) => Some(bytes),
                 _ => None,
             });
-        let reply = self.eval(now, ratelimit_lua::SCRIPT, Vec::from_iter(arguments));
-        let reply = Reply::new(reply, request.records()).unwrap();
+        let reply: Vec<u8> = self.eval(now, ratelimit_lua::SCRIPT, Vec::from_iter(arguments));
+        let reply = Reply::new(&reply, &request).unwrap();
         (positions.into_iter().zip(operations))
             .map(|(position, operation)| (position, reply.answers(position, operation)))
             .collect()

@@ -8,7 +8,7 @@ use super::random::{pick, random_quota};
 use super::redis::{TimedRedis, key_of};
 use super::{START, charge, seeds};
 use crate::model::operation::{Action, Answer, Operation, Receipt};
-use crate::model::quota::Algorithm;
+use crate::model::quota::Algorithm::{Counter, FixedWindow, SlidingLog, SlidingWindow};
 use crate::model::time::Micros;
 
 /// Each script draws its own generations.
@@ -23,9 +23,9 @@ fn without_generation(answer: &Answer) -> Answer {
 #[test]
 fn a_run_answers_and_stores_what_its_calls_would_alone() {
     let mut redis = TimedRedis::start();
-    for seed in seeds(20) {
+    for seed in seeds(40) {
         let (mut rng, mut now) = (Rng::with_seed(seed), START);
-        let algorithm = pick(&mut rng, &[Algorithm::Counter, Algorithm::FixedWindow]);
+        let algorithm = pick(&mut rng, &[Counter, FixedWindow, SlidingLog, SlidingWindow]);
         let quota = random_quota(&mut rng, algorithm, Duration::from_secs(1));
         for _ in 0..12 {
             now = now + Micros(rng.u64(..400_000)) - Micros(50_000);
@@ -54,7 +54,13 @@ fn a_run_answers_and_stores_what_its_calls_would_alone() {
             }
             for (((_, answers), together), alone) in replies.iter().zip(&together).zip(&alone) {
                 let [together, alone] = [together, alone].map(|operation| {
-                    redis.query::<Vec<u8>>("GET", &[key_of(&operation.charges[0]).as_bytes()])
+                    let key = key_of(&operation.charges[0]);
+                    match algorithm {
+                        Counter | FixedWindow => redis.query("GET", &[key.as_bytes()]),
+                        _ => (redis
+                            .query::<Vec<Vec<u8>>>("ZRANGE", &[key.as_bytes(), b"0", b"-1"]))
+                        .concat(),
+                    }
                 });
                 assert_eq!(together.get(10..), alone.get(10..), "seed {seed}");
                 let generation = (answers[0].receipt.generation as f64).to_be_bytes();

@@ -7,6 +7,8 @@ mod memory_alerts;
 mod redis;
 
 pub(crate) use self::memory::MemoryBoard;
+#[cfg(test)]
+pub(crate) use self::redis::KEYS;
 pub(super) use self::redis::run_on_redis;
 use crate::model::alert::Crossing;
 use crate::model::failure::Failure;

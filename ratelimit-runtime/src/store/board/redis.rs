@@ -22,7 +22,7 @@ static PLANS: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::PLANS));
 static ALERTS: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::ALERTS));
 
 /// In the order of `keys.lua`.
-const KEYS: [&str; 18] = [
+pub(crate) const KEYS: [&str; 18] = [
     "log",
     "overrides",
     "processes",

@@ -3,12 +3,12 @@
 mod denials;
 pub(crate) mod driver;
 pub(crate) mod endpoint;
+mod group;
 mod lease;
 mod leases;
 mod leasing;
 mod log_copies;
 mod portions;
-pub(crate) mod reply;
 mod round_trip;
 pub(crate) mod script;
 mod settlement;
@@ -23,9 +23,7 @@ use self::denials::{Denials, Fingerprint, Recall};
 use self::endpoint::Topology;
 use self::leases::Leases;
 use self::log_copies::{LogCopies, is_costly};
-use self::transport::{
-    Command, NodeReply, OnReplies, Outcome, Recipient, Reclaim, Script, Submission, Transport,
-};
+use self::transport::{Command, NodeReply, OnReplies, Reclaim, Script, Transport};
 use super::decision::{AtHand, Decision, Undecided};
 use super::listener::Listener;
 use crate::model::call::{Grant, Resolved};
@@ -222,16 +220,12 @@ impl RedisStore {
             self.give_back(self.leases.revoke(&charge.budget));
         }
         let sent = self.clock.now();
-        let outcome = self.ask(
-            Arc::new(Operation::single(action, *charge)),
-            began,
-            began + self.timeout,
-        );
-        let outcome = outcome.await;
+        let operation = Operation::single(action, *charge);
+        let outcome = (self.transport.ask(operation, began, began + self.timeout)).await;
         if action != Action::Peek {
             self.forget(&charge.budget);
         }
-        let answers = outcome.unwrap_or_else(|_| Err(driver::stopped()))?;
+        let answers = outcome?;
         let answer = answers.first().copied().unwrap_or_default();
         (self.listener).answered(action, charge, &answer, sent, self.clock.now());
         Ok(answer)
@@ -294,23 +288,6 @@ impl RedisStore {
 
     pub async fn ping(&self) -> Result<(), Failure> {
         self.transport.ping().await
-    }
-
-    /// Queues an operation. The outcome arrives by the deadline.
-    fn ask(
-        &self,
-        operation: Arc<Operation>,
-        queued: Micros,
-        deadline: Micros,
-    ) -> oneshot::Receiver<Outcome> {
-        let (caller, outcome) = oneshot::channel();
-        self.transport.submit(Submission {
-            operation,
-            queued,
-            deadline,
-            recipient: Recipient::Caller(caller),
-        });
-        outcome
     }
 
     fn forget_denials(&self, charge: &Charge) {

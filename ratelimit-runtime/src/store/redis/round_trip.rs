@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use futures_channel::oneshot;
 use smallvec::SmallVec;
 
+use super::group::Member;
 use super::log_copies::is_costly;
-use super::transport::{Outcome, Recipient, Submission};
-use super::{RedisStore, Ticket, driver};
+use super::transport::{Recipient, Submission};
+use super::{RedisStore, Ticket};
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::Failure;
 use crate::model::line::{Line, Queued};
@@ -25,13 +25,7 @@ struct Round<'a> {
     queued: Option<&'a Arc<Queued>>,
     action: Action,
     sent: Micros,
-    awaited: SmallVec<[Awaited; 1]>,
-}
-
-struct Awaited {
-    asked: Subset,
-    operation: Arc<Operation>,
-    outcome: oneshot::Receiver<Outcome>,
+    awaited: SmallVec<[(Subset, Member); 1]>,
 }
 
 /// What came of a round.
@@ -174,31 +168,23 @@ impl<'a> Round<'a> {
     }
 
     fn send(&mut self, asked: Subset, deadline: Micros) {
-        let (action, charges) = (self.action, SmallVec::new());
-        let mut operation = Arc::new(Operation {
-            action,
-            charges,
+        let mut operation = Operation {
+            action: self.action,
+            charges: SmallVec::new(),
             queued: self.queued.cloned(),
-        });
-        let charges = &mut Arc::make_mut(&mut operation).charges;
-        asked
-            .of(self.limits)
-            .for_each(|(_, limit)| charges.push(limit.charge));
-        let outcome = self.store.ask(Arc::clone(&operation), self.sent, deadline);
-        self.awaited.push(Awaited {
-            asked,
-            operation,
-            outcome,
-        });
+        };
+        (asked.of(self.limits)).for_each(|(_, limit)| operation.charges.push(limit.charge));
+        let member = self.store.transport.ask(operation, self.sent, deadline);
+        self.awaited.push((asked, member));
     }
 
     async fn receive(&mut self, grants: &mut [Grant]) -> Replies {
         let (limits, mut replies) = (self.limits, Replies::default());
         // Each stays in the list while it is awaited, to be undone if the round is dropped.
-        while let Some(Awaited { asked, outcome, .. }) = self.awaited.last_mut() {
-            let (asked, outcome) = (*asked, outcome.await);
+        while let Some((asked, member)) = self.awaited.last_mut() {
+            let (asked, outcome) = (*asked, member.await);
             self.awaited.pop();
-            let answers = match outcome.unwrap_or_else(|_| Err(driver::stopped())) {
+            let answers = match outcome {
                 Ok(answers) => answers,
                 Err(failure) => {
                     replies.is_scattered |= matches!(failure, Failure::Scattered);
@@ -225,17 +211,8 @@ impl<'a> Round<'a> {
 
 impl Drop for Round<'_> {
     fn drop(&mut self) {
-        while let Some(Awaited {
-            operation,
-            mut outcome,
-            ..
-        }) = self.awaited.pop()
-        {
-            // The transport reclaims a grant that arrives from now on.
-            outcome.close();
-            if let Ok(Some(Ok(answers))) = outcome.try_recv() {
-                self.store.give_back(operation.undo(&answers));
-            }
+        for (_, member) in &mut self.awaited {
+            self.store.give_back(member.leave());
         }
     }
 }

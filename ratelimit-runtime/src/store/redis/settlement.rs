@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::transport::{Outcome, Recipient, Submission};
-use super::{RedisStore, driver};
+use super::{RedisStore, group};
 use crate::model::failure::Failure;
 use crate::model::operation::{Action, Answer, Charge, Operation};
 use crate::model::time::Micros;
@@ -23,7 +23,7 @@ impl<F: FnOnce(Result<Answer, Failure>)> Unconfirmed<F> {
 impl<F: FnOnce(Result<Answer, Failure>)> Drop for Unconfirmed<F> {
     fn drop(&mut self) {
         if self.0.is_some() {
-            let mut failure = driver::stopped();
+            let mut failure = group::stopped();
             if let Failure::Outage(fault) = &mut failure {
                 fault.may_have_run = true;
             }

@@ -3,16 +3,15 @@
 
 use std::sync::Arc;
 
-use futures_channel::oneshot;
 use futures_util::future::BoxFuture;
 
+pub(crate) use super::group::Outcome;
+use super::group::{Group, Member, shielded};
 use crate::model::failure::{Failure, Fault};
 use crate::model::key::Budget;
 use crate::model::operation::{Answers, Operation};
 use crate::model::time::Micros;
 use crate::store::redis::endpoint::Topology;
-
-pub(crate) type Outcome = Result<Answers, Failure>;
 
 /// Takes the refund for a grant whose caller had gone when it arrived.
 pub(crate) type Reclaim = Box<dyn Fn(Operation) + Send + Sync>;
@@ -21,6 +20,27 @@ pub(crate) trait Transport: Send + Sync {
     /// Queues an operation. Its recipient hears back by the deadline, whatever happens. A refund
     /// or a debt has no deadline while Redis answers, and runs ahead of later calls.
     fn submit(&self, submission: Submission);
+
+    /// Queues an operation for a caller, who hears back by the deadline.
+    fn ask(&self, operation: Operation, queued: Micros, deadline: Micros) -> Member {
+        if let Some(member) = self.join(&operation, deadline) {
+            return member;
+        }
+        let operation = Arc::new(operation);
+        let (group, member) = Group::new(Arc::clone(&operation));
+        self.submit(Submission {
+            operation,
+            queued,
+            deadline,
+            recipient: Recipient::Callers(group),
+        });
+        member
+    }
+
+    /// Adds a call to the group that was queued last, if that is the same call and has room.
+    fn join(&self, _: &Operation, _deadline: Micros) -> Option<Member> {
+        None
+    }
 
     /// Queues a script or a command. `reply` runs by the deadline, on the driver's task,
     /// unless the script is patient.
@@ -65,22 +85,19 @@ pub(crate) struct Submission {
 }
 
 pub(crate) enum Recipient {
-    /// Tokio's channel would spin when a blocking call inside a task has used up the task's budget.
-    Caller(oneshot::Sender<Outcome>),
+    Callers(Group),
     /// Runs on the driver's task, so it must be quick.
     Callback(Box<dyn FnOnce(Outcome) + Send>),
 }
 
 impl Recipient {
-    /// Hands the outcome back if the caller has gone.
-    pub fn deliver(self, outcome: Outcome) -> Option<Outcome> {
+    /// Returns the answers of the callers that have gone.
+    pub fn deliver(self, outcome: Outcome) -> Vec<Answers> {
         match self {
-            Self::Caller(caller) => caller.send(outcome).err(),
-            Self::Callback(callback) => {
-                callback(outcome);
-                None
-            }
+            Self::Callers(group) => return group.deliver(outcome),
+            Self::Callback(callback) => shielded(|| callback(outcome)),
         }
+        Vec::new()
     }
 }
 

@@ -196,7 +196,7 @@ impl Ledger {
     }
 
     /// Admits a call that fits and leaves room for another, as `apply` would. Otherwise it changes
-    /// nothing. Like `shortcut.lua`, it only saves time.
+    /// nothing. It only saves time.
     #[inline(always)]
     pub fn admit(&mut self, charge: &Charge, now: Micros, generation: u64) -> Option<Answer> {
         let (Charge { rule, cost, .. }, clock) = (charge, now.max(self.clock));

@@ -115,9 +115,9 @@ pub(super) fn gather(topology: Topology, mut next: impl FnMut() -> Option<Job>) 
         });
         if let Batch::Operations(batch) = &mut batches[index] {
             records -= batch.request.records();
-            let position = batch.request.add(operation);
+            let position = batch.request.add(operation, job.calls);
             records += batch.request.records();
-            jobs += 1;
+            jobs += job.size;
             let has_slots = matches!(topology, Topology::Cluster | Topology::Slots);
             batch.is_closed = job.route.alone || (has_slots && job.may_empty_its_key());
             batch.route.needs_text |= job.route.needs_text;

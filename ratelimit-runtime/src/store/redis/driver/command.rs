@@ -5,8 +5,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use redis::{Cmd, Value};
 
-use super::job::shielded;
 use crate::model::failure::Failure;
+use crate::store::redis::group::shielded;
 use crate::store::redis::transport::{Command, NodeReply, OnReplies};
 
 /// One node's part in a command. A clone is another node's.

@@ -1,5 +1,9 @@
 //! Hands jobs from callers to the driver's task.
+//!
+//! A call that is the same as the last job joins that, so on a hot key the task sees few jobs. It
+//! passes no other job on the way.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
 use foldhash::HashMap;
@@ -10,9 +14,17 @@ use super::job::{Job, LineId};
 use super::period::OpenPeriod;
 use super::queue::settlement_capacity;
 use crate::model::failure::Overload;
+use crate::model::operation::Operation;
+use crate::model::time::Micros;
+use crate::store::hot_lock;
+use crate::store::redis::group::Member;
 
 pub(super) struct Inbox {
     state: Mutex<State>,
+    /// The first budget of the last job, which spares other calls the lock.
+    last_budget: AtomicU64,
+    /// A queue takes or refuses a group whole, so that is a small part of it.
+    max_group: usize,
     capacity: usize,
     settlement_capacity: usize,
 }
@@ -20,11 +32,19 @@ pub(super) struct Inbox {
 struct State {
     jobs: Vec<Job>,
     settlements: usize,
+    /// The calls that have joined those jobs.
+    joined: usize,
     /// How many calls each limit has here. It is empty until the inbox is full.
     calls: HashMap<LineId, usize>,
     period: OpenPeriod,
     waker: Option<Waker>,
     is_closed: bool,
+}
+
+impl State {
+    fn waiting_calls(&self) -> usize {
+        self.jobs.len() - self.settlements + self.joined
+    }
 }
 
 impl Inbox {
@@ -33,11 +53,14 @@ impl Inbox {
             state: Mutex::new(State {
                 jobs: Vec::new(),
                 settlements: 0,
+                joined: 0,
                 calls: HashMap::default(),
                 period: OpenPeriod::new(),
                 waker: None,
                 is_closed: false,
             }),
+            last_budget: AtomicU64::new(0),
+            max_group: (queue_capacity / 256).min(256),
             // The inbox only hands over to the nodes' queues, which hold the real bound.
             capacity: 2 * queue_capacity.max(1_024),
             settlement_capacity: settlement_capacity(queue_capacity),
@@ -51,10 +74,24 @@ impl Inbox {
             return job.fail(Overload::Queue.into());
         }
         job.period = Some(state.period.hold());
+        let budget = job.charges().first().map_or(0, |charge| charge.budget.id);
+        self.last_budget.store(budget, Ordering::Relaxed);
         state.jobs.push(job);
         let waker = state.waker.take();
         drop(state);
         waker.into_iter().for_each(Waker::wake);
+    }
+
+    pub fn join(&self, call: &Operation, deadline: Micros) -> Option<Member> {
+        if call.charges.first()?.budget.id != self.last_budget.load(Ordering::Relaxed) {
+            return None;
+        }
+        let mut state = hot_lock::lock(&self.state);
+        let has_room = state.waiting_calls() < self.capacity;
+        let last = (state.jobs.last_mut()).filter(|job| has_room && job.size < self.max_group)?;
+        let member = last.join(call, deadline)?;
+        state.joined += 1;
+        Some(member)
     }
 
     /// A full inbox still takes the calls of a limit that has less than its share.
@@ -64,12 +101,12 @@ impl Inbox {
             state.settlements += usize::from(has_room);
             return has_room;
         }
-        if state.jobs.len() - state.settlements < self.capacity {
+        if state.waiting_calls() < self.capacity {
             return true;
         }
         if state.calls.is_empty() {
             for call in state.jobs.iter().filter(|job| !job.is_settlement()) {
-                *state.calls.entry(call.line).or_default() += 1;
+                *state.calls.entry(call.line).or_default() += call.size;
             }
         }
         state.calls.entry(job.line).or_default();
@@ -84,7 +121,7 @@ impl Inbox {
     pub fn take(&self, empty: &mut Vec<Job>, waker: &Waker) -> bool {
         let mut state = self.state.lock();
         std::mem::swap(&mut state.jobs, empty);
-        state.settlements = 0;
+        (state.settlements, state.joined) = (0, 0);
         state.calls.clear();
         state
             .waker
@@ -111,7 +148,47 @@ impl Inbox {
 mod tests {
     use super::*;
     use crate::model::operation::Action;
+    use crate::model::quota::Algorithm;
     use crate::store::redis::driver::job::numbered;
+    use crate::store::redis::driver::ping_charge;
+    use crate::store::redis::group::Group;
+    use crate::store::redis::transport::Recipient;
+
+    #[test]
+    fn a_call_joins_only_the_same_call_and_passes_no_debt() {
+        let inbox = Inbox::new(3 * 256);
+        let call = |cost| {
+            Operation::single(
+                Action::Take,
+                ping_charge(0, Algorithm::Counter).costing(cost),
+            )
+        };
+        let push = || {
+            let operation = std::sync::Arc::new(call(1));
+            let callers = Recipient::Callers(Group::new(operation.clone()).0);
+            inbox.push(Job::new(operation, Micros::ZERO, Micros::SECOND, callers));
+        };
+        let joins = |cost, millis| {
+            inbox
+                .join(&call(cost), Micros::from_millis(millis))
+                .is_some()
+        };
+        push();
+        assert_eq!([joins(2, 1_000), joins(1, 1_010)], [false; 2]);
+        assert_eq!([(); 3].map(|()| joins(1, 1_001)), [true, true, false]);
+        push();
+        let debt = Operation::single(Action::Owe, call(1).charges[0]).into();
+        inbox.push(Job::new(
+            debt,
+            Micros::ZERO,
+            Micros::SECOND,
+            Recipient::Callback(Box::new(drop)),
+        ));
+        assert!(!joins(1, 1_000));
+        push();
+        inbox.take(&mut Vec::new(), Waker::noop());
+        assert!(!joins(1, 1_000));
+    }
 
     #[test]
     fn a_flood_that_fills_it_keeps_out_no_debt_and_no_other_limit() {

@@ -1,21 +1,25 @@
 //! An operation or a command in the driver's hands.
 
 use std::hash::BuildHasher;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 
 use super::command::Part;
 use super::period::Period;
-use crate::model::failure::{Cause, Failure, Fault, Overload};
+use crate::model::failure::{Failure, Fault, Overload};
 use crate::model::operation::{Action, Answers, Charge, Memory, Operation};
 use crate::model::time::Micros;
-use crate::store::redis::transport::{Outcome, Recipient};
+use crate::store::redis::group::{Member, stopped};
+use crate::store::redis::transport::Recipient;
 
 pub(super) struct Job {
     pub work: Work,
     pub line: LineId,
+    /// The room that it takes in a queue: one place for each call that has joined it.
+    pub size: usize,
+    /// How many of those calls were still wanted when it was last taken from the queue.
+    pub calls: u64,
     /// Its place in the order of arrival.
     pub number: u64,
     pub queued: Micros,
@@ -79,6 +83,8 @@ impl Job {
         Self {
             work,
             line,
+            size: 1,
+            calls: 1,
             number: 0,
             queued,
             deadline,
@@ -119,12 +125,26 @@ impl Job {
         }
     }
 
-    /// Whether there is no reason left to send it.
-    pub fn is_abandoned(&self) -> bool {
-        match &self.work {
-            Work::Operation(_, Some(Recipient::Caller(caller))) => caller.is_canceled(),
-            _ => self.is_answered(),
+    /// Takes on the same call, with nearly the same deadline.
+    pub fn join(&mut self, call: &Operation, deadline: Micros) -> Option<Member> {
+        let is_near = deadline.0.abs_diff(self.deadline.0) <= self.lifetime().0 / 256;
+        match &mut self.work {
+            Work::Operation(own, Some(Recipient::Callers(group)))
+                if is_near && own.is_same_call(call) =>
+            {
+                self.size += 1;
+                Some(group.join())
+            }
+            _ => None,
         }
+    }
+
+    /// Leaves out the callers that have gone. False if there is no reason left to send it.
+    pub fn prepare(&mut self) -> bool {
+        if let Work::Operation(_, Some(Recipient::Callers(group))) = &self.work {
+            self.calls = group.count_for_sending();
+        }
+        self.calls > 0 && !self.is_answered()
     }
 
     /// Whether it corrects an earlier grant. It has no deadline while Redis answers.
@@ -166,18 +186,23 @@ impl Job {
             }
         }
         match &mut self.work {
-            Work::Operation(_, recipient) => drop(deliver(recipient, Err(failure))),
+            Work::Operation(_, recipient) => {
+                drop(recipient.take().map(|to| to.deliver(Err(failure))))
+            }
             Work::Command(part) => part.answer(Err(failure)),
         }
     }
 
     /// `reclaim` takes the refunds that undo a grant which nobody is there to receive.
     pub fn succeed(&mut self, answers: Answers, reclaim: impl FnMut(Operation)) {
-        if let Work::Operation(operation, recipient) = &mut self.work
-            && let Some(Ok(answers)) = deliver(recipient, Ok(answers))
-        {
-            operation.undo(&answers).for_each(reclaim);
-        }
+        let Work::Operation(operation, recipient) = &mut self.work else {
+            return;
+        };
+        let unheard = match recipient.take() {
+            Some(recipient) => recipient.deliver(Ok(answers)),
+            None => Vec::from_iter((0..self.calls).map(|call| operation.share(&answers, call, 1))),
+        };
+        (unheard.iter().flat_map(|answers| operation.undo(answers))).for_each(reclaim);
     }
 }
 
@@ -193,26 +218,6 @@ impl Drop for Job {
             stopped()
         });
     }
-}
-
-/// Hands the outcome back if it could not be delivered.
-fn deliver(recipient: &mut Option<Recipient>, outcome: Outcome) -> Option<Outcome> {
-    match recipient.take() {
-        Some(recipient) => shielded(|| recipient.deliver(outcome)).flatten(),
-        None => Some(outcome),
-    }
-}
-
-/// Runs a recipient, whose waker is the application's code and may panic.
-pub(super) fn shielded<T>(recipient: impl FnOnce() -> T) -> Option<T> {
-    catch_unwind(AssertUnwindSafe(recipient)).ok()
-}
-
-/// An operation was dropped before it had an answer.
-pub(crate) fn stopped() -> Failure {
-    Failure::Outage(
-        Cause::ConnectionLost.because("the connection was closed with the call in hand"),
-    )
 }
 
 /// A job on the limits of these names, whose outcome nobody reads.

@@ -28,14 +28,12 @@ mod window;
 
 use std::sync::Arc;
 
-use futures_channel::oneshot;
-use futures_util::future::{BoxFuture, FutureExt, try_join_all};
+use futures_util::future::{BoxFuture, FutureExt, join_all, try_join_all};
 use once_cell::sync::OnceCell;
 
 use command::Part;
 use inbox::Inbox;
 use job::Job;
-pub(crate) use job::stopped;
 use settings::Settings;
 pub(crate) use settings::ping_charge;
 
@@ -45,9 +43,8 @@ use crate::model::operation::{Action, Operation};
 use crate::model::quota::Algorithm;
 use crate::model::time::{Micros, SteadyClock};
 use crate::store::redis::endpoint::{Servers, Topology};
-use crate::store::redis::transport::{
-    Command, OnReplies, Recipient, Reclaim, Submission, Transport,
-};
+use crate::store::redis::group::Member;
+use crate::store::redis::transport::{Command, OnReplies, Reclaim, Submission, Transport};
 
 pub(crate) struct Options {
     pub prefix: String,
@@ -101,15 +98,13 @@ impl Driver {
     async fn write_to(&self, subject: u32, now: Micros) -> Result<(), Failure> {
         let charge = ping_charge(subject, Algorithm::Counter);
         let outcomes = [Action::Pause(Micros::SECOND), Action::Resume].map(|action| {
-            let (caller, outcome) = oneshot::channel();
-            let operation = Arc::new(Operation::single(action, charge));
-            let deadline = now + self.settings.timeout;
-            let job = Job::new(operation, now, deadline, Recipient::Caller(caller));
-            self.push(job);
-            outcome
+            let operation = Operation::single(action, charge);
+            self.ask(operation, now, now + self.settings.timeout)
         });
-        let outcomes = try_join_all(outcomes).await.map_err(|_| stopped())?;
-        outcomes.into_iter().try_for_each(|one| one.map(drop))
+        join_all(outcomes)
+            .await
+            .into_iter()
+            .try_for_each(|one| one.map(drop))
     }
 }
 
@@ -122,6 +117,10 @@ impl Transport for Driver {
             recipient,
         } = submission;
         self.push(Job::new(operation, queued, deadline, recipient));
+    }
+
+    fn join(&self, operation: &Operation, deadline: Micros) -> Option<Member> {
+        self.inbox.get()?.join(operation, deadline)
     }
 
     fn run(&self, command: Command, deadline: Micros, reply: OnReplies) {

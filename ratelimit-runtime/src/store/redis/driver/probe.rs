@@ -214,7 +214,7 @@ fn trial(source: Source<'_>, prefix: &str, subject: u32, known: Option<Topology>
         // Creating, changing and deleting a key takes every command that the script has.
         for (action, cost) in [(Action::Take, 1), (Action::Take, 2), (Action::Reset, 0)] {
             let charge = ping_charge(subject, algorithm).costing(cost);
-            request.add(&Operation::single(action, charge));
+            request.add(&Operation::single(action, charge), 1);
         }
     }
     request.command(source, prefix, script::random_seed(), Micros::ZERO)

@@ -9,7 +9,7 @@ use test_servers::{Nutcracker, Server};
 
 use super::*;
 use crate::store::redis::endpoint::Endpoint;
-use crate::store::redis::transport::{NodeReply, Outcome, Script};
+use crate::store::redis::transport::{NodeReply, Script};
 
 const TIMEOUT: Micros = Micros::from_millis(30_000);
 
@@ -30,18 +30,10 @@ fn driver(url: &str, reclaim: impl Fn(Operation) + Send + Sync + 'static) -> Dri
     Driver::start(*servers, options, SteadyClock::start(), Box::new(reclaim))
 }
 
-fn take(driver: &Driver) -> oneshot::Receiver<Outcome> {
-    let (caller, outcome) = oneshot::channel();
-    let queued = driver.settings.clock.now();
-    let submission = Submission {
-        operation: Operation::single(Action::Take, ping_charge(7, Algorithm::Counter).costing(1))
-            .into(),
-        queued,
-        deadline: queued + TIMEOUT,
-        recipient: Recipient::Caller(caller),
-    };
-    driver.submit(submission);
-    outcome
+fn take(driver: &Driver) -> Member {
+    let call = Operation::single(Action::Take, ping_charge(7, Algorithm::Counter).costing(1));
+    let now = driver.settings.clock.now();
+    driver.ask(call, now, now + TIMEOUT)
 }
 
 /// Makes a call whose caller leaves while the server has it.
@@ -103,10 +95,10 @@ fn a_task_that_panics_starts_again() {
     let server = Server::start();
     let driver = driver(&server.url(), |_| panic!("on purpose"));
     abandon_a_call(&driver, &server);
-    let meanwhile = block_on(take(&driver)).unwrap();
+    let meanwhile = block_on(take(&driver));
     assert!(matches!(meanwhile, Ok(_) | Err(Failure::Overloaded(_))));
     block_on(driver.drain());
-    assert!(block_on(take(&driver)).unwrap().is_ok());
+    assert!(block_on(take(&driver)).is_ok());
 }
 
 #[test]

@@ -80,7 +80,9 @@ impl Node {
         job.deadline = job.deadline.max(self.grace_until);
         if let Some(fault) = self.breaker.open() {
             job.fail_with(fault);
-        } else if let Some(mut refused) = self.queue.push(job, capacity) {
+            return;
+        }
+        for mut refused in self.queue.push(job, capacity) {
             refused.fail(Overload::Queue.into());
             self.record_overload(now);
         }
@@ -96,7 +98,7 @@ impl Node {
         let batches = batch::gather(topology, || {
             loop {
                 let mut job = self.queue.pop()?;
-                if job.is_abandoned() {
+                if !job.prepare() {
                     job.fail(Overload::Deadline.into());
                     continue;
                 }

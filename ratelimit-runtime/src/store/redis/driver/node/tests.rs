@@ -1,11 +1,12 @@
-use futures_channel::oneshot::{self, Receiver};
+use futures_util::FutureExt;
 
 use super::*;
 use crate::model::operation::{Action, Operation};
 use crate::model::quota::Algorithm;
 use crate::store::redis::driver::ping_charge;
 use crate::store::redis::driver::window::Window;
-use crate::store::redis::transport::{Outcome, Recipient};
+use crate::store::redis::group::{Group, Member};
+use crate::store::redis::transport::Recipient;
 
 const TIMEOUT: Micros = ms(500);
 
@@ -13,17 +14,15 @@ const fn ms(millis: u64) -> Micros {
     Micros::from_millis(millis)
 }
 
-fn job(action: Action, queued: Micros, deadline: Micros) -> (Job, Receiver<Outcome>) {
-    let (caller, outcome) = oneshot::channel();
-    let operation = Operation::single(action, ping_charge(0, Algorithm::Counter));
+fn job(action: Action, queued: Micros, deadline: Micros) -> (Job, Member) {
+    let operation = Arc::new(Operation::single(
+        action,
+        ping_charge(0, Algorithm::Counter),
+    ));
+    let (group, member) = Group::new(Arc::clone(&operation));
     (
-        Job::new(
-            operation.into(),
-            queued,
-            deadline,
-            Recipient::Caller(caller),
-        ),
-        outcome,
+        Job::new(operation, queued, deadline, Recipient::Callers(group)),
+        member,
     )
 }
 
@@ -31,7 +30,7 @@ fn node() -> Node {
     Node::new(None, "test")
 }
 
-fn enqueue(node: &mut Node, action: Action, queued: Micros) -> Receiver<Outcome> {
+fn enqueue(node: &mut Node, action: Action, queued: Micros) -> Member {
     let (job, outcome) = job(action, queued, queued + TIMEOUT);
     node.enqueue(job, 1_000);
     outcome
@@ -57,14 +56,14 @@ fn fly(node: &mut Node, round_trip: Micros) {
     node.land(1, round_trip);
 }
 
-fn is_overloaded(mut outcome: Receiver<Outcome>) -> bool {
+fn is_overloaded(outcome: Member) -> bool {
     matches!(
-        outcome.try_recv(),
-        Ok(Some(Err(Failure::Overloaded(Overload::Deadline))))
+        outcome.now_or_never(),
+        Some(Err(Failure::Overloaded(Overload::Deadline)))
     )
 }
 
-fn flood(node: &mut Node, queued: Micros) -> Vec<Receiver<Outcome>> {
+fn flood(node: &mut Node, queued: Micros) -> Vec<Member> {
     (0..200)
         .map(|_| enqueue(node, Action::Take, queued))
         .collect()
@@ -121,9 +120,9 @@ fn the_last_moments_of_a_deadline_are_too_short_to_convict_a_server() {
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
 }
 
-fn fault_of(mut outcome: Receiver<Outcome>) -> Option<Fault> {
-    match outcome.try_recv() {
-        Ok(Some(Err(Failure::Outage(fault)))) => Some(fault),
+fn fault_of(outcome: Member) -> Option<Fault> {
+    match outcome.now_or_never() {
+        Some(Err(Failure::Outage(fault))) => Some(fault),
         _ => None,
     }
 }
@@ -211,7 +210,7 @@ fn a_debt_outlasts_its_deadline_until_the_server_fails() {
     let mut node = node();
     let mut debt = enqueue(&mut node, Action::Owe, ms(0));
     node.expire(ms(5_000), TIMEOUT, TIMEOUT);
-    assert!(matches!(debt.try_recv(), Ok(None)));
+    assert!((&mut debt).now_or_never().is_none());
 
     node.record_failure(&crate::model::failure::Cause::Timeout.into(), ms(5_000));
     node.expire(ms(5_200), TIMEOUT, TIMEOUT);

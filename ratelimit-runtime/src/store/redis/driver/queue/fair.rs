@@ -9,12 +9,20 @@ use crate::store::redis::driver::job::{Job, LineId};
 /// Emptied lines are kept for their memory, up to this many.
 const SPARE_LINES: usize = 4;
 
+/// Its lengths are in calls, so a group counts for as many as have joined it.
 #[derive(Default)]
 pub(super) struct Fair {
-    /// Each is in the order of arrival. An empty one is removed when its turn comes.
-    lines: HashMap<LineId, VecDeque<Job>>,
+    /// An empty one is removed when its turn comes.
+    lines: HashMap<LineId, Line>,
     turns: VecDeque<LineId>,
-    spare: Vec<VecDeque<Job>>,
+    spare: Vec<Line>,
+    len: usize,
+}
+
+#[derive(Default)]
+struct Line {
+    /// In the order of arrival.
+    jobs: VecDeque<Job>,
     len: usize,
 }
 
@@ -24,41 +32,48 @@ impl Fair {
     }
 
     pub fn len_of(&self, id: LineId) -> usize {
-        self.lines.get(&id).map_or(0, VecDeque::len)
+        self.lines.get(&id).map_or(0, |line| line.len)
     }
 
-    /// Returns the job for which there is no room: this one, or the newest of a longer line. A
-    /// limit with nothing waiting always has room for one.
-    pub fn push(&mut self, job: Job, capacity: usize) -> Option<Job> {
-        let mut displaced = None;
-        if self.len >= capacity {
+    /// Returns the jobs for which there is no room: the newest of longer lines, or this one. A limit
+    /// with nothing waiting always has room for one.
+    pub fn push(&mut self, job: Job, capacity: usize) -> Vec<Job> {
+        let (mut refused, target) = (Vec::new(), capacity.max(self.len));
+        while self.len + job.size > target {
             let own = self.len_of(job.line);
-            if own > self.len / 2 {
-                return Some(job);
-            }
-            let longest = self.lines.values_mut().max_by_key(|line| line.len());
-            displaced = (longest.filter(|line| line.len() > own + 1)).and_then(VecDeque::pop_back);
-            match displaced {
-                Some(_) => self.len -= 1,
-                None if own > 0 => return Some(job),
-                None => {}
+            let longest = (own <= self.len / 2)
+                .then(|| self.lines.values_mut().max_by_key(|line| line.len))
+                .flatten()
+                .filter(|line| line.len > own + job.size);
+            match longest.and_then(|line| Some((line.jobs.pop_back()?, line))) {
+                Some((newest, line)) => {
+                    line.len -= newest.size;
+                    self.len -= newest.size;
+                    refused.push(newest);
+                }
+                None if own == 0 => break,
+                None => {
+                    refused.push(job);
+                    return refused;
+                }
             }
         }
         self.insert(job);
-        displaced
+        refused
     }
 
     /// Puts a job in its place by the order of arrival, whether or not there is room.
     pub fn insert(&mut self, job: Job) {
-        let line = self.lines.entry(job.line).or_insert_with(|| {
+        let Line { jobs, len } = self.lines.entry(job.line).or_insert_with(|| {
             self.turns.push_back(job.line);
             self.spare.pop().unwrap_or_default()
         });
-        self.len += 1;
-        if line.back().is_none_or(|last| last.number <= job.number) {
-            line.push_back(job);
+        *len += job.size;
+        self.len += job.size;
+        if jobs.back().is_none_or(|last| last.number <= job.number) {
+            jobs.push_back(job);
         } else {
-            line.insert(line.partition_point(|other| other.number < job.number), job);
+            jobs.insert(jobs.partition_point(|other| other.number < job.number), job);
         }
     }
 
@@ -68,7 +83,7 @@ impl Fair {
             let id = self.turns.pop_front()?;
             if self.len_of(id) > 0 {
                 self.turns.push_back(id);
-                return self.lines.get(&id)?.front();
+                return self.lines.get(&id)?.jobs.front();
             }
             self.spare.extend(self.lines.remove(&id));
             self.spare.truncate(SPARE_LINES);
@@ -76,31 +91,36 @@ impl Fair {
     }
 
     pub fn pop(&mut self, id: LineId) -> Option<Job> {
-        let job = self.lines.get_mut(&id)?.pop_front()?;
-        self.len -= 1;
+        let line = self.lines.get_mut(&id)?;
+        let job = line.jobs.pop_front()?;
+        line.len -= job.size;
+        self.len -= job.size;
         Some(job)
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = Job> + use<> {
-        std::mem::take(self).lines.into_values().flatten()
+        std::mem::take(self)
+            .lines
+            .into_values()
+            .flat_map(|line| line.jobs)
     }
 
     /// Shows every job to `visit`, and removes those that it answers.
     pub fn sweep(&mut self, mut visit: impl FnMut(&mut Job)) {
-        for line in self.lines.values_mut() {
+        for Line { jobs, len } in self.lines.values_mut() {
             let mut answered = 0;
-            for job in &mut *line {
+            for job in &mut *jobs {
                 visit(job);
-                answered += usize::from(job.is_answered());
+                answered += if job.is_answered() { job.size } else { 0 };
             }
+            *len -= answered;
             self.len -= answered;
             // They are nearly always the oldest, and then no other job has to move.
-            while line.front().is_some_and(Job::is_answered) {
-                line.pop_front();
-                answered -= 1;
+            while jobs.front().is_some_and(Job::is_answered) {
+                answered -= jobs.pop_front().map_or(0, |job| job.size);
             }
             if answered > 0 {
-                line.retain(|job| !job.is_answered());
+                jobs.retain(|job| !job.is_answered());
             }
         }
     }

@@ -32,8 +32,8 @@ impl Queue {
         self.calls.len_of(job.line)
     }
 
-    /// Returns the job for which there is no room, which may be another one.
-    pub fn push(&mut self, job: Job, capacity: usize) -> Option<Job> {
+    /// Returns the jobs for which there is no room, which may be others.
+    pub fn push(&mut self, job: Job, capacity: usize) -> Vec<Job> {
         if job.is_settlement() {
             self.settlements.push(job, settlement_capacity(capacity))
         } else {

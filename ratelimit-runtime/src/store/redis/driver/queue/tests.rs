@@ -9,7 +9,7 @@ fn order(queue: &mut Queue) -> Vec<u64> {
 fn queue_of(jobs: &[(Action, &[&'static str])]) -> Queue {
     let mut queue = Queue::default();
     for (number, (action, names)) in (0..).zip(jobs) {
-        assert!(queue.push(numbered(number, *action, names), 100).is_none());
+        assert!(queue.push(numbered(number, *action, names), 100).is_empty());
     }
     queue
 }
@@ -35,12 +35,28 @@ fn debts_go_before_the_calls_of_their_limit_and_hold_up_no_other() {
 #[test]
 fn a_full_queue_takes_room_from_the_flood() {
     let mut queue = Queue::default();
-    let mut push = |number, name| Some(queue.push(numbered(number, TAKE, &[name]), 4)?.number);
+    let mut push =
+        |number, name| Some(queue.push(numbered(number, TAKE, &[name]), 4).pop()?.number);
     let refused = [0, 1, 2, 3, 4].map(|number| push(number, "flood"));
     assert_eq!(refused, [None, None, None, None, Some(4)]);
     let refused = [5, 6, 7].map(|number| push(number, "other"));
     assert_eq!(refused, [Some(3), Some(2), Some(7)]);
     assert_eq!(queue.len(), 4);
+}
+
+#[test]
+fn a_group_takes_a_place_for_each_of_its_calls() {
+    let mut queue = Queue::default();
+    let mut push = |number, name, size| {
+        let mut job = numbered(number, TAKE, &[name]);
+        job.size = size;
+        Vec::from_iter(queue.push(job, 10).iter().map(|job| job.number))
+    };
+    (0..7).for_each(|number| assert!(push(number, "flood", 1).is_empty()));
+    assert_eq!(push(7, "flood", 4), [7]);
+    assert!(push(8, "flood", 2).is_empty());
+    assert_eq!(push(9, "other", 4), [8, 6]);
+    assert_eq!(queue.len(), 10);
 }
 
 #[test]

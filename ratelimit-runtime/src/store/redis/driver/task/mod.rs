@@ -294,7 +294,7 @@ fn send(
     let pipeline = batch::pipeline(&batches, open.topology, &settings.prefix, redis_time);
     for batch in &batches {
         if let Batch::Operations(batch) = batch {
-            metrics::batch(batch.jobs.len());
+            metrics::batch(batch.jobs.iter().map(|(job, _)| job.calls as usize).sum());
         }
     }
     let records = batches.iter().map(Batch::records).sum();

@@ -10,7 +10,7 @@ use crate::store::redis::driver::fault;
 use crate::store::redis::driver::job::{Job, Work};
 use crate::store::redis::driver::rejection::Rejection;
 use crate::store::redis::driver::topology::is_one_endpoint_of_many;
-use crate::store::redis::reply::Reply;
+use crate::store::redis::script::Reply;
 use crate::telemetry::metrics;
 
 /// Servers that keep passing a job to each other must not keep the task spinning.
@@ -210,7 +210,7 @@ impl Task {
 
 fn read(value: Result<Value, Rejection>, batch: &Operations) -> Result<Reply, Rejection> {
     let reply = match value? {
-        Value::BulkString(bytes) => Reply::new(bytes, batch.request.records()),
+        Value::BulkString(bytes) => Reply::new(&bytes, &batch.request),
         _ => None,
     };
     reply.ok_or_else(|| Rejection::Failed(Cause::Unexpected.into()))
