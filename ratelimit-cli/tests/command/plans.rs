@@ -209,3 +209,18 @@ fn apply_says_when_an_override_hides_a_new_number() {
     assert!(!warns(&others.replace("= 1", "= 2")));
     assert!(warns(&others.replace("= 1", "= 3").replace("10/", "30/")));
 }
+
+#[test]
+fn a_number_for_an_unlimited_plan_applies_and_raises_alerts() {
+    for unlimited in [r#""unlimited/year""#, r#""unlimited""#] {
+        let server = Server::start();
+        let text = PLANS.replace(r#"["50/hour", "10/year"]"#, unlimited);
+        let config = Config::new(server.url()).plans(text.parse().unwrap());
+        let app = App::with(&server.url(), config);
+        call(&app, "ann", 9).unwrap();
+        assert_eq!(app.run("alerts --json").json(), json!([]));
+        app.change("set requests --plan free --per year --limit 5 --for 1h");
+        wait_until("it is obeyed", || call(&app, "ann", 1).is_err());
+        assert_eq!(app.run("alerts --json").json()[1]["percent"], 100);
+    }
+}

@@ -110,7 +110,8 @@ impl Expansion {
             let in_calendar = quota.in_calendar(plan.zone, plan.anchor);
             let rule = in_calendar.map_or(Ok(Some(*rule)), |quota| quota.rule());
             limit.plan = entry.tag;
-            if at + 1 != rates || !rule.is_ok_and(|rule| rule.is_some_and(|one| one.can_alert())) {
+            // An unlimited quota keeps its levels, since an override may give it a number.
+            if at + 1 != rates || matches!(rule, Ok(Some(one)) if !one.ends_at_once()) {
                 limit.charge.alert_at = Levels::NONE;
             }
             if at >= rates {
