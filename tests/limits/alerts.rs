@@ -274,3 +274,21 @@ fn a_queue_that_nobody_consumes_stays_bounded_and_doctor_counts_the_loss() {
         );
     }
 }
+
+#[test]
+fn a_first_call_raises_nothing_under_a_number_that_is_overridden() {
+    let server = Server::start();
+    let first = process_on(&server);
+    let control = Control::new().with_runtime(&first);
+    spend(&TOKENS.with_runtime(&first), 1);
+    test_servers::wait_until("the limit is known", || {
+        (control.set_blocking(Override::limit("tokens", 1_000), HOUR)).is_ok()
+    });
+    spend(&TOKENS.with_runtime(&first), 150);
+    let (caller, reader) = (process_on(&server), process_on(&server));
+    spend(&TOKENS.with_runtime(&caller), 1);
+    TOKENS.with_runtime(&reader).peek_blocking("ann").unwrap();
+    for runtime in [caller, reader] {
+        assert_eq!(drain(&alerts().with_runtime(&runtime)), []);
+    }
+}

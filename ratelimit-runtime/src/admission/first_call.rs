@@ -35,13 +35,14 @@ impl Admission {
 }
 
 /// Whether a try under the wrong rule leaves no trace once it is given back. A change of rate voids
-/// a bucket's refunds, a strike stays, and a slot may have turned another call away.
+/// a bucket's refunds, a strike or an alert stays, and a slot may have turned another call away.
 fn can_be_undone(limit: &Resolved) -> bool {
     let rule = &limit.coded;
     rule.algorithm != Algorithm::TokenBucket
         && !rule.is_slots()
         && !rule.is_reported()
         && !limit.has_lockout
+        && limit.charge.alert_at.is_empty()
 }
 
 impl Call<'_> {

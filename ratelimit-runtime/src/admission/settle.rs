@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::Admission;
+use crate::model::alert::Levels;
 use crate::model::call::{Grant, Request, Resolved, Terms};
 use crate::model::error::RateLimitError;
 use crate::model::failure::Failure;
@@ -119,7 +120,10 @@ impl Admission {
         if action != Action::Peek || self.has_overrides(began) {
             return self.administer_since(request, action, began).await;
         }
-        // Reading leaves no trace, so it travels beside the sync.
+        // Without alerts, reading leaves no trace, so it travels beside the sync.
+        let mut request = *request;
+        request.limit.charge.alert_at = Levels::NONE;
+        let request = &request;
         let in_force = |now| self.renumber(&mut { request.limit }, &[], now);
         let assumed = in_force(began);
         let status = self.administer_since(request, action, began).await?;
