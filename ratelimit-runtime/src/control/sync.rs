@@ -80,7 +80,8 @@ struct Work {
     /// The store's time at the last sync, and the loss that it was told of.
     synced_at: Micros,
     told_loss: Option<Micros>,
-    has_overrides: bool,
+    /// It has overrides or plans that only the fleet could put back.
+    has_changes: bool,
     news: News,
     /// The last sync said that this process is live.
     is_listed: bool,
@@ -241,7 +242,7 @@ impl Controller {
             }
             let restoring = &self.outage.restoring;
             let is_watching = store.is_shared()
-                && (work.news.is_owing || restoring.is_watching(work.has_overrides));
+                && (work.news.is_owing || restoring.is_watching(work.has_changes));
             let due = match work.overloaded {
                 Some((_, retry_at)) if is_stale => retry_at,
                 _ if is_stale || work.is_hastened || !work.is_listed || work.plans.is_busy() => now,
@@ -365,7 +366,7 @@ impl Controller {
             self.outage.fleet.note_return(progress.at, received);
         }
         (work.synced_at, work.is_hastened) = (progress.at, work.is_hastened || tasks.is_wiped);
-        work.has_overrides = !work.replica.witness(received).is_empty();
+        work.has_changes = !work.replica.witness(received).is_empty() || self.plans.are_fetched();
         work.to_restore = (tasks.lacks_overrides && !is_late).then(String::new);
         tasks.freed.iter().for_each(|budget| changed(Some(budget)));
         if progress.has_changed {

@@ -382,6 +382,23 @@ fn an_idle_process_restores_a_block() {
 }
 
 #[test]
+#[cfg(feature = "plans")]
+fn an_idle_process_restores_applied_plans() {
+    let mut redis = TimedRedis::start();
+    let mut idler = Idler::start(&mut redis, false);
+    let runtime = idler.process.runtime.clone();
+    let limiter = Limiter::new("test", Quota::per_second(5)).with_runtime(&runtime);
+    idler.finish(limiter.acquire("eve")).unwrap();
+    let control = Control::new().with_runtime(&runtime);
+    let plans = "version = 2\nfree.test = '5/second'".parse().unwrap();
+    let applying = control.apply_plans(crate::control::NewPlans::new(plans));
+    idler.finish(applying).unwrap();
+    idler.idle(90);
+    idler.forget();
+    assert!(idler.finish(control.plans()).unwrap().is_some());
+}
+
+#[test]
 fn a_process_that_fell_idle_in_an_outage_restores_what_it_charged_after_it() {
     let (mut redis, quota) = (TimedRedis::start(), Quota::per_day(LIMIT));
     let mut idler = Idler::start(&mut redis, true);

@@ -41,6 +41,11 @@ impl CurrentPlans {
         self.edition().as_ref().map(|one| one.plans.clone())
     }
 
+    /// Whether they came from the fleet, so that a process which starts anew would lack them.
+    pub fn are_fetched(&self) -> bool {
+        self.plans() != self.given
+    }
+
     /// Fails if the fleet has other contents under the version that this process was given.
     pub fn check(&self) -> Result<(), ConfigError> {
         match (&self.given, self.plans()) {
