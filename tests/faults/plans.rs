@@ -208,3 +208,14 @@ fn a_plan_is_still_known_to_be_in_use_after_a_loss_of_data() {
     let error = operator(&url).apply_plans_blocking(dropping).unwrap_err();
     assert!(error.to_string().contains("1 more in use"), "{error}");
 }
+
+#[test]
+fn a_first_call_to_a_frozen_server_ends_within_one_deadline() {
+    let (server, timeout) = (Server::start(), std::time::Duration::from_secs(3));
+    server.freeze();
+    let process = runtime(patient(server.url()).timeout(timeout).plans(plans(1, 100)));
+    let began = Instant::now();
+    let permit = call(&process, "ann", 1).unwrap();
+    assert_eq!(permit.decided_by(), DecidedBy::Outage);
+    assert!(began.elapsed() < 2 * timeout);
+}

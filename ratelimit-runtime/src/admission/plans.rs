@@ -2,6 +2,7 @@
 
 use super::Admission;
 use crate::model::failure::{Failure, Overload};
+use crate::model::time::Micros;
 
 impl Admission {
     /// False if a call has to go through [`Self::await_plans`] before it looks its plan up.
@@ -10,17 +11,17 @@ impl Admission {
         self.has_overrides(self.clock.now()) && self.plans.edition().is_some()
     }
 
-    /// Waits for the sync that the first call needs. If that fails, any plans will do.
-    pub async fn await_plans(&self) -> Result<(), Failure> {
+    /// Waits for the sync that the first call needs. If that fails, any plans will do, and it returns
+    /// the time from which the call's deadline runs.
+    pub async fn await_plans(&self) -> Result<Option<Micros>, Failure> {
         let Some(controller) = &self.controller else {
-            return Ok(());
+            return Ok(None);
         };
-        let outcome = controller
-            .synced(self.clock.now() + self.store.longest_wait())
-            .await;
+        let began = self.clock.now();
+        let outcome = controller.synced(began + self.store.longest_wait()).await;
         match outcome.unwrap_or(Err(Overload::Deadline.into())) {
             Err(failure) if self.plans.edition().is_none() => Err(failure),
-            _ => Ok(()),
+            outcome => Ok(outcome.is_err().then_some(began)),
         }
     }
 

@@ -46,7 +46,7 @@ pub(crate) struct Admitted<'a> {
 
 impl Admission {
     /// Runs all of the stages in the future.
-    pub(super) fn begin_later(
+    pub fn begin_later(
         &self,
         requests: Vec<Request>,
         has_overrides: bool,

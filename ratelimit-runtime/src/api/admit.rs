@@ -4,6 +4,7 @@ use super::claim::Claim;
 use crate::admission::{Admitted, Begun, Stack};
 use crate::model::call::{Grant, Resolved, Terms};
 use crate::model::error::{Flaw, RateLimitError};
+use crate::model::time::Micros;
 use crate::runtime::{Runtime, current};
 use crate::telemetry::metrics;
 
@@ -58,6 +59,21 @@ where
         Begun::Refused(error) => return Err(error),
         Begun::Unfinished(rest) => rest,
     };
+    Ok(keep(claims, &rest.await?, sandbox.as_ref()))
+}
+
+/// [`admit`], for a call that has waited in vain for the first sync since `began`.
+pub(crate) async fn admit_since<S, K>(claims: &S, began: Micros) -> Result<S::Of<K>, RateLimitError>
+where
+    S: Stack<Item = Claim> + ?Sized,
+    K: Keep,
+{
+    let (items, sandbox) = (claims.items(), current::sandbox());
+    let runtime = match bound_runtime(items, sandbox.as_ref())? {
+        Some(runtime) => runtime,
+        None => current::global_for(items.iter().map(|claim| claim.request.limit.terms))?,
+    };
+    let rest = (runtime.admission()?).begin_later(claims.requests(), false, began);
     Ok(keep(claims, &rest.await?, sandbox.as_ref()))
 }
 

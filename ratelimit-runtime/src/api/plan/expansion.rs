@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Outcome, Plan, PlanClaim, PlanPermit};
 use crate::admission::Admission;
-use crate::api::admit::admit;
+use crate::api::admit::{admit, admit_since};
 use crate::api::claim::Claim;
 use crate::api::permit::Permit;
 use crate::api::slot::Slot;
@@ -15,6 +15,7 @@ use crate::model::alert::Levels;
 use crate::model::call::Terms;
 use crate::model::error::{Flaw, RateLimitError};
 use crate::model::plans::{Entry, Plans};
+use crate::model::time::Micros;
 use crate::runtime::{Runtime, current};
 use crate::steering::plans::Edition;
 
@@ -24,6 +25,8 @@ pub struct Expansion {
     claims: SmallVec<[Claim; 2]>,
     /// How many of them each part became.
     counts: SmallVec<[u8; 8]>,
+    /// Since when the call has waited in vain for the fleet's plans.
+    began: Option<Micros>,
 }
 
 impl Expansion {
@@ -33,7 +36,7 @@ impl Expansion {
         self.expand(parts).await?;
         let has_slots = self.iter().any(|one| one.request.limit.coded.is_slots());
         let verdict = match (self.first_chunk::<1>(), self.first_chunk::<2>()) {
-            _ if has_slots => {
+            _ if has_slots || self.began.is_some() => {
                 let permits = Box::pin(self.admit_keeping(parts)).await?;
                 return Ok(permits.into_iter().filter_map(|one| one.slot).collect());
             }
@@ -52,7 +55,10 @@ impl Expansion {
     }
 
     async fn admit_keeping(&self, parts: &[PlanClaim]) -> Outcome<Permits> {
-        let permits = admit::<_, Permit>(&self[..]).await;
+        let permits = match self.began {
+            None => admit::<_, Permit>(&self[..]).await,
+            Some(began) => Box::pin(admit_since(&self[..], began)).await,
+        };
         let mut permits = permits.map_err(|error| explain(error, parts))?.into_iter();
         let gather = |(part, &count): (&PlanClaim, &u8)| {
             let mut slot = None;
@@ -77,7 +83,7 @@ impl Expansion {
         let sandbox = current::sandbox();
         let admission = admission_of(parts, sandbox.as_ref())?;
         if let Some(part) = parts.iter().find(|part| part.plan.is_some()) {
-            await_plans(admission, part).await?;
+            self.began = await_plans(admission, part).await?;
         }
         let edition = admission.plans.edition();
         for part in parts {
@@ -167,9 +173,9 @@ fn admission_of<'a>(
 }
 
 #[inline]
-async fn await_plans(admission: &Admission, part: &PlanClaim) -> Outcome<()> {
+async fn await_plans(admission: &Admission, part: &PlanClaim) -> Outcome<Option<Micros>> {
     match admission.has_current_plans() {
-        true => Ok(()),
+        true => Ok(None),
         false => (Box::pin(admission.await_plans()).await)
             .map_err(|failure| RateLimitError::failed(part.claim.request.name(), failure)),
     }
