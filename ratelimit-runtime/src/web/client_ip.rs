@@ -193,8 +193,9 @@ impl ClientIpError {
     );
     const UNDECIDED: Self = Self(
         "the client's address is unknown because a private peer forwarded this request and \
-         `trusted_proxies` is unset; set it, or RATELIMIT_TRUSTED_PROXIES, to your proxies' \
-         addresses or `private` to read `client_ip_header`, or to `none` to key on the peer",
+         `trusted_proxies` is unset or has a bad entry; set it, or RATELIMIT_TRUSTED_PROXIES, to \
+         your proxies' addresses or `private` to read `client_ip_header`, or to `none` to key on the \
+         peer",
     );
     const NOT_FORWARDED: Self = Self(
         "the client's address is unknown because the peer has none and forwarded none; \
