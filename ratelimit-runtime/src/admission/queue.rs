@@ -204,19 +204,19 @@ impl Queue {
     pub fn marks(&self) -> Vec<Mark> {
         let (mut marks, mut spare) = (Vec::<Mark>::new(), 0);
         for (index, (rank, waiter)) in self.waiters.iter().enumerate() {
-            let (priority, age, is_full) =
+            let (priority, arrived, is_full) =
                 (rank.priority.0, rank.arrived, marks.len() == MAX_MARKS);
             let cost = waiter.cost.min(MAX_USED);
             match marks.last_mut() {
                 Some(last) if spare > 0 && last.priority == priority => {
-                    (last.age, last.cost) = (age, (last.cost + cost).min(MAX_USED));
+                    (last.arrived, last.cost) = (arrived, (last.cost + cost).min(MAX_USED));
                     spare -= 1;
                 }
                 _ if is_full => break,
                 _ => {
                     marks.push(Mark {
                         priority,
-                        age,
+                        arrived,
                         cost,
                     });
                     spare = (index / 4).saturating_sub(1);

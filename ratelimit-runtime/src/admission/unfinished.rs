@@ -100,24 +100,29 @@ impl<'a> Call<'a> {
     /// Finishes what the store could not answer at once.
     pub async fn submit(&mut self, mut pending: Pending) -> Result<(), Refusal> {
         loop {
-            let outage = &self.admission.outage;
-            let mut decision = match outage.is_wary().then(|| self.prepare(&pending)).flatten() {
-                Some(refusal) => refusal,
-                None => self.ask(&pending).await,
+            // No decision lives across a wait, which keeps the future small and quick to allocate.
+            let postponed = 'decided: {
+                let outage = &self.admission.outage;
+                if let Some(refusal) = outage.is_wary().then(|| self.prepare(&pending)).flatten() {
+                    break 'decided self.conclude(refusal)?;
+                }
+                match self.ask(&pending).await {
+                    Decision::Granted if outage.is_wary() => {}
+                    decision => break 'decided self.conclude(decision)?,
+                }
+                let reviewed = Box::pin(self.review(&pending)).await;
+                self.conclude(reviewed)?
             };
-            if outage.is_wary() && matches!(decision, Decision::Granted) {
-                decision = Box::pin(self.review(&pending)).await;
-            }
-            match self.conclude(decision)? {
+            match postponed {
                 Subset::NONE => return Ok(()),
                 postponed => pending = pending.for_limits(postponed),
             }
         }
     }
 
-    pub(super) async fn ask(&mut self, pending: &Pending) -> Decision {
+    pub(super) fn ask(&mut self, pending: &Pending) -> impl Future<Output = Decision> {
         let (store, queued) = (&self.admission.store, self.queued.as_ref());
-        (store.submit(&self.limits, pending, queued, &mut self.grants)).await
+        store.submit(&self.limits, pending, queued, &mut self.grants)
     }
 
     /// Runs the stages from the start, under the rules now in force. The store's deadline runs from

@@ -1,6 +1,8 @@
 //! The steps of a call whose stack has a `plan`, and so a size that only the plans in force can tell.
 
-use pollster::block_on;
+use std::pin::pin;
+
+use futures_util::FutureExt;
 
 use crate::api::permit::Permit;
 pub use crate::api::plan::expansion::Expansion;
@@ -49,4 +51,11 @@ pub fn acquire_planned_blocking<const N: usize>(
     expansion: &mut Expansion,
 ) -> Outcome<N> {
     block_on(acquire_planned(parts, expansion))
+}
+
+/// Blocking allocates, and most calls that stay in the process have no need to.
+#[inline]
+fn block_on<F: Future>(call: F) -> F::Output {
+    let mut call = pin!(call);
+    (call.as_mut().now_or_never()).unwrap_or_else(|| pollster::block_on(call))
 }

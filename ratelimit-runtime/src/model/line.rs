@@ -25,6 +25,6 @@ pub(crate) struct Line {
 pub(crate) struct Mark {
     pub priority: i32,
     /// What this process's clock read when the last of them arrived.
-    pub age: Micros,
+    pub arrived: Micros,
     pub cost: u64,
 }

@@ -18,7 +18,7 @@ fn a_slow_request_does_not_lose_a_waiter_its_turn() {
     let mut is_served = |ticket: u64, sent: Micros, latency: u64| {
         let mark = Mark {
             priority: 0,
-            age: ms(7_000 / ticket),
+            arrived: ms(7_000 / ticket),
             cost: 1,
         };
         let line = Line {

@@ -52,7 +52,7 @@ impl RedisStore {
             for may_retry in [true, false] {
                 let mut round = Round::new(self, limits, queued, Action::Take, sent);
                 round.send(ticket.limits, deadline);
-                replies = round.receive(grants).await;
+                round.receive(grants, &mut replies).await;
                 if !(may_retry && self.was_own_lease_in_the_way(limits, &replies)) {
                     break;
                 }
@@ -60,7 +60,7 @@ impl RedisStore {
             }
         }
         if !is_together || replies.is_scattered {
-            replies = Box::pin(self.ask_apart(limits, ticket, queued, grants)).await;
+            Box::pin(self.ask_apart(limits, ticket, queued, grants, &mut replies)).await;
         }
 
         if let Some(denial) = replies.denial {
@@ -90,7 +90,8 @@ impl RedisStore {
         ticket: &Ticket,
         queued: Option<&Arc<Queued>>,
         grants: &mut [Grant],
-    ) -> Replies {
+        replies: &mut Replies,
+    ) {
         let deadline = ticket.started + self.timeout;
         let each = |action, deadline| {
             let mut round = Round::new(self, limits, queued, action, self.clock.now());
@@ -99,16 +100,16 @@ impl RedisStore {
         };
         // A node that hangs must leave the others time for the second round.
         let halfway = deadline - (deadline - self.clock.now()) / 2;
-        let mut replies = each(Action::Check, halfway).receive(grants).await;
-        if self.was_own_lease_in_the_way(limits, &replies) {
-            replies = each(Action::Check, halfway).receive(grants).await;
+        each(Action::Check, halfway).receive(grants, replies).await;
+        if self.was_own_lease_in_the_way(limits, replies) {
+            each(Action::Check, halfway).receive(grants, replies).await;
         }
         let failed = replies.undecided.failed();
         if replies.denial.is_some() || !failed.is_empty() {
             replies.undecided.postponed = ticket.limits - failed;
-            return replies;
+            return;
         }
-        each(Action::Take, deadline).receive(grants).await
+        each(Action::Take, deadline).receive(grants, replies).await;
     }
 
     /// Empties a ticket. If that is lost, the ticket expires.
@@ -178,8 +179,9 @@ impl<'a> Round<'a> {
         self.awaited.push((asked, member));
     }
 
-    async fn receive(&mut self, grants: &mut [Grant]) -> Replies {
-        let (limits, mut replies) = (self.limits, Replies::default());
+    async fn receive(&mut self, grants: &mut [Grant], replies: &mut Replies) {
+        let limits = self.limits;
+        *replies = Replies::default();
         // Each stays in the list while it is awaited, to be undone if the round is dropped.
         while let Some((asked, member)) = self.awaited.last_mut() {
             let (asked, outcome) = (*asked, member.await);
@@ -203,9 +205,10 @@ impl<'a> Round<'a> {
                 Action::Take => Denial::or_grant(limits, asked, &answers, DecidedBy::Redis, grants),
                 _ => Denial::among(limits, asked, &answers),
             };
-            replies.denial = (replies.denial.into_iter().chain(denial)).reduce(Denial::longer);
+            if let Some(denial) = denial {
+                replies.denial = Some(replies.denial.map_or(denial, |other| other.longer(denial)));
+            }
         }
-        replies
     }
 }
 

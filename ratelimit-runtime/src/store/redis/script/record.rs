@@ -65,7 +65,7 @@ impl Waiting {
         let marks = line.and_then(|line| line.marks.as_ref());
         packed.push(marks.map_or(UNCHANGED, |marks| marks.len() as u8));
         for mark in marks.into_iter().flatten() {
-            put(packed, [signed(mark.priority), mark.age.0, mark.cost]);
+            put(packed, [signed(mark.priority), mark.arrived.0, mark.cost]);
         }
     }
 }
