@@ -41,6 +41,8 @@ fn shared_limiting_is_back_within_two_seconds_with_no_call_to_prompt_it() {
 
     let journal = Journal::open();
     server.kill();
+    // The first call may leave before the process sees the connection close, and is then in doubt.
+    take_in_outage(&limiter, "bob");
     for _ in 0..10 {
         take_in_outage(&limiter, "ann");
     }
@@ -55,7 +57,11 @@ fn shared_limiting_is_back_within_two_seconds_with_no_call_to_prompt_it() {
         lines.iter().any(|line| line.contains("is back"))
     });
     assert!(restarted.elapsed() < Duration::from_secs(2));
-    assert_eq!(take_shared(&limiter, "ann"), 88);
+    take_shared(&limiter, "ann");
+    wait_until(
+        "the first call is restored, and the ten are charged",
+        || limiter.peek_blocking("ann").unwrap().remaining() == 88,
+    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Plans and alerts on every kind of deployment, and while Redis or a process fails.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use ratelimit_runtime::control::{Control, NewPlans};
@@ -92,14 +93,11 @@ fn both_work_under_the_documented_acl() {
         "redis://limiter:PASSWORD@{}",
         server.address()
     ));
-    assert_eq!(
-        server
-            .query::<Vec<redis::Value>>(&["ACL", "LOG"])
-            .iter()
-            .filter(|one| format!("{one:?}").contains("lua"))
-            .count(),
-        0
-    );
+    // On Redis 6.2, a script can learn that it may not run `INFO` only by trying.
+    let log: Vec<HashMap<String, String>> = server.query(&["ACL", "LOG"]);
+    let denied =
+        |one: &&HashMap<String, String>| one["context"] == "lua" && one["object"] != "info";
+    assert_eq!(log.iter().find(denied), None);
 }
 
 #[test]

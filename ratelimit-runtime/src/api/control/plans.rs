@@ -110,7 +110,7 @@ pub(super) async fn in_force(admission: &Admission) -> Result<Option<Plans>, Con
         match run(admission, Transfer::fetch(head)).await? {
             Step::Fetched(plans) => return Ok(Some(plans)),
             Step::Unreadable(Head { version, .. }) => {
-                let message = format_args!("version {version} of the plans needs a later release");
+                let message = format!("version {version} of the plans needs a later release");
                 return Err(ControlError::new(Invalid, message));
             }
             _ => {}
@@ -138,7 +138,7 @@ pub(super) async fn apply(
         } else {
             ""
         };
-        let message = format_args!(
+        let message = format!(
             "version {version} is in force{what}; give these plans a higher version than that"
         );
         return Err(ControlError::new(Invalid, message));
@@ -199,7 +199,7 @@ fn keep_what_is_used(differences: &[PlanDifference], view: &View) -> Result<(), 
         0 => String::new(),
         count => format!(", and {count} more in use"),
     };
-    let message = format_args!(
+    let message = format!(
         "these plans drop the limit {limit:?} of the plan {plan:?}, which is in use{others}; such \
          calls would be refused, so keep it, or force the change"
     );

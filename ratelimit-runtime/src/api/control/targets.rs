@@ -98,7 +98,7 @@ pub(super) fn aim_number(
             Some(own.limit) == plan && rule.is_none_or(|rule| rule.window_id() == own.window_id())
         };
         if !quotas.iter().any(is_it) {
-            let message = format_args!("no caller has a quota of {typed:?}");
+            let message = format!("no caller has a quota of {typed:?}");
             return Err(ControlError::new(NotFound, message).among(list(quotas)));
         }
         limited.retain(|known| plan == Some(u64::MAX) || is_it(known));
