@@ -62,7 +62,7 @@ fn check(document: &Value, reply: &Reply) -> usize {
         let mut listed = response["headers"].as_object().unwrap().iter();
         let (_, header) = listed
             .find(|(own, _)| own.eq_ignore_ascii_case(name.as_str()))
-            .expect(name.as_str());
+            .unwrap_or_else(|| panic!("{name}"));
         let text = value.to_str().unwrap();
         let value = text
             .parse::<u64>()
