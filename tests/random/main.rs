@@ -129,7 +129,9 @@ impl Run {
 
     /// The first worker stays, to show what a long life does to memory.
     fn replace_a_worker(&mut self) {
-        self.fleet.workers.remove(1).finish();
+        let worker = self.fleet.workers.remove(1);
+        self.history.totals.exited.push(worker.id());
+        worker.finish();
         let worker = spawn(&self.fleet.proxy, &self.sender, &mut self.random);
         self.fleet.workers.push(worker);
     }
@@ -149,6 +151,7 @@ impl Run {
         self.history.shares.blackouts.extend(blackout);
         if matches!(fault, Fault::Crash | Fault::Flush) {
             self.history.losses.push(span.clone());
+            self.history.totals.exited_by_loss = self.history.totals.exited.len();
         }
         if is_outage || fault == Fault::Flush {
             let is_for_all = fault == Fault::Flush || Fault::BLACKOUTS.contains(&fault);

@@ -18,6 +18,9 @@ const IN_FLIGHT: u64 = 7 * WORKERS as u64;
 pub struct Totals {
     /// When Redis failed or lost data, and whether that was so for all processes together.
     pub faults: Vec<(Span, bool)>,
+    /// The processes that have exited, and how many of them had by the last loss of data.
+    pub exited: Vec<u32>,
+    pub exited_by_loss: usize,
     admitted: BTreeMap<u64, Vec<Call>>,
     judged: u64,
     /// The subjects that reached the limit with calls that were admitted in an outage.
@@ -62,8 +65,10 @@ impl Totals {
                 .sum();
 
             let admitted = calls.len() as u64;
-            let shown = shown(subject, admitted.saturating_sub(in_flight));
-            if admitted > LIMIT + unknown + in_flight || shown.abs_diff(admitted) > in_flight {
+            let forgotten = known_only_to(&calls, &self.exited[..self.exited_by_loss]);
+            let expected = admitted.saturating_sub(in_flight + forgotten)..=admitted + in_flight;
+            let shown = shown(subject, *expected.start());
+            if admitted > LIMIT + unknown + in_flight || !expected.contains(&shown) {
                 violations.push(format!(
                     "subject {subject}: {admitted} admitted and {shown} shown, \
                      with {unknown} unknown and {in_flight} in flight at {faults:?}"
@@ -110,6 +115,15 @@ fn unknown(calls: &[Call], fault: &Span, is_for_all: bool) -> u64 {
     (WORKERS - 1 + stale.count() + alone.count()) as u64
 }
 
+/// The calls of these processes that no other has heard of. No running process can restore them.
+fn known_only_to(calls: &[Call], processes: &[u32]) -> u64 {
+    let is_theirs = |call: &&Call| processes.contains(&call.process);
+    let others = (calls.iter()).filter(|call| !is_theirs(call) && call.outcome == Outcome::Granted);
+    let heard = others.map(|call| call.began).max().unwrap_or(0);
+    let theirs = calls.iter().filter(is_theirs);
+    theirs.filter(|call| call.ended >= heard).count() as u64
+}
+
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
@@ -130,7 +144,7 @@ mod tests {
     use super::*;
 
     /// The workers take turns to use half of the limit, and then so many are admitted in an outage.
-    fn violations(in_outage: u64, shown: u64, is_for_all: bool) -> usize {
+    fn history(in_outage: u64) -> Totals {
         let call = |index: u64| Call {
             process: (index % WORKERS as u64) as u32,
             budget: TOTAL,
@@ -146,9 +160,30 @@ mod tests {
             remaining: 0,
         };
         let mut totals = Totals::default();
-        totals.faults.push((5 * LIMIT - 1..=SECOND, is_for_all));
         totals.add(&Vec::from_iter((0..LIMIT / 2 + in_outage).map(call)));
+        totals
+    }
+
+    fn violations(in_outage: u64, shown: u64, is_for_all: bool) -> usize {
+        let mut totals = history(in_outage);
+        totals.faults.push((5 * LIMIT - 1..=SECOND, is_for_all));
         totals.violations_before(SUBJECT_LIFE, |_, _| shown).len()
+    }
+
+    #[test]
+    fn a_loss_may_take_only_what_a_process_that_had_exited_alone_knew() {
+        let last = (LIMIT / 2 - 1) as u32 % WORKERS as u32;
+        let violations = |process, exited_by_loss, missing: u64| {
+            let mut totals = history(0);
+            (totals.exited, totals.exited_by_loss) = (vec![process], exited_by_loss);
+            totals
+                .violations_before(SUBJECT_LIFE, |_, _| LIMIT / 2 - missing)
+                .len()
+        };
+        assert_eq!(violations(last, 1, 1), 0);
+        assert_eq!(violations(last, 1, 2), 1);
+        assert_eq!(violations(last, 0, 1), 1);
+        assert_eq!(violations(last + 1, 1, 1), 1);
     }
 
     #[test]

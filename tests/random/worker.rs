@@ -42,6 +42,10 @@ impl Worker {
         Self(process)
     }
 
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
     pub fn flood(&self, keys: usize) {
         writeln!(self.0.stdin.as_ref().unwrap(), "{keys}").expect("a worker failed");
     }
