@@ -204,6 +204,8 @@ fn a_process_that_was_stopped_blames_nobody() {
 
     // No reply awaits the child when it wakes, as if it had been stopped just before writing.
     server.freeze();
+    // A last reply may be on its way to the proxy, and would leave the child between two calls.
+    thread::sleep(TIMEOUT / 20);
     wait_until("the child has a call in flight", || proxy.is_reply_due());
     // These two spans are the fault: a stop that outlasts the timeout, then a silence that does not.
     child.signal(Signal::STOP);
