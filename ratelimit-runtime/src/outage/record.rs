@@ -66,7 +66,10 @@ impl Record {
 
     #[inline]
     pub fn follow(&mut self, charge: &Charge) {
-        self.charge.rule = charge.rule;
+        // Writing it each time would take its cache line from the other cores.
+        if self.charge.rule != charge.rule {
+            self.charge.rule = charge.rule;
+        }
         if !charge.lockout.is_empty() {
             self.charge.lockout = charge.lockout;
         }

@@ -24,9 +24,11 @@ pub(crate) struct Table {
 /// Its mark is the last generation that it gave out.
 type Shard = bounded::Shard<Entry>;
 
+/// What a call writes starts a cache line, so that only one has to change cores.
+#[repr(C, align(64))]
 struct Entry {
-    budget: Budget,
     ledger: Ledger,
+    budget: Budget,
     /// The rule of the latest call, by which the entry is judged when room is short.
     rule: Rule,
     calls: u8,

@@ -57,14 +57,15 @@ enum AnyUsage {
 }
 
 /// All that is known of one budget: what a Redis key holds.
+#[repr(C)]
 pub(crate) struct Ledger {
-    generation: u64,
     /// The latest time at which it changed. A step back from there grants nothing extra.
     clock: Micros,
+    usage: AnyUsage,
+    generation: u64,
     paused_until: Micros,
     strikes: Option<Box<Strikes>>,
     floor: Option<Box<Floor>>,
-    usage: AnyUsage,
 }
 
 impl Ledger {

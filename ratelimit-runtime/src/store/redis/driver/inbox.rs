@@ -3,12 +3,12 @@
 //! A call that is the same as the last job joins that, so on a hot key the task sees few jobs. It
 //! passes no other job on the way.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::task::Waker;
 
 use foldhash::HashMap;
 use futures_channel::oneshot;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::job::{Job, LineId};
 use super::period::OpenPeriod;
@@ -23,6 +23,8 @@ pub(super) struct Inbox {
     state: Mutex<State>,
     /// The first budget of the last job, which spares other calls the lock.
     last_budget: AtomicU64,
+    /// How many calls are worth waking the task for.
+    enough: AtomicUsize,
     /// A queue takes or refuses a group whole, so that is a small part of it.
     max_group: usize,
     capacity: usize,
@@ -60,6 +62,7 @@ impl Inbox {
                 is_closed: false,
             }),
             last_budget: AtomicU64::new(0),
+            enough: AtomicUsize::new(0),
             max_group: (queue_capacity / 256).min(256),
             // The inbox only hands over to the nodes' queues, which hold the real bound.
             capacity: 2 * queue_capacity.max(1_024),
@@ -77,9 +80,19 @@ impl Inbox {
         let budget = job.charges().first().map_or(0, |charge| charge.budget.id);
         self.last_budget.store(budget, Ordering::Relaxed);
         state.jobs.push(job);
-        let waker = state.waker.take();
+        self.wake_if_enough(state);
+    }
+
+    fn wake_if_enough(&self, mut state: MutexGuard<'_, State>) {
+        let is_enough = state.jobs.len() + state.joined >= self.enough.load(Ordering::Relaxed);
+        let waker = state.waker.take_if(|_| is_enough);
         drop(state);
         waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// Lets fewer calls than this gather without waking the task, until it next takes them.
+    pub fn wake_only_for(&self, calls: usize) {
+        self.enough.store(calls, Ordering::Relaxed);
     }
 
     pub fn join(&self, call: &Operation, deadline: Micros) -> Option<Member> {
@@ -91,6 +104,7 @@ impl Inbox {
         let last = (state.jobs.last_mut()).filter(|job| has_room && job.size < self.max_group)?;
         let member = last.join(call, deadline)?;
         state.joined += 1;
+        self.wake_if_enough(state);
         Some(member)
     }
 
@@ -123,6 +137,7 @@ impl Inbox {
         std::mem::swap(&mut state.jobs, empty);
         (state.settlements, state.joined) = (0, 0);
         state.calls.clear();
+        self.wake_only_for(0);
         state
             .waker
             .get_or_insert_with(|| waker.clone())
@@ -188,6 +203,20 @@ mod tests {
         push();
         inbox.take(&mut Vec::new(), Waker::noop());
         assert!(!joins(1, 1_000));
+    }
+
+    #[test]
+    fn the_task_sleeps_through_a_few_calls_only_until_it_next_takes_them() {
+        let inbox = Inbox::new(1);
+        let wakes = || {
+            inbox.push(numbered(0, Action::Take, &["api"]));
+            inbox.state.lock().waker.is_none()
+        };
+        inbox.take(&mut Vec::new(), Waker::noop());
+        inbox.wake_only_for(3);
+        assert_eq!([(); 3].map(|()| wakes()), [false, false, true]);
+        inbox.take(&mut Vec::new(), Waker::noop());
+        assert!(wakes());
     }
 
     #[test]

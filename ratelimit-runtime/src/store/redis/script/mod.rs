@@ -3,7 +3,7 @@
 mod record;
 mod reply;
 
-use foldhash::HashMap;
+use hashbrown::HashTable;
 use once_cell::sync::Lazy;
 use redis::Cmd;
 
@@ -36,12 +36,14 @@ impl Source<'static> {
 pub(crate) struct Request {
     /// In the order of `KEYS`: each budget, and what follows its name.
     budgets: Vec<(Budget, &'static str)>,
-    keys: HashMap<Budget, KeyUse>,
+    keys: HashTable<KeyUse>,
     records: Vec<Record>,
 }
 
 #[derive(Clone, Copy)]
 struct KeyUse {
+    /// The budget's.
+    id: u64,
     index: u16,
     /// These are zero until an operation needs them.
     strikes_index: u16,
@@ -58,6 +60,12 @@ pub(crate) struct Position {
     /// How many calls merged into that record before it, and how many it stands for.
     pub merged: u64,
     pub calls: u64,
+}
+
+impl KeyUse {
+    fn is_of(&self, budget: &Budget, budgets: &[(Budget, &str)]) -> bool {
+        budgets[usize::from(self.index) - 1].0 == *budget
+    }
 }
 
 impl Request {
@@ -81,12 +89,13 @@ impl Request {
     /// Joins the latest operation on its keys if the two can run as one. The outcome must be that
     /// of running the operations in order.
     fn merge(&mut self, operation: &Operation, calls: u64) -> Option<(usize, u64)> {
-        let charges = &operation.charges;
-        let first = self.keys.get(&charges.first()?.budget)?.latest;
+        let (charges, budgets) = (&operation.charges, &self.budgets);
+        let find = |budget: &Budget| self.keys.find(budget.id, |key| key.is_of(budget, budgets));
+        let first = find(&charges.first()?.budget)?.latest;
         let records = self.records.get_mut(first..first + charges.len())?;
         let is_alike = !records.last()?.more
             && records.iter().zip(charges).all(|(record, charge)| {
-                let key = self.keys.get(&charge.budget);
+                let key = find(&charge.budget);
                 record.can_absorb(operation.action, charge)
                     && key.is_some_and(|key| (key.index, key.latest) == (record.key, first))
             });
@@ -102,9 +111,12 @@ impl Request {
     fn append(&mut self, operation: &Operation, calls: u64) -> usize {
         let first = self.records.len();
         for (index, charge) in operation.charges.iter().enumerate() {
-            let key = self.keys.entry(charge.budget).or_insert_with(|| {
+            let is_it = |key: &KeyUse| key.is_of(&charge.budget, &self.budgets);
+            let key = self.keys.entry(charge.budget.id, is_it, |key| key.id);
+            let key = key.or_insert_with(|| {
                 self.budgets.push((charge.budget, ""));
                 KeyUse {
+                    id: charge.budget.id,
                     index: self.budgets.len() as u16,
                     strikes_index: 0,
                     history_index: 0,
@@ -112,6 +124,7 @@ impl Request {
                     latest: first,
                 }
             });
+            let key = key.into_mut();
             key.latest = first;
             let (has_strikes, has_history) = other_keys(operation.action, charge);
             let has_queue = match operation.action {

@@ -167,6 +167,15 @@ impl Node {
         }
     }
 
+    /// Until when a few more jobs would only wait here, unless a flight lands first.
+    pub fn closed_until(&self, now: Micros) -> Option<Micros> {
+        let (Link::Up(open), false) = (&self.link, self.flights.is_empty()) else {
+            return None;
+        };
+        let opens_at = open.window.opens_at(self.queue.len() + 1, now);
+        Some(opens_at.unwrap_or(Micros::MAX)).filter(|&moment| now < moment)
+    }
+
     pub fn land(&mut self, id: u64, now: Micros) -> Option<Flight> {
         let flight = self
             .flights

@@ -23,6 +23,7 @@ use super::job::Job;
 use super::node::{Flight, IDLE, Link, Node};
 use super::probe::Probed;
 use super::settings::Settings;
+use super::window::FULL_FLIGHT;
 use crate::model::failure::{Cause, Fault};
 use crate::model::time::Micros;
 use crate::telemetry::metrics;
@@ -149,7 +150,13 @@ impl Task {
         let is_closed = inbox.take(arrivals, cx.waker());
         arrivals.drain(..).for_each(|job| self.accept(job));
         let now = self.now();
-        let (has_started, wake_at) = self.dispatch(now);
+        let (has_started, mut wake_at) = self.dispatch(now);
+        // Jobs that could not leave yet need not wake this thread one by one.
+        let only = self.nodes.get(&ROOT).filter(|_| self.nodes.len() == 1);
+        if let Some(moment) = only.and_then(|node| node.closed_until(now)) {
+            inbox.wake_only_for(FULL_FLIGHT / 2);
+            wake_at = wake_at.min(moment);
+        }
         if has_started && self.drain_events(cx) {
             cx.waker().wake_by_ref();
         }

@@ -5,14 +5,15 @@
 
 use crate::model::time::Micros;
 
-/// The most records in a flight. A script blocks Redis, so this bounds what other clients wait.
-pub(super) const FULL_FLIGHT: usize = 128;
+/// The most records in a flight. A script blocks Redis, so this bounds what other clients wait. With
+/// twice as many, a few hundred callers fill too few flights to keep Redis busy, and lose a sixth.
+pub(super) const FULL_FLIGHT: usize = 64;
 /// What a flight costs Redis beside its records, counted in records.
 const OVERHEAD: usize = 4;
 /// While Redis works on one flight, the next is being written and the last being read.
 const MIN_FLIGHTS: usize = 2;
 pub(super) const MAX_FLIGHTS: usize = 4_096;
-const MIN_WORK: f64 = (MIN_FLIGHTS * (FULL_FLIGHT + OVERHEAD)) as f64;
+const MIN_WORK: f64 = (2 * MIN_FLIGHTS * (FULL_FLIGHT + OVERHEAD)) as f64;
 
 /// Microseconds for a record: no server is faster than the first, and few are slower than the second.
 const FASTEST_SERVICE: f64 = 4.0;
@@ -37,7 +38,7 @@ const WITNESSES: u8 = 2;
 
 /// A trickle of calls queues nowhere, so it never waits for a landing: the path may have grown since
 /// it was measured. Its flights hold at most this many records each, and this many between them.
-const TRICKLE: (usize, usize) = (FULL_FLIGHT / 4, 1_024);
+const TRICKLE: (usize, usize) = (FULL_FLIGHT / 2, 1_024);
 
 pub(super) struct Window {
     timeout: Micros,
@@ -157,7 +158,7 @@ impl Window {
         // A flight tells of the service time if it queued, or was large enough to stand out from
         // the path's jitter. Both overstate it, so the least of the recent ones is the best.
         let extra_work = departure.work.saturating_sub(self.path_work);
-        let sample = if extra_work >= FULL_FLIGHT / 4 {
+        let sample = if extra_work >= FULL_FLIGHT / 2 {
             Some(at_this_rate.min((took - self.path).0 as f64 / extra_work as f64))
         } else {
             (took >= target).then_some(at_this_rate)

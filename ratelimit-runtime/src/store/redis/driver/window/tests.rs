@@ -168,7 +168,7 @@ fn one_stall_is_not_taken_for_distance() {
     model.run(ms(100), flood);
     model.busy_until = model.now + ms(400);
     model.run(ms(399), flood);
-    assert_eq!(model.run(ms(1_000), flood).most_flights, 2);
+    assert_eq!(model.run(ms(1_000), flood).most_flights, 2 * MIN_FLIGHTS);
 }
 
 #[test]
