@@ -6,7 +6,7 @@ use std::task::{Context, Wake, Waker};
 
 use futures::FutureExt;
 use futures::future::join_all;
-use ratelimit_runtime::{ErrorKind, Limiter, Runtime};
+use ratelimit_runtime::{Algorithm, ErrorKind, Limiter, Runtime};
 use test_servers::{Server, wait_until};
 use tokio::task::unconstrained;
 
@@ -85,7 +85,7 @@ async fn calls_on_many_keys_share_scripts_and_a_bad_one_fails_alone() {
             .into_iter()
             .all(|result| result.unwrap().remaining() == 4)
     );
-    assert_eq!(scripts_run(&server), 4);
+    assert_eq!(scripts_run(&server), 8);
 }
 
 #[tokio::test]
@@ -139,5 +139,44 @@ async fn a_call_dropped_at_any_point_costs_nothing() {
         }
         runtime.flush().await.unwrap();
         assert_eq!(limiter.peek("a").await.unwrap().remaining(), 5, "{moment}");
+    }
+}
+
+#[tokio::test]
+async fn the_calls_of_a_group_that_are_dropped_cost_nothing_and_the_others_keep_their_answers() {
+    let server = Server::start();
+    for algorithm in ALGORITHMS {
+        let runtime = uncontrolled_process_on(&server);
+        let limiter = Limiter::new("hot", lasting(500).algorithm(algorithm)).with_runtime(&runtime);
+        let drop_some = |calls: &mut Vec<_>| calls.retain(|_| fastrand::u8(..4) > 0);
+        let mut calls = with_driver_held(&server, &runtime, || {
+            let mut calls = Vec::from_iter((0..1_000).map(|_| Box::pin(limiter.acquire("a"))));
+            (calls.iter_mut()).for_each(|call| assert!(call.now_or_never().is_none()));
+            drop_some(&mut calls);
+            server.run(&["CLIENT", "PAUSE", "30000", "WRITE"]);
+            calls
+        });
+        wait_until("the server has the calls", || {
+            server.info("blocked_clients").as_deref() == Some("1")
+        });
+        drop_some(&mut calls);
+        server.run(&["CLIENT", "UNPAUSE"]);
+        limiter.peek("a").await.unwrap();
+        drop_some(&mut calls);
+
+        let results = join_all(calls).await;
+        let left = Vec::from_iter(results.iter().flatten().map(|one| one.remaining()));
+        assert!(
+            left.len() > 100 && left.is_sorted_by(|a, b| a > b),
+            "{left:?}"
+        );
+        runtime.flush().await.unwrap();
+        let used = limiter.peek("a").await.unwrap().used();
+        // A bucket does not refund what has refilled since the grant, and rounds its usage up.
+        let most = left.len() as u64 + u64::from(algorithm == Algorithm::TokenBucket);
+        assert!(
+            (left.len() as u64..=most).contains(&used),
+            "{algorithm:?}: {used} of {most}"
+        );
     }
 }
