@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use ratelimit_runtime::control::{Control, NewPlans};
 use ratelimit_runtime::{
-    Config, DecidedBy, ErrorKind, Limiter, PlanPermit, Plans, RateLimitError, Runtime, alerts,
+    Config, DecidedBy, ErrorKind, Limiter, Plan, PlanPermit, Plans, RateLimitError, Runtime, alerts,
 };
 use test_servers::{Cluster, Nutcracker, Server, wait_until};
 
@@ -216,4 +216,29 @@ fn a_first_call_to_a_frozen_server_ends_within_one_deadline() {
     let permit = call(&process, "ann", 1).unwrap();
     assert_eq!(permit.decided_by(), DecidedBy::Outage);
     assert!(began.elapsed() < 2 * timeout);
+}
+
+#[test]
+fn a_first_wait_peek_or_usage_page_on_a_frozen_server_ends_within_one_deadline() {
+    let (server, timeout) = (Server::start(), std::time::Duration::from_secs(3));
+    server.freeze();
+    let (url, claim) = (server.url(), |plan| TOKENS.claim("ann").on_plan(plan));
+    let ways: [&(dyn Fn(Plan) -> bool + Sync); 3] = [
+        &|plan| {
+            let permit = claim(plan).wait(DEADLINE).acquire_blocking();
+            permit.unwrap().decided_by() == DecidedBy::Outage
+        },
+        &|plan| claim(plan).peek_blocking().unwrap_err().kind() == ErrorKind::Unavailable,
+        &|plan| plan.usage_blocking("ann").unwrap_err().kind() == ErrorKind::Unavailable,
+    ];
+    std::thread::scope(|scope| {
+        for (number, way) in ways.into_iter().enumerate() {
+            let process = runtime(patient(&url).timeout(timeout).plans(plans(1, 100)));
+            scope.spawn(move || {
+                let began = Instant::now();
+                assert!(way(Plan::new("free").with_runtime(&process)), "{number}");
+                assert!(began.elapsed() < 2 * timeout, "{number}");
+            });
+        }
+    });
 }

@@ -110,13 +110,15 @@ impl Admission {
         }
     }
 
-    /// Reads, resets, pauses or resumes a budget. Only the store itself may answer.
+    /// Reads, resets, pauses or resumes a budget. Only the store itself may answer. Its deadline runs
+    /// from `began`, or else from now.
     pub async fn administer(
         &self,
         request: &Request,
         action: Action,
+        began: Option<Micros>,
     ) -> Result<Status, RateLimitError> {
-        let began = self.clock.now();
+        let began = began.unwrap_or_else(|| self.clock.now());
         if action != Action::Peek || self.has_overrides(began) {
             return self.administer_since(request, action, began).await;
         }

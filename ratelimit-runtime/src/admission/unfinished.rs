@@ -79,7 +79,7 @@ impl Admission {
                 call.end(verdict)
             }),
             Next::Wait(requests, pending) => Box::pin(async move {
-                let verdict = wait::in_queue(&mut call, &requests, pending).await;
+                let verdict = wait::in_queue(&mut call, &requests, pending, Micros::ZERO).await;
                 call.end(verdict)
             }),
         }

@@ -1,6 +1,7 @@
 //! A call that waits for its permits: it runs the stages again each time that its turn comes.
 
 use std::hash::BuildHasher;
+use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -135,6 +136,7 @@ pub(super) async fn from_the_start(
 }
 
 async fn wait(call: &mut Call<'_>, requests: &[Request], began: Micros) -> Result<(), Refusal> {
+    let spent = call.admission.clock.now() - began;
     // Only the overrides can give it a queue.
     if !call.limits.iter().any(can_refuse) && !call.admission.has_overrides(began) {
         let verdict = call.run_first(requests, began).await;
@@ -142,19 +144,21 @@ async fn wait(call: &mut Call<'_>, requests: &[Request], began: Micros) -> Resul
             return verdict;
         }
     }
-    in_queue(call, requests, None).await
+    in_queue(call, requests, None, spent).await
 }
 
+/// The time already `spent`, on waiting in vain for the plans, comes off its wait and its first try.
 pub(super) async fn in_queue(
     call: &mut Call<'_>,
     requests: &[Request],
     mut begun: Option<Pending>,
+    mut spent: Micros,
 ) -> Result<(), Refusal> {
     let admission = call.admission;
     let (clock, is_shared) = (&admission.clock, admission.store.is_shared());
     let arrived = clock.now();
     let max_wait = requests.iter().map(|request| request.max_wait).max();
-    let deadline = arrived + max_wait.unwrap_or_default();
+    let deadline = arrived + (max_wait.unwrap_or_default() - spent);
     let withdraw = |budget, ticket| {
         let mut charges = requests.iter().map(|request| &request.limit.charge);
         if let Some(charge) = charges.find(|charge| charge.budget.id == budget) {
@@ -181,11 +185,12 @@ pub(super) async fn in_queue(
             .then(|| place.queued(asked))
             .flatten()
             .map(Arc::new);
+        let began = asked - mem::take(&mut spent);
         let verdict = match begun.take() {
             Some(pending) => call.submit(pending).await,
             // Asking also keeps the process syncing while it has nothing but waiters.
-            None if call.admission.has_overrides(asked) => call.run(requests, None).await,
-            None => Box::pin(call.run_first(requests, asked)).await,
+            None if call.admission.has_overrides(asked) => call.run(requests, Some(began)).await,
+            None => Box::pin(call.run_first(requests, began)).await,
         };
         call.queued = None;
         // Redis decided before its reply came. A store in this process decided after `asked`.

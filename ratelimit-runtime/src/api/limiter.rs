@@ -338,6 +338,14 @@ async fn raise(mut claim: Claim, used: u64, ends: Micros) -> Outcome<()> {
 }
 
 pub(super) async fn administer(claim: &Claim, action: Action) -> Outcome<Status> {
+    administer_since(claim, action, None).await
+}
+
+pub(super) async fn administer_since(
+    claim: &Claim,
+    action: Action,
+    began: Option<Micros>,
+) -> Outcome<Status> {
     let sandbox = current::sandbox();
     let runtime = match claim.runtime.as_ref().or(sandbox.as_ref()) {
         Some(runtime) => runtime,
@@ -345,7 +353,7 @@ pub(super) async fn administer(claim: &Claim, action: Action) -> Outcome<Status>
     };
     runtime
         .admission()?
-        .administer(&claim.request, action)
+        .administer(&claim.request, action, began)
         .await
 }
 

@@ -10,13 +10,14 @@ use pollster::block_on;
 use super::expansion::Expansion;
 use super::{Outcome, Plan};
 use crate::api::claim::Claim;
-use crate::api::limiter::administer;
+use crate::api::limiter::administer_since;
 use crate::api::permit::Permit;
 use crate::api::slot::Slot;
 use crate::model::key::Budget;
 use crate::model::operation::Action;
 use crate::model::status::Status;
 use crate::model::subset::MAX_STACK;
+use crate::model::time::Micros;
 
 /// A call on every quota that a plan gives one limit, all or nothing, from [`Claim::on_plan`].
 #[derive(Clone, Debug)]
@@ -123,7 +124,7 @@ impl PlanClaim {
     ///
     /// If the plan is unknown or lacks the limit, or Redis does not answer.
     pub async fn peek(self) -> Outcome<Vec<Status>> {
-        self.administer(Action::Peek).await
+        self.administer(Action::Peek, None).await
     }
 
     /// [`peek`](Self::peek), for a caller that is not async.
@@ -141,7 +142,7 @@ impl PlanClaim {
     ///
     /// As `peek`.
     pub async fn reset(self) -> Outcome<()> {
-        self.administer(Action::Reset).await.map(drop)
+        self.administer(Action::Reset, None).await.map(drop)
     }
 
     /// [`reset`](Self::reset), for a caller that is not async.
@@ -153,14 +154,19 @@ impl PlanClaim {
         block_on(self.reset())
     }
 
-    async fn administer(self, action: Action) -> Outcome<Vec<Status>> {
+    pub(super) async fn administer(
+        self,
+        action: Action,
+        began: Option<Micros>,
+    ) -> Outcome<Vec<Status>> {
         let (mut expansion, parts) = (Expansion::default(), slice::from_ref(&self));
+        expansion.began = began;
         expansion.expand(parts).await?;
         let is_meant = |one: &&Claim| action == Action::Peek || !one.request.limit.coded.is_slots();
         let each = expansion
             .iter()
             .filter(is_meant)
-            .map(|one| administer(one, action));
+            .map(|one| administer_since(one, action, expansion.began));
         // Each reset has to be sent, or kept for later, even if another fails.
         let outcomes = join_all(Vec::from_iter(each)).await;
         Outcome::from_iter(outcomes).map_err(|error| super::expansion::explain(error, parts))

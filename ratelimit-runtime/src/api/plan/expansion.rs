@@ -26,7 +26,7 @@ pub struct Expansion {
     /// How many of them each part became.
     counts: SmallVec<[u8; 8]>,
     /// Since when the call has waited in vain for the fleet's plans.
-    began: Option<Micros>,
+    pub(super) began: Option<Micros>,
 }
 
 impl Expansion {
@@ -82,7 +82,9 @@ impl Expansion {
     pub(super) async fn expand(&mut self, parts: &[PlanClaim]) -> Outcome<()> {
         let sandbox = current::sandbox();
         let admission = admission_of(parts, sandbox.as_ref())?;
-        if let Some(part) = parts.iter().find(|part| part.plan.is_some()) {
+        if let Some(part) = parts.iter().find(|part| part.plan.is_some())
+            && self.began.is_none()
+        {
             self.began = await_plans(admission, part).await?;
         }
         let edition = admission.plans.edition();
@@ -181,11 +183,12 @@ async fn await_plans(admission: &Admission, part: &PlanClaim) -> Outcome<Option<
     }
 }
 
-pub(super) async fn current_plans(part: &PlanClaim) -> Outcome<Plans> {
+pub(super) async fn current_plans(part: &PlanClaim) -> Outcome<(Plans, Option<Micros>)> {
     let sandbox = current::sandbox();
     let admission = admission_of(slice::from_ref(part), sandbox.as_ref())?;
-    await_plans(admission, part).await?;
-    (admission.plans.plans()).ok_or(RateLimitError::invalid("", Flaw::NoPlans))
+    let began = await_plans(admission, part).await?;
+    let plans = (admission.plans.plans()).ok_or(RateLimitError::invalid("", Flaw::NoPlans))?;
+    Ok((plans, began))
 }
 
 /// Adds the plan's name to an error that is about it.

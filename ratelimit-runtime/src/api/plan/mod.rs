@@ -14,6 +14,7 @@ pub use self::claim::{PlanClaim, PlanPermit};
 use super::limiter::Limiter;
 use crate::model::error::{Flaw, RateLimitError};
 use crate::model::key::{Key, id_of, intern};
+use crate::model::operation::Action;
 use crate::model::quota::Zone;
 use crate::model::status::Status;
 use crate::runtime::Runtime;
@@ -99,17 +100,17 @@ impl Plan {
         let template = Limiter::planned("usage").claim(key).on_plan(self);
         async move {
             let plan = template.plan_name();
-            let plans = expansion::current_plans(&template).await?;
+            let (plans, began) = expansion::current_plans(&template).await?;
             let entries = plans.of_plan(&plan);
             if entries.is_empty() {
                 return Err(RateLimitError::invalid("", Flaw::UnknownPlan).in_plan(&plan));
             }
-            let claims = entries
-                .iter()
-                .map(|one| template.renamed(intern(&one.limit)));
-            Ok(try_join_all(Vec::from_iter(claims.map(PlanClaim::peek)))
-                .await?
-                .concat())
+            let peeks = entries.iter().map(|one| {
+                template
+                    .renamed(intern(&one.limit))
+                    .administer(Action::Peek, began)
+            });
+            Ok(try_join_all(Vec::from_iter(peeks)).await?.concat())
         }
     }
 
