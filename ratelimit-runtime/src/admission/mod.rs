@@ -88,7 +88,10 @@ impl Admission {
             outage,
             holdings,
             observer,
-            queues: Queues::default(),
+            queues: Queues {
+                phase: Micros(fastrand::u64(..Micros::SECOND.0)),
+                ..Queues::default()
+            },
         }
     }
 

@@ -94,7 +94,10 @@ impl<'a, W: Fn(u64, u64)> Place<'a, W> {
     pub fn turn(&mut self, now: Micros, out_of_time: bool) -> Turn {
         let state = &mut *self.queues.state.lock();
         for stake in &mut self.stakes {
-            stake.wakeups = (state.queues.get(&stake.need.queue)).map_or(0, |queue| queue.wakeups);
+            if let Some(queue) = state.queues.get_mut(&stake.need.queue) {
+                stake.wakeups = queue.wakeups;
+                (queue.waiters.get_mut(&self.rank).into_iter()).for_each(|own| own.asking = None);
+            }
         }
         loop {
             let home = self
@@ -159,6 +162,7 @@ impl<'a, W: Fn(u64, u64)> Place<'a, W> {
             ready_at: Micros::ZERO,
             due: Micros::ZERO,
             may_try: is_arriving && queue.first().is_some_and(cannot_overtake),
+            asking: None,
             signal: Arc::clone(&self.signal),
         };
         queue.add(self.rank, waiter);
@@ -168,7 +172,8 @@ impl<'a, W: Fn(u64, u64)> Place<'a, W> {
         let Some(queue) = state.queues.get_mut(&id) else {
             return;
         };
-        if let Some(waiter) = queue.waiters.get(&self.rank).filter(|_| is_served) {
+        let was_posted = |waiter: &&Waiter| is_served && waiter.asking == Some(queue.posts);
+        if let Some(waiter) = queue.waiters.get(&self.rank).filter(was_posted) {
             queue.posted = queue.posted.saturating_sub(waiter.cost);
         }
         queue.remove(self.rank);
@@ -192,7 +197,9 @@ impl<'a, W: Fn(u64, u64)> Place<'a, W> {
             let marks = (queue.first_rank() == Some(self.rank)).then(|| queue.marks());
             if let Some(marks) = &marks {
                 queue.posted = marks.iter().map(|mark| mark.cost).sum();
+                queue.posts += 1;
             }
+            queue.waiters.get_mut(&self.rank)?.asking = Some(queue.posts);
             Some(Line {
                 budget: stake.need.queue.0,
                 ticket: queue.ticket,
@@ -264,5 +271,39 @@ impl<W: Fn(u64, u64)> Drop for Place<'_, W> {
             }
         }
         self.queues.places.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::model::operation::Answer;
+    use crate::model::quota::Algorithm;
+    use crate::store::redis::driver::ping_charge;
+
+    #[test]
+    fn a_ticket_keeps_no_mark_of_a_call_that_redis_has_served() {
+        let (queues, withdrawn, now) = (Queues::default(), Cell::new(0), Micros::ZERO);
+        let status = Status::new(&ping_charge(0, Algorithm::Counter), &Answer::default());
+        let [first, second, third] = [(); 3].map(|()| {
+            let need = Need {
+                queue: (1, 1),
+                cost: 1,
+            };
+            let withdraw = |_, _| withdrawn.set(withdrawn.get() + 1);
+            let mut place =
+                Place::new(&queues, [need].into_iter(), 0, (now, Micros::MAX), withdraw);
+            place.refused((1, 1), status.clone(), (now, now));
+            place
+        });
+        let marks = |place: &Place<'_, _>| place.queued(now)?.lines[0].marks.as_ref().map(Vec::len);
+        assert_eq!(marks(&second), None);
+        assert_eq!(marks(&first), Some(2));
+        second.served(0, (now, now));
+        first.served(0, (now, now));
+        drop(third);
+        assert_eq!(withdrawn.get(), 1);
     }
 }

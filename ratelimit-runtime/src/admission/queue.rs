@@ -37,6 +37,9 @@ pub(super) struct Queues {
     pub state: Mutex<State>,
     /// The calls that may wait, which spares most others the lock.
     pub places: AtomicUsize,
+    /// Sets this process's polls apart from the others'. In step, a slot would always be idle for the
+    /// rest of the poll in which it was freed.
+    pub phase: Micros,
 }
 
 #[derive(Default)]
@@ -62,6 +65,8 @@ pub(super) struct Queue {
     /// Its name in Redis, and the cost that Redis takes to be waiting here.
     pub ticket: u64,
     pub posted: u64,
+    /// How often it has told Redis of its waiters.
+    pub posts: u64,
 }
 
 pub(super) struct Waiter {
@@ -73,6 +78,8 @@ pub(super) struct Waiter {
     pub due: Micros,
     /// It may try once without being first.
     pub may_try: bool,
+    /// Set while a try is on its way: the queue's `posts` when that left.
+    pub asking: Option<u64>,
     pub signal: Arc<Notify>,
 }
 
@@ -201,9 +208,13 @@ impl Queue {
 
     /// The first eight waiters have a mark each. Each later mark stands for a quarter as many as all
     /// before it, so the order is kept to within that.
+    ///
+    /// A waiter whose try is on its way has none. Redis decides that first, and the mark of a call
+    /// that has been served would keep permits idle.
     pub fn marks(&self) -> Vec<Mark> {
         let (mut marks, mut spare) = (Vec::<Mark>::new(), 0);
-        for (index, (rank, waiter)) in self.waiters.iter().enumerate() {
+        let waiters = (self.waiters.iter()).filter(|(_, waiter)| waiter.asking.is_none());
+        for (index, (rank, waiter)) in waiters.enumerate() {
             let (priority, arrived, is_full) =
                 (rank.priority.0, rank.arrived, marks.len() == MAX_MARKS);
             let cost = waiter.cost.min(MAX_USED);

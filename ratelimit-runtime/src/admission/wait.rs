@@ -91,7 +91,7 @@ impl Admission {
         let spread = POLL_PER_QUEUE.0.saturating_mul(self.queues.count() as u64);
         let poll = spread.next_multiple_of(POLL.0).clamp(POLL.0, MAX_POLL.0);
         // Within half a poll of its permits, it does not ask twice.
-        match Micros((now.0 + 1).next_multiple_of(poll)) {
+        match now + Micros(poll - (now + self.queues.phase).0 % poll) {
             next if wanted < next + POLL / 2 => wanted,
             next => next,
         }
