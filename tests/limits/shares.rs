@@ -324,6 +324,18 @@ fn what_a_sandbox_forgets_is_put_back_unless_restoring_is_off() {
 }
 
 #[test]
+fn a_check_that_fails_in_an_outage_is_made_again_with_the_rest() {
+    let sandbox = Sandbox::new();
+    let _entered = sandbox.enter();
+    (0..500).for_each(|subject| drop(MONTH.acquire_blocking(subject).unwrap()));
+    sandbox.set_outage(true);
+    sandbox.forget();
+    sandbox.set_outage(false);
+    let used = |subject| MONTH.peek_blocking(subject).unwrap().used();
+    assert_eq!((0..500).map(used).sum::<u64>(), 500);
+}
+
+#[test]
 fn a_full_table_keeps_pauses_and_the_most_used_budgets() {
     let sandbox = Sandbox::with_config(Config::new("memory://").max_local_keys(100));
     let _entered = sandbox.enter();

@@ -68,6 +68,10 @@ struct State {
 }
 
 impl State {
+    fn retry_checks(&mut self) {
+        self.to_check.extend(self.failed.drain());
+    }
+
     fn is_sweeping(&self) -> bool {
         self.sweep.as_ref().is_some_and(|one| one.began.is_some())
     }
@@ -204,12 +208,7 @@ impl Restoring {
     }
 
     pub(super) fn retry_checks(&self) {
-        let State {
-            to_check, failed, ..
-        } = &mut *self.state.lock();
-        if to_check.is_empty() {
-            to_check.extend(failed.drain());
-        }
+        self.state.lock().retry_checks();
     }
 }
 
@@ -260,9 +259,10 @@ impl Outage {
             }
         }
         (self.restoring.is_watching).fetch_or(is_watching, Ordering::Relaxed);
-        drop(state);
-        self.restoring.retry_checks();
-        let to_check = &mut self.restoring.state.lock().to_check;
+        if state.to_check.is_empty() {
+            state.retry_checks();
+        }
+        let to_check = &mut state.to_check;
         // Checks wait behind late charges, which a dead node of a Cluster can hold up for good.
         if to_check.len() < CHECKS {
             picked.into_iter().for_each(|id| to_check.push_front(id));
