@@ -44,6 +44,8 @@ pub(super) struct Lease {
     remaining: u64,
     reset_at: Micros,
     lent: Option<Lent>,
+    /// A block went straight back, and may have got the call behind it refused.
+    pub has_declined: bool,
 }
 
 /// A portion that is out. Nothing about the blocks may change until it has been recalled.
@@ -90,6 +92,7 @@ impl Lease {
             remaining: 0,
             reset_at: now,
             lent: None,
+            has_declined: false,
         }
     }
 

@@ -100,10 +100,15 @@ impl Leases {
                 .is_some_and(|mut lease| lease.is_overdrawn_by(usage.cost))
     }
 
-    /// Takes all permits out of a lease, and returns their refunds.
-    pub fn empty(&self, budget: &Budget) -> Vec<Operation> {
-        self.of(budget)
-            .map_or_else(Vec::new, |mut lease| lease.take_unspent(Micros::MAX))
+    pub fn note_declined(&self, budget: &Budget) {
+        (self.of(budget).into_iter()).for_each(|mut lease| lease.has_declined = true);
+    }
+
+    /// Takes all permits out of a lease, and returns their refunds. `None` if none were in the way.
+    pub fn empty(&self, budget: &Budget) -> Option<Vec<Operation>> {
+        let mut lease = self.of(budget)?;
+        let unspent = lease.take_unspent(Micros::MAX);
+        (std::mem::take(&mut lease.has_declined) || !unspent.is_empty()).then_some(unspent)
     }
 
     /// Ends a lease at once, and returns the refunds for what it held.

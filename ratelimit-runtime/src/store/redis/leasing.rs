@@ -34,9 +34,7 @@ impl RedisStore {
     /// Gives back the permits that this process holds of a budget, and returns whether it had any.
     pub(super) fn reclaim_lease(&self, charge: &Charge) -> bool {
         let unspent = self.leases.empty(&charge.budget);
-        let had_any = !unspent.is_empty();
-        self.give_back(unspent);
-        had_any
+        unspent.map(|refunds| self.give_back(refunds)).is_some()
     }
 
     #[cold]
@@ -65,6 +63,9 @@ impl RedisStore {
             };
             if !(store.leases).receive(&charge.budget, &Answer { granted, ..answer }, sent) {
                 store.give_back(Operation::single(action, charge).undo(&answers));
+                if answer.granted > 0 {
+                    store.leases.note_declined(&charge.budget);
+                }
             }
         };
         self.transport.submit(Submission {
