@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 
 use super::queue::{Queue, QueueId, Queues, Rank, State, Waiter};
 use crate::model::line::{Line, Queued};
+use crate::model::random_id;
 use crate::model::status::Status;
 use crate::model::time::Micros;
 
@@ -190,9 +191,7 @@ impl<'a, W: Fn(u64, u64)> Place<'a, W> {
             let queue = state.queues.get_mut(&stake.need.queue)?;
             queue.waiters.get(&self.rank)?;
             if queue.ticket == 0 {
-                // A forked child inherits the generator's state.
-                let random = fastrand::u64(..) ^ u64::from(std::process::id());
-                queue.ticket = random % (1 << 49) + 1;
+                queue.ticket = random_id() % (1 << 49) + 1;
             }
             let marks = (queue.first_rank() == Some(self.rank)).then(|| queue.marks());
             if let Some(marks) = &marks {

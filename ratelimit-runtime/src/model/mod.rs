@@ -18,3 +18,5 @@ pub(crate) mod status;
 pub(crate) mod subset;
 pub(crate) mod time;
 pub(crate) mod timer;
+
+pub(crate) use per_process::random_id;

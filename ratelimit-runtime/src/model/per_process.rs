@@ -1,4 +1,4 @@
-//! A value that a forked child must not share with its parent.
+//! What a forked child must not share with its parent.
 
 use std::sync::OnceLock;
 
@@ -57,4 +57,9 @@ impl<T> Drop for PerProcess<T> {
             std::mem::forget(self.value.take());
         }
     }
+}
+
+/// Differs between a parent and its forked child, though the child inherits the generator's state.
+pub(crate) fn random_id() -> u64 {
+    fastrand::u64(..) ^ u64::from(std::process::id())
 }
