@@ -8,7 +8,7 @@ use super::alert::Levels;
 use super::error::Flaw;
 use super::operation::{Answer, Charge};
 use super::plans::PlanTag;
-use super::quota::{Algorithm, MAX_SPAN, QuotaFlaw, Rule};
+use super::quota::{Algorithm, MAX_SPAN, Rule, Zone};
 use super::status::DecidedBy;
 use super::time::Micros;
 
@@ -63,7 +63,7 @@ impl Terms {
                 Flaw::ReportedWithOptions
             }
             Algorithm::TokenBucket if lease => Flaw::LeasedBucket,
-            Algorithm::FixedWindow if !rule.zone.is_known() => Flaw::Quota(QuotaFlaw::Zone),
+            Algorithm::FixedWindow if !rule.zone.is_known() => Flaw::Quota(Zone::UNKNOWN),
             _ if !alert_at.is_empty() && !rule.ends_at_once() => Flaw::AlertWindow,
             _ if lockout.is_empty() => return Self::Limited,
             _ if lockout.len() > MAX_LOCKOUT_STEPS || !lockout.iter().all(is_in_range) => {
@@ -78,7 +78,7 @@ impl Terms {
 impl Resolved {
     /// Puts another quota in the place of the caller's own. `None` is unlimited.
     #[inline]
-    pub fn take_rule(&mut self, rule: Result<Option<Rule>, QuotaFlaw>) {
+    pub fn take_rule(&mut self, rule: Result<Option<Rule>, &'static str>) {
         let charge = &mut self.charge;
         (self.coded, self.terms) = match rule {
             Ok(Some(rule)) if !rule.is_unlimited() => (

@@ -6,7 +6,6 @@ use std::{fmt, io};
 
 use crate::model::config_error::ConfigError;
 use crate::model::failure::{Failure, Fault, Overload};
-use crate::model::quota::QuotaFlaw;
 use crate::model::status::{Obstacle, Reason, Status};
 
 /// A call that was refused. It names the limit, and never the key.
@@ -37,16 +36,15 @@ enum Inner {
     ByBudget(Status),
     Unavailable(&'static str, Fault),
     Overloaded(&'static str, Overload),
-    Invalid(&'static str, Flaw),
-    /// With the plan's name.
-    InvalidPlan(&'static str, Flaw, Arc<str>),
+    /// With the plan's name, if the flaw lies there.
+    Invalid(&'static str, Flaw, Option<Arc<str>>),
     Misconfigured(ConfigError),
 }
 
 /// What is wrong with a call itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flaw {
-    Quota(QuotaFlaw),
+    Quota(&'static str),
     EmptyName,
     EmptyKey,
     NoChoice,
@@ -81,19 +79,19 @@ impl RateLimitError {
     }
 
     pub(crate) fn invalid(name: &'static str, flaw: Flaw) -> Self {
-        Self(Inner::Invalid(name, flaw))
+        Self(Inner::Invalid(name, flaw, None))
     }
 
     pub(crate) fn is_about_a_plan(&self) -> bool {
         matches!(
             self.0,
-            Inner::Invalid(_, Flaw::UnknownPlan | Flaw::NotInPlan)
+            Inner::Invalid(_, Flaw::UnknownPlan | Flaw::NotInPlan, None)
         )
     }
 
     pub(crate) fn in_plan(self, plan: &str) -> Self {
         match self.0 {
-            Inner::Invalid(name, flaw) => Self(Inner::InvalidPlan(name, flaw, plan.into())),
+            Inner::Invalid(name, flaw, _) => Self(Inner::Invalid(name, flaw, Some(plan.into()))),
             _ => self,
         }
     }
@@ -122,9 +120,7 @@ impl RateLimitError {
             },
             Inner::Unavailable(..) => ErrorKind::Unavailable,
             Inner::Overloaded(..) => ErrorKind::Overloaded,
-            Inner::Invalid(..) | Inner::InvalidPlan(..) | Inner::Misconfigured(_) => {
-                ErrorKind::Invalid
-            }
+            Inner::Invalid(..) | Inner::Misconfigured(_) => ErrorKind::Invalid,
         }
     }
 
@@ -139,10 +135,9 @@ impl RateLimitError {
     pub(crate) fn static_name(&self) -> &'static str {
         match &self.0 {
             Inner::ByBudget(status) => status.name,
-            Inner::Unavailable(name, _)
-            | Inner::Overloaded(name, _)
-            | Inner::Invalid(name, _)
-            | Inner::InvalidPlan(name, ..) => name,
+            Inner::Unavailable(name, _) | Inner::Overloaded(name, _) | Inner::Invalid(name, ..) => {
+                name
+            }
             Inner::Misconfigured(_) => "",
         }
     }
@@ -151,19 +146,13 @@ impl RateLimitError {
     /// [`ErrorKind::Exceeded`].
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
-        match &self.0 {
-            Inner::ByBudget(status) => status.retry_after(),
-            _ => None,
-        }
+        self.status()?.retry_after()
     }
 
     /// Why the budget refuses for now. `Some` only for [`ErrorKind::Exceeded`].
     #[must_use]
     pub fn reason(&self) -> Option<Reason> {
-        match &self.0 {
-            Inner::ByBudget(status) => status.reason(),
-            _ => None,
-        }
+        self.status()?.reason()
     }
 
     /// How the limit that refused stands, for [`ErrorKind::Exceeded`], [`ErrorKind::Busy`] and
@@ -212,8 +201,8 @@ impl fmt::Display for RateLimitError {
             }
             Inner::Unavailable(_, fault) => write!(f, " is unavailable: {fault}"),
             Inner::Overloaded(_, cause) => write!(f, " is overloaded: {cause}"),
-            Inner::Invalid(_, flaw) => write!(f, " is invalid: {flaw}"),
-            Inner::InvalidPlan(_, flaw, plan) => {
+            Inner::Invalid(_, flaw, None) => write!(f, " is invalid: {flaw}"),
+            Inner::Invalid(_, flaw, Some(plan)) => {
                 write!(f, " is invalid for the plan {plan:?}: {flaw}")
             }
             Inner::Misconfigured(error) => write!(f, " cannot start: {error}"),
@@ -224,7 +213,7 @@ impl fmt::Display for RateLimitError {
 impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Quota(flaw) => return flaw.fmt(f),
+            Self::Quota(flaw) => flaw,
 Self::NoChoice => "there is nothing to choose from",
 Self::ReportedWithOptions => "a reported quota takes no lease, lockout or `alert_at`",
             Self::EmptyName => "a limit needs a name",

@@ -3,6 +3,7 @@
 mod algorithm;
 #[cfg(feature = "calendar")]
 mod calendar;
+mod check;
 mod packed;
 mod rate;
 mod rule;
@@ -15,7 +16,7 @@ use ratelimit_quota::Period;
 
 pub use algorithm::Algorithm;
 pub(crate) use packed::PackedRule;
-pub(crate) use rule::{MAX_SPAN, QuotaFlaw, Rule, UNCAPPED, Window};
+pub(crate) use rule::{MAX_SPAN, Rule, UNCAPPED, Window};
 pub use text::ParseQuotaError;
 pub(crate) use zone::Zone;
 

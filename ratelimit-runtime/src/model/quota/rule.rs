@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use ratelimit_quota::{DEFAULT_SLICES, MAX_LIMIT, MAX_SLICES, MIN_SPAN, Period, fills_in_time};
+use ratelimit_quota::{DEFAULT_SLICES, MAX_LIMIT, MAX_SLICES, Period};
 
 use super::{Algorithm, Quota, Zone};
 use crate::model::time::Micros;
@@ -15,7 +15,7 @@ pub(crate) const UNCAPPED: u64 = (1 << 49) - 1;
 
 /// The start of the year 9000.
 pub(super) const MAX_ANCHOR: Micros = Micros::from_millis(221_845_392_000_000);
-const NO_ANCHOR: Micros = Micros::MAX;
+pub(super) const NO_ANCHOR: Micros = Micros::MAX;
 
 pub(super) const CONCURRENT: &str = "concurrent";
 pub(super) const REPORTED: &str = "reported";
@@ -282,7 +282,7 @@ impl fmt::Display for Rule {
 
 /// A log has an entry for each millisecond, as long as its limit keeps those few.
 #[inline]
-const fn slice_of_log(per: Micros, limit: u64) -> Micros {
+pub(super) const fn slice_of_log(per: Micros, limit: u64) -> Micros {
     if limit > MAX_SLICES {
         slice_of(per, MAX_SLICES)
     } else {
@@ -291,129 +291,6 @@ const fn slice_of_log(per: Micros, limit: u64) -> Micros {
 }
 
 #[inline]
-const fn slice_of(per: Micros, slices: u64) -> Micros {
+pub(super) const fn slice_of(per: Micros, slices: u64) -> Micros {
     Micros::from_millis(per.millis().div_ceil(slices))
-}
-
-impl Quota {
-    /// `None` if the quota is unlimited.
-    #[inline(always)]
-    pub(crate) const fn rule(&self) -> Result<Option<Rule>, QuotaFlaw> {
-        let Some(limit) = self.limit else {
-            return Ok(None);
-        };
-        if limit > MAX_LIMIT && limit != UNCAPPED {
-            return Err(QuotaFlaw::Limit);
-        }
-        let nanos = self.per.as_nanos();
-        if nanos < MIN_SPAN.as_nanos() || nanos > MAX_SPAN.duration().as_nanos() {
-            return Err(QuotaFlaw::Window);
-        }
-        let millis = self.per.subsec_nanos().div_ceil(1_000_000) as u64;
-        let per = Micros::from_millis(self.per.as_secs() * 1_000 + millis);
-
-        let algorithm = match (self.window, self.algorithm) {
-            (Window::Calendar(_), _) if !cfg!(feature = "calendar") => {
-                return Err(QuotaFlaw::NoCalendar);
-            }
-            (Window::Calendar(_), None | Some(Algorithm::FixedWindow)) => Algorithm::FixedWindow,
-            (Window::Calendar(_), Some(_)) => return Err(QuotaFlaw::CalendarAlgorithm),
-            _ if self.zone.is_some() => return Err(QuotaFlaw::ZoneWithoutCalendar),
-            _ if self.anchor.is_some() => return Err(QuotaFlaw::AnchorWithoutCalendar),
-            (_, Some(algorithm)) => algorithm,
-            (_, None) => Algorithm::default_for(per.duration()),
-        };
-        let zone = match self.zone {
-            Some(zone) => zone,
-            None => Zone::UTC,
-        };
-        let anchor = match self.anchor {
-            Some(anchor) if anchor.0 > MAX_ANCHOR.0 => return Err(QuotaFlaw::Anchor),
-            Some(anchor) => anchor,
-            None => NO_ANCHOR,
-        };
-        let capacity = match (algorithm, self.burst) {
-            (Algorithm::TokenBucket, _) if limit == UNCAPPED => {
-                return Err(QuotaFlaw::UncappedBucket);
-            }
-            (_, None) => limit,
-            (Algorithm::TokenBucket, Some(_)) if limit == 0 => 0,
-            (Algorithm::TokenBucket, Some(burst)) => {
-                if burst > MAX_LIMIT || !fills_in_time(burst, limit, per.duration()) {
-                    return Err(QuotaFlaw::Burst);
-                }
-                burst
-            }
-            (_, Some(_)) => return Err(QuotaFlaw::BurstWithoutBucket),
-        };
-        let slice = match (algorithm, self.slices) {
-            (Algorithm::SlidingWindow, None) => slice_of(per, DEFAULT_SLICES),
-            (Algorithm::SlidingWindow, Some(slices)) => {
-                if slices == 0 || slices as u64 > MAX_SLICES {
-                    return Err(QuotaFlaw::Slices);
-                }
-                slice_of(per, slices as u64)
-            }
-            (_, Some(_)) => return Err(QuotaFlaw::SlicesWithoutWindow),
-            (Algorithm::SlidingLog, None) => slice_of_log(per, limit),
-            (_, None) => Micros::MILLISECOND,
-        };
-        Ok(Some(Rule {
-            algorithm,
-            window: self.window,
-            per,
-            limit,
-            capacity,
-            slice,
-            zone,
-            anchor,
-        }))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum QuotaFlaw {
-    Limit,
-    Window,
-    Burst,
-    BurstWithoutBucket,
-    UncappedBucket,
-    Slices,
-    SlicesWithoutWindow,
-    NoCalendar,
-    CalendarAlgorithm,
-    Zone,
-    ZoneWithoutCalendar,
-    Anchor,
-    AnchorWithoutCalendar,
-}
-
-impl fmt::Display for QuotaFlaw {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Limit => "the limit must be at most 10^12; an unlimited quota has none",
-            Self::Window => "the window must be from 1 ms to 366 days",
-            Self::Burst => "the burst must be at most 10^12, and refill within 366 days",
-            Self::BurstWithoutBucket => "a burst needs the `token_bucket` algorithm",
-            Self::UncappedBucket => "a token bucket needs a number to refill at",
-            Self::Slices => "the slices must number from 1 to 1,024",
-            Self::SlicesWithoutWindow => "slices need the `sliding_window` algorithm",
-            Self::NoCalendar => {
-                "a calendar period needs the `calendar` feature of ratelimit-runtime"
-            }
-            Self::CalendarAlgorithm => {
-                "a calendar period is a fixed window, and takes no other algorithm"
-            }
-            Self::Zone => {
-                "the zone is not an IANA name, such as \"America/Los_Angeles\" or \"UTC\""
-            }
-            Self::ZoneWithoutCalendar => {
-                "a zone needs a window of a day, a week, a month or a year"
-            }
-            Self::Anchor => "the anchor must be from the year 1970 to 8999",
-            Self::AnchorWithoutCalendar => {
-                "an anchor needs a month or a year, or a day or a week with a zone"
-            }
-        })
-    }
 }

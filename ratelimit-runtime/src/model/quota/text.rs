@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use ratelimit_quota::parse_count;
 
 use super::rule::{CONCURRENT, MAX_ANCHOR};
-use super::{Algorithm, Quota, QuotaFlaw, Rule, UNCAPPED, Window, Zone, rate};
+use super::{Algorithm, Quota, Rule, UNCAPPED, Window, Zone, rate};
 
 /// Why some text is not a [`Quota`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ impl Quota {
             }
             _ => parse(text, r#"write a list, as in ["10/second", "100/day"]"#)?,
         };
-        let rule = quota.rule().map_err(|flaw| flaw.to_string())?;
+        let rule = quota.rule()?;
         Ok((quota, rule.unwrap_or(Rule::NONE)))
     }
 }
@@ -72,8 +72,8 @@ fn one_quota(text: &str) -> Result<Quota, String> {
     let mut parts = parts(text);
     let rate = rate::parse(parts.next().unwrap_or_default())?;
     let quota = parts.try_fold(rate, with_option)?;
-    match quota.rule().map_err(|flaw| flaw.to_string())? {
-        Some(rule) if !rule.zone.is_known() => Err(QuotaFlaw::Zone.to_string()),
+    match quota.rule()? {
+        Some(rule) if !rule.zone.is_known() => Err(Zone::UNKNOWN.into()),
         _ => Ok(quota),
     }
 }

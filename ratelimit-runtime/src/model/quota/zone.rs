@@ -6,6 +6,8 @@ pub(crate) struct Zone(u32);
 
 impl Zone {
     pub const UTC: Self = Self::named("UTC");
+    pub const UNKNOWN: &str =
+        "the zone is not an IANA name, such as \"America/Los_Angeles\" or \"UTC\"";
 
     /// FNV-1a, which is simple enough for a constant. Letter case and outer spaces do not count.
     #[inline]
