@@ -25,6 +25,8 @@ mod pauses;
 #[cfg(feature = "plans")]
 mod plans;
 #[cfg(feature = "plans")]
+mod plans_applied;
+#[cfg(feature = "plans")]
 mod plans_file;
 mod quota_text;
 mod sandbox;

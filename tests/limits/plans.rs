@@ -2,18 +2,16 @@
 
 use std::time::{Duration, SystemTime};
 
-use ratelimit_runtime::control::{Control, ControlErrorKind, Effect, NewPlans, Override, Subject};
 use ratelimit_runtime::testing::Sandbox;
 use ratelimit_runtime::{Config, ErrorKind, Limiter, Plan, PlanClaim, Plans, Quota, Runtime};
-use test_servers::{Server, wait_until};
 
-use crate::stores::{Backend, HOUR, SECOND, patient};
+use crate::stores::{Backend, HOUR, patient};
 
-const REQUESTS: Limiter = Limiter::planned("requests");
+pub const REQUESTS: Limiter = Limiter::planned("requests");
 const EXPORTS: Limiter = Limiter::planned("exports");
 const DAY: Duration = Duration::from_secs(86_400);
 
-fn plans(version: u64, free: u64) -> Plans {
+pub fn plans(version: u64, free: u64) -> Plans {
     let text = format!(
         "version = {version}
          [free]
@@ -26,35 +24,28 @@ fn plans(version: u64, free: u64) -> Plans {
     text.parse().unwrap()
 }
 
-fn process(url: &str, plans: Plans) -> Runtime {
+pub fn process(url: &str, plans: Plans) -> Runtime {
     Runtime::new(patient(url).plans(plans)).unwrap()
 }
 
-fn on_both_stores(test: impl Fn(&Runtime)) {
+pub fn on_both_stores(test: impl Fn(&Runtime)) {
     let backend = Backend::start();
     for url in [backend.url().as_str(), "memory://"] {
         test(&process(url, plans(1, 5)));
     }
 }
 
-fn claim(runtime: &Runtime, limiter: &Limiter, plan: &str, key: &str) -> PlanClaim {
+pub fn claim(runtime: &Runtime, limiter: &Limiter, plan: &str, key: &str) -> PlanClaim {
     limiter.with_runtime(runtime).claim(key).on_plan(plan)
 }
 
-fn admitted(runtime: &Runtime, plan: &str, key: &str, calls: usize) -> usize {
+pub fn admitted(runtime: &Runtime, plan: &str, key: &str, calls: usize) -> usize {
     (0..calls)
         .flat_map(|_| claim(runtime, &REQUESTS, plan, key).acquire_blocking())
         .count()
 }
 
-fn yearly_limit(runtime: &Runtime) -> u64 {
-    claim(runtime, &REQUESTS, "free", "nobody")
-        .peek_blocking()
-        .unwrap()[1]
-        .limit()
-}
-
-fn usage(runtime: &Runtime, plan: &str, key: &str) -> Vec<(String, u64, u64)> {
+pub fn usage(runtime: &Runtime, plan: &str, key: &str) -> Vec<(String, u64, u64)> {
     let page = Plan::new(plan)
         .with_runtime(runtime)
         .usage_blocking(key)
@@ -203,7 +194,7 @@ fn what_the_plans_lack_is_invalid_and_never_unlimited() {
 }
 
 /// It starts on 1 January 2030.
-fn sandbox(free: &str) -> Sandbox {
+pub fn sandbox(free: &str) -> Sandbox {
     let plans = format!("version = 1\n[free]\nrequests = {free}")
         .parse()
         .unwrap();
@@ -266,240 +257,6 @@ fn an_upgrade_can_start_a_new_billing_period() {
         .acquire_blocking()
         .unwrap();
     assert_eq!((permit.remaining(), permit.reset_after()), (999, 31 * DAY));
-}
-
-#[test]
-fn the_highest_version_is_in_force_whoever_brings_it() {
-    let server = Server::start();
-    let old = process(&server.url(), plans(1, 5));
-    assert_eq!(yearly_limit(&old), 5);
-    let new = process(&server.url(), plans(2, 7));
-    new.ping_blocking().unwrap();
-    wait_until("the older process follows", || yearly_limit(&old) == 7);
-
-    // The very first call of a process goes by the fleet's plans, whatever it brings.
-    for late in [
-        process(&server.url(), plans(1, 5)),
-        Runtime::new(patient(&server.url())).unwrap(),
-    ] {
-        assert_eq!(
-            claim(&late, &REQUESTS, "free", "ann")
-                .acquire_blocking()
-                .unwrap()
-                .limit(),
-            7
-        );
-    }
-    let apart = Runtime::new(patient(&server.url()).plans(plans(1, 5)).control(false)).unwrap();
-    assert_eq!(yearly_limit(&apart), 5);
-    let pages = server
-        .keys()
-        .into_iter()
-        .filter(|key| key.contains(":plans:"));
-    assert_eq!(pages.count(), 1, "the old version's pages are gone");
-}
-
-#[test]
-fn one_version_with_two_contents_is_an_error() {
-    let server = Server::start();
-    let first = process(&server.url(), plans(1, 5));
-    let control = Control::new().with_runtime(&first);
-    first.ping_blocking().unwrap();
-    wait_until("they are published", || {
-        control.plans_blocking().unwrap().is_some()
-    });
-
-    let second = process(&server.url(), plans(1, 6));
-    let error = second.ping_blocking().unwrap_err();
-    assert!(
-        error.to_string().contains("other plans under version 1"),
-        "{error}"
-    );
-    assert_eq!(yearly_limit(&second), 5);
-    let error = control
-        .apply_plans_blocking(NewPlans::new(plans(1, 6)))
-        .unwrap_err();
-    assert!(error.to_string().contains("with other contents"), "{error}");
-
-    control
-        .apply_plans_blocking(NewPlans::new(plans(2, 6)))
-        .unwrap();
-    wait_until("a higher version settles it", || {
-        second.ping_blocking().is_ok()
-    });
-}
-
-#[test]
-fn applying_shows_the_differences_is_logged_and_guards_what_is_in_use() {
-    on_both_stores(|runtime| {
-        let control = Control::new().with_runtime(runtime).author("ann");
-        assert_eq!(admitted(runtime, "free", "ann", 9), 5);
-        let outcome = control
-            .apply_plans_blocking(NewPlans::new(plans(3, 8)).reason("spring"))
-            .unwrap();
-        let [difference] = &outcome.differences[..] else {
-            panic!("{outcome:?}")
-        };
-        assert_eq!(
-            (&*difference.plan, &*difference.limit),
-            ("free", "requests")
-        );
-        assert_eq!(
-            (difference.before[1], difference.after[1]),
-            (Quota::per_year(5), Quota::per_year(8))
-        );
-        if outcome.applied.lagging.is_empty() {
-            assert_eq!((outcome.applied.obeying, yearly_limit(runtime)), (1, 8));
-        }
-        wait_until("it is obeyed", || yearly_limit(runtime) == 8);
-        assert_eq!(admitted(runtime, "free", "ann", 9), 3);
-
-        assert!(
-            control
-                .apply_plans_blocking(NewPlans::new(plans(3, 8)))
-                .unwrap()
-                .differences
-                .is_empty()
-        );
-        let error = control
-            .apply_plans_blocking(NewPlans::new(plans(2, 9)))
-            .unwrap_err();
-        assert!(
-            error.to_string().contains("version 3 is in force"),
-            "{error}"
-        );
-        let last = control.log_blocking().unwrap().pop().unwrap();
-        assert_eq!(
-            (last.effect, &*last.author, &*last.reason),
-            (Effect::Plans(3), "ann", "spring")
-        );
-
-        (0..6).for_each(|_| runtime.flush_blocking().unwrap());
-        let only = |version, plan| {
-            NewPlans::new(
-                format!("version = {version}\n[{plan}]\nrequests = '1/s'")
-                    .parse()
-                    .unwrap(),
-            )
-        };
-        let error = control.apply_plans_blocking(only(4, "pro")).unwrap_err();
-        assert!(
-            error
-                .to_string()
-                .contains(r#""requests" of the plan "free", which is in use;"#),
-            "{error}"
-        );
-        assert_eq!(control.plans_blocking().unwrap(), Some(plans(3, 8)));
-        control.apply_plans_blocking(only(4, "free")).unwrap();
-        control
-            .apply_plans_blocking(only(5, "pro").force(true))
-            .unwrap();
-    });
-}
-
-#[test]
-fn a_thousand_plans_of_twenty_limits_reach_another_process() {
-    let mut text = "version = 2\n".to_owned();
-    for plan in 0..1_000 {
-        text += &format!("[plan{plan}]\n");
-        text.extend((0..20).map(|limit| format!("limit{limit} = ['{}/year']\n", plan + limit)));
-    }
-    let (server, big) = (Server::start(), text.parse::<Plans>().unwrap());
-    let operator = Runtime::new(patient(&server.url()).for_operator()).unwrap();
-    Control::new()
-        .with_runtime(&operator)
-        .apply_plans_blocking(NewPlans::new(big))
-        .unwrap();
-    assert!(
-        server
-            .keys()
-            .iter()
-            .filter(|key| key.contains(":plans:"))
-            .count()
-            > 2
-    );
-
-    let page = usage(&process(&server.url(), plans(1, 5)), "plan999", "ann");
-    assert_eq!(
-        (page.len(), &page[19]),
-        (20, &("limit9".to_owned(), 0, 1_008))
-    );
-}
-
-#[test]
-fn an_override_can_be_for_one_plan_though_another_has_its_number() {
-    let plans = "version = 1\n[a]\nrequests = '5/day'\n[b]\nrequests = '5/day'"
-        .parse()
-        .unwrap();
-    let sandbox = Sandbox::with_config(Config::new("memory://").plans(plans));
-    let (_entered, control) = (sandbox.enter(), Control::new());
-    let limit = |plan: &str| {
-        REQUESTS
-            .claim(plan)
-            .on_plan(plan)
-            .acquire_blocking()
-            .unwrap()
-            .limit()
-    };
-    control
-        .set_blocking(Override::limit("requests", 9).plan("a"), 60 * SECOND)
-        .unwrap();
-    assert_eq!((limit("a"), limit("b")), (9, 5));
-
-    for (subject, number) in [("a", 9), ("b", 5)] {
-        let rows = control.usage_blocking(&Subject::of(subject)).unwrap();
-        assert_eq!(
-            (rows[0].plan.as_deref(), rows[0].status.limit()),
-            (Some(subject), number)
-        );
-    }
-    let rows = control
-        .usage_on_plan_blocking(&Subject::of("b"), "a")
-        .unwrap();
-    assert_eq!(
-        (
-            rows[0].status.used(),
-            rows[0].status.limit(),
-            rows[0].is_limit_known
-        ),
-        (1, 9, true)
-    );
-    let error = control
-        .set_blocking(Override::limit("requests", 9).plan("c"), HOUR)
-        .unwrap_err();
-    assert_eq!(
-        (error.kind(), error.candidates()),
-        (ControlErrorKind::NotFound, &["a".into(), "b".into()][..])
-    );
-
-    sandbox.advance(61 * SECOND);
-    assert_eq!(limit("a"), 5);
-}
-
-#[test]
-fn a_sandbox_keeps_applied_plans_through_an_outage_and_a_loss() {
-    let sandbox = sandbox("'1/day'");
-    let (_entered, control) = (sandbox.enter(), Control::new());
-    let limit = || {
-        REQUESTS
-            .claim("ann")
-            .on_plan("free")
-            .acquire_blocking()
-            .unwrap()
-            .limit()
-    };
-    control
-        .apply_plans_blocking(NewPlans::new(plans(2, 50)))
-        .unwrap();
-    assert_eq!(limit(), 50);
-    sandbox.set_outage(true);
-    assert_eq!(limit(), 50);
-    sandbox.set_outage(false);
-    sandbox.forget();
-    assert_eq!(
-        (limit(), control.plans_blocking().unwrap()),
-        (50, Some(plans(2, 50)))
-    );
 }
 
 #[test]

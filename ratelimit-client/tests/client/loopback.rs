@@ -73,21 +73,20 @@ fn wait_in(error: Error) -> Duration {
         .unwrap()
 }
 
+/// A success that leaves so many requests for the next hour.
+fn with_left(left: usize) -> Response<Body> {
+    let left = left.to_string();
+    let count = [
+        ("x-ratelimit-remaining", &*left),
+        ("x-ratelimit-reset", "3600"),
+    ];
+    response(200, &count, "")
+}
+
 #[tokio::test]
 async fn processes_share_a_count_and_no_credential_reaches_redis() {
     let server = Server::start();
-    let (url, seen) = stand_in(|number, _| {
-        let left = (9 - number).to_string();
-        response(
-            200,
-            &[
-                ("x-ratelimit-remaining", &left),
-                ("x-ratelimit-reset", "3600"),
-            ],
-            "",
-        )
-    })
-    .await;
+    let (url, seen) = stand_in(|number, _| with_left(9 - number)).await;
     let fleet = [(); 3].map(|()| client(on(&server.url(), Provider::new("maps"))));
     let url = format!("{url}?key=secret");
     let calls = (0..30).map(|call| fleet[call % 3].get(&url).bearer_auth("secret").send());
@@ -258,18 +257,7 @@ async fn a_request_that_waited_out_an_outage_obeys_the_fleet_again() {
 
 #[tokio::test]
 async fn estimated_tokens_are_not_taken_from_a_count_that_names_no_unit() {
-    let (url, _) = stand_in(|number, _| {
-        let left = (4 - number).to_string();
-        response(
-            200,
-            &[
-                ("x-ratelimit-remaining", &left),
-                ("x-ratelimit-reset", "3600"),
-            ],
-            "",
-        )
-    })
-    .await;
+    let (url, _) = stand_in(|number, _| with_left(4 - number)).await;
     let client = client(on("memory://", Provider::openai()));
     let send = || {
         client
