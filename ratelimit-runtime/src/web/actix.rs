@@ -2,16 +2,16 @@
 
 use std::future::{Ready, ready};
 
-use actix_web::body::{BoxBody, EitherBody};
+use actix_web::body::EitherBody;
 use actix_web::dev::Payload;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
 use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, ResponseError};
 
-use super::headers::{Fields, Headers};
+use super::headers::Fields;
 use super::holding::Holding;
-use super::problem::{self, Problem};
-use super::settings::with_settings;
+use super::problem;
+use super::refusal::{Refusal, status_of};
 use super::{ClientIp, ClientIpError, Limited};
 use crate::RateLimitError;
 
@@ -19,15 +19,13 @@ impl<T: Responder> Responder for Limited<T> {
     type Body = EitherBody<Holding<T::Body>>;
 
     fn respond_to(self, request: &HttpRequest) -> HttpResponse<Self::Body> {
-        let mut response = match self.outcome {
-            Ok(response) => response
-                .respond_to(request)
-                .map_body(|_, body| Holding::new(body, self.slots))
-                .map_into_left_body(),
-            Err(refusal) => refuse(refusal.problem, refusal.error).map_into_right_body(),
+        let (response, headers) = match self.outcome {
+            Ok(admitted) => admitted,
+            Err(refusal) => return respond(*refusal).map_into_right_body(),
         };
-        self.headers.write_to(response.headers_mut());
-        response
+        let mut response = response.respond_to(request);
+        headers.write_to(response.headers_mut());
+        (response.map_body(|_, body| Holding::new(body, self.slots))).map_into_left_body()
     }
 }
 
@@ -35,13 +33,11 @@ impl<T: Responder> Responder for Limited<T> {
 /// middleware that wants to answer differently.
 impl ResponseError for RateLimitError {
     fn status_code(&self) -> StatusCode {
-        status(Problem::status_of(self))
+        status(status_of(self))
     }
 
     fn error_response(&self) -> HttpResponse {
-        let mut response = refuse(Problem::refusal(self, &[]), self.clone());
-        Headers::refused(self, &[]).write_to(response.headers_mut());
-        response
+        respond(Refusal::new(self.clone(), &[]))
     }
 }
 
@@ -49,11 +45,7 @@ impl TryFrom<&HttpRequest> for ClientIp {
     type Error = ClientIpError;
 
     fn try_from(request: &HttpRequest) -> Result<Self, ClientIpError> {
-        with_settings(None, |settings| {
-            Self::resolve(settings, request.peer_addr(), |name| {
-                request.headers().get_all(name).map(HeaderValue::as_bytes)
-            })
-        })
+        Self::resolve(None, request.peer_addr(), request.headers())
     }
 }
 
@@ -68,20 +60,19 @@ impl FromRequest for ClientIp {
 
 impl ResponseError for ClientIpError {
     fn error_response(&self) -> HttpResponse {
-        respond(Problem::unknown_client(self))
+        respond(Refusal::unknown_client(self))
     }
 }
 
-fn refuse(problem: Problem, error: RateLimitError) -> HttpResponse {
-    let mut response = respond(problem);
-    response.extensions_mut().insert(error);
-    response
-}
-
-fn respond(problem: Problem) -> HttpResponse<BoxBody> {
-    HttpResponse::build(status(problem.status))
+fn respond(refusal: Refusal) -> HttpResponse {
+    let mut response = HttpResponse::build(status(refusal.status))
         .content_type(problem::CONTENT_TYPE)
-        .body(problem.body)
+        .body(refusal.problem());
+    refusal.headers.write_to(response.headers_mut());
+    if let Some(error) = refusal.error {
+        response.extensions_mut().insert(error);
+    }
+    response
 }
 
 fn status(status: http::StatusCode) -> StatusCode {
@@ -89,13 +80,8 @@ fn status(status: http::StatusCode) -> StatusCode {
 }
 
 impl Fields for HeaderMap {
-    fn get(&self, name: &'static str) -> Option<&[u8]> {
-        self.get(name).map(HeaderValue::as_bytes)
-    }
-
-    fn joined(&self, name: &'static str) -> Vec<u8> {
-        let lines = self.get_all(name);
-        lines.flat_map(HeaderValue::as_bytes).copied().collect()
+    fn lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
+        self.get_all(name).map(HeaderValue::as_bytes)
     }
 
     fn insert(&mut self, name: &'static str, number: u64) {

@@ -6,21 +6,18 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 
 use super::holding::Holding;
-use super::problem::Problem;
+use super::refusal::Refusal;
 use super::{ClientIp, ClientIpError, Limited};
 use crate::RateLimitError;
 
 impl<T: IntoResponse> IntoResponse for Limited<T> {
     fn into_response(self) -> Response {
-        let mut response = match self.outcome {
-            Ok(response) => response.into_response(),
-            Err(refusal) => {
-                let mut response = refusal.problem.into_response();
-                response.extensions_mut().insert(refusal.error);
-                response
-            }
+        let (response, headers) = match self.outcome {
+            Ok(admitted) => admitted,
+            Err(refusal) => return refusal.into_response(),
         };
-        self.headers.write_to(response.headers_mut());
+        let mut response = response.into_response();
+        headers.write_to(response.headers_mut());
         if self.slots.is_empty() {
             return response;
         }
@@ -50,7 +47,7 @@ impl<T: IntoResponse> IntoResponse for Limited<T> {
 /// ```
 impl IntoResponse for RateLimitError {
     fn into_response(self) -> Response {
-        Limited::<Response>::refused(self, &[]).into_response()
+        Refusal::new(self, &[]).into_response()
     }
 }
 
@@ -64,6 +61,6 @@ impl<S: Sync> FromRequestParts<S> for ClientIp {
 
 impl IntoResponse for ClientIpError {
     fn into_response(self) -> Response {
-        Problem::unknown_client(&self).into_response()
+        Refusal::unknown_client(&self).into_response()
     }
 }

@@ -5,10 +5,11 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use http::Extensions;
 use http::request::Parts;
-use http::{Extensions, HeaderMap, HeaderValue};
 
 use super::forwarded::Syntax;
+use super::headers::Fields;
 use super::settings::with_settings;
 use crate::Runtime;
 use crate::runtime::config::WebSettings;
@@ -45,45 +46,35 @@ impl ClientIp {
         self.address
     }
 
-    /// `header` gives the lines of the request's header of that name, in the order of their arrival.
-    pub(super) fn resolve<'a, Lines: DoubleEndedIterator<Item = &'a [u8]>>(
-        settings: &WebSettings,
+    /// The client behind a request, by the settings of the runtime that a limiter is `bound` to.
+    pub(super) fn resolve(
+        bound: Option<&Runtime>,
         peer: Option<SocketAddr>,
-        header: impl Fn(&str) -> Lines,
+        headers: &impl Fields,
     ) -> Result<Self, ClientIpError> {
-        let name = settings.client_ip_header();
-        let mut address = peer.map(|peer| canonical(peer.ip()));
-        let signs = [name.as_str(), "x-forwarded-for", "forwarded", "x-real-ip"];
-        if address.is_some_and(|peer| settings.is_undecided_on(peer))
-            && signs.iter().any(|sign| header(sign).next().is_some())
-        {
-            return Err(ClientIpError::UNDECIDED);
-        }
-        // An unreadable entry ends the walk at the proxy that wrote it. Stepping over it would
-        // reach text that the client chose.
-        let syntax = Syntax::of(name);
-        let mut hops = (header(name.as_str()).rev()).flat_map(|line| syntax.hops(line));
-        while settings.trusts(address)
-            && let Some(Some(hop)) = hops.next()
-        {
-            address = Some(canonical(hop));
-        }
-        match address {
-            Some(address) => Ok(Self::new(address, settings)),
-            None if settings.trusts(None) => Err(ClientIpError::NOT_FORWARDED),
-            None => Err(ClientIpError::NO_PEER),
-        }
-    }
-
-    pub(super) fn of_request(
-        runtime: Option<&Runtime>,
-        extensions: &Extensions,
-        headers: &HeaderMap,
-    ) -> Result<Self, ClientIpError> {
-        with_settings(runtime, |settings| {
-            Self::resolve(settings, peer(extensions), |name| {
-                headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
-            })
+        with_settings(bound, |settings| {
+            let name = settings.client_ip_header();
+            let mut address = peer.map(|peer| canonical(peer.ip()));
+            let signs = [name.as_str(), "x-forwarded-for", "forwarded", "x-real-ip"];
+            if address.is_some_and(|peer| settings.is_undecided_on(peer))
+                && signs.iter().any(|sign| headers.has(sign))
+            {
+                return Err(ClientIpError::UNDECIDED);
+            }
+            // An unreadable entry ends the walk at the proxy that wrote it. Stepping over it would
+            // reach text that the client chose.
+            let syntax = Syntax::of(name);
+            let mut hops = (headers.lines(name.as_str()).rev()).flat_map(|line| syntax.hops(line));
+            while settings.trusts(address)
+                && let Some(Some(hop)) = hops.next()
+            {
+                address = Some(canonical(hop));
+            }
+            match address {
+                Some(address) => Ok(Self::new(address, settings)),
+                None if settings.trusts(None) => Err(ClientIpError::NOT_FORWARDED),
+                None => Err(ClientIpError::NO_PEER),
+            }
         })
     }
 
@@ -106,7 +97,7 @@ impl ClientIp {
 }
 
 /// Each server records the peer under a type of its own.
-fn peer(extensions: &Extensions) -> Option<SocketAddr> {
+pub(super) fn peer(extensions: &Extensions) -> Option<SocketAddr> {
     #[cfg(feature = "axum")]
     {
         use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
@@ -148,7 +139,7 @@ impl TryFrom<&Parts> for ClientIp {
     type Error = ClientIpError;
 
     fn try_from(request: &Parts) -> Result<Self, ClientIpError> {
-        Self::of_request(None, &request.extensions, &request.headers)
+        Self::resolve(None, peer(&request.extensions), &request.headers)
     }
 }
 
@@ -180,7 +171,7 @@ impl Hash for ClientIp {
 ///
 /// As a response it is a 500, or `INTERNAL` in gRPC, whose text says how to set the server up.
 #[derive(Clone, Debug)]
-pub struct ClientIpError(&'static str);
+pub struct ClientIpError(pub(super) &'static str);
 
 /// Each text goes into JSON and `grpc-message` as it is: printable ASCII with no `"`, `\` or `%`.
 impl ClientIpError {
@@ -201,12 +192,6 @@ impl ClientIpError {
         "the client's address is unknown because the peer has none and forwarded none; \
          have the proxy set the header that `client_ip_header` names",
     );
-
-    /// Logs the fault, which is the server's, and gives the text for the response.
-    pub(super) fn report(&self) -> &'static str {
-        tracing::error!("{self}");
-        self.0
-    }
 }
 
 impl fmt::Display for ClientIpError {

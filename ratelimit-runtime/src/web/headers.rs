@@ -6,12 +6,12 @@ use std::str;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
-use super::policy::{Balance, Policy, PolicyName, whole_seconds};
+use super::policy::{Policy, PolicyName, whole_seconds};
 use super::settings::with_settings;
 use crate::{Claim, HeaderStyle, RateLimitError, Reason, Runtime};
 
 /// What a check has to tell the client, kept as figures until there is a response to write to.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Headers {
     style: HeaderStyle,
     policies: SmallVec<[Policy; 2]>,
@@ -29,16 +29,13 @@ impl Headers {
             let is_uncounted =
                 permit.grant.decided_by == crate::DecidedBy::Outage && !permit.grant.counted;
             if permit.charge.enforced && !is_uncounted {
-                let earlier = permits
-                    .clone()
-                    .take(at)
-                    .filter(|permit| !permit.is_for_slots)
-                    .map(|permit| &permit.charge.budget);
-                let earlier = earlier
-                    .filter(|budget| !budget.shadow)
-                    .map(|budget| budget.name);
+                let earlier = (permits.clone().take(at))
+                    .filter(|permit| !permit.is_for_slots && !permit.charge.budget.shadow)
+                    .map(|permit| permit.charge.budget.name);
                 let name = PolicyName::new(permit.charge.budget.name, earlier);
-                policies.extend(Policy::new(name, permit.own_status()));
+                let status = permit.own_status();
+                let reset = super::policy::reset(&status);
+                policies.extend(Policy::new(name, status, Some(reset)));
             }
         }
         Self {
@@ -54,14 +51,9 @@ impl Headers {
         let name = PolicyName::of_refusal(error, stack);
         // A block is no limit's doing.
         let status = (error.status()).filter(|status| status.reason() != Some(Reason::Block));
-        let policy = status.and_then(|status| Policy::new(name, status));
         // `Retry-After` may not be earlier than the reset, and a sliding window has room again
         // long before it is empty. A call that can never pass has no wait, and has read no budget.
-        let policy = policy.map(|policy| Policy {
-            balance: (policy.balance.zip(retry_after))
-                .map(|(balance, reset)| Balance { reset, ..balance }),
-            ..policy
-        });
+        let policy = status.and_then(|status| Policy::new(name, status, retry_after));
         Self {
             style: style(stack.first().and_then(|claim| claim.runtime.as_ref())),
             policies: policy.into_iter().collect(),
@@ -71,7 +63,7 @@ impl Headers {
 
     pub(super) fn write_to(&self, fields: &mut impl Fields) {
         if let Some(seconds) = self.retry_after
-            && fields.get("retry-after").is_none()
+            && !fields.has("retry-after")
         {
             fields.insert("retry-after", seconds);
         }
@@ -89,25 +81,27 @@ impl Headers {
             return;
         }
         let (mut list, mut policies) = (Vec::with_capacity(128), self.policies.clone());
-        if fields.get("ratelimit-policy").is_some() {
-            rename_repeats(&mut policies, fields.joined("ratelimit-policy"));
+        if fields.has("ratelimit-policy") {
+            let items = fields.lines("ratelimit-policy").flatten().copied();
+            rename_repeats(&mut policies, items.collect());
         }
-        for policy in &policies {
-            begin_item(&mut list, policy.name);
-            write_parameter(&mut list, [b";q="], policy.limit);
-            if let Some(window) = policy.window {
-                write_parameter(&mut list, [b";w="], window);
+        for Policy { name, status, .. } in &policies {
+            begin_item(&mut list, *name);
+            write_parameter(&mut list, [b";q="], status.limit());
+            // The length of a calendar period varies.
+            if !status.is_calendar() {
+                write_parameter(&mut list, [b";w="], whole_seconds(status.window()));
             }
         }
         fields.append("ratelimit-policy", &list);
 
         list.clear();
-        for (policy, balance) in balances(&policies) {
+        for (policy, reset) in balances(&policies) {
             // Draft 12 spells these `a` and `w`, drafts 10 and 11 `r` and `t`. Each ignores the
             // parameters of the other.
             begin_item(&mut list, policy.name);
-            write_parameter(&mut list, [b";a=", b";r="], balance.remaining);
-            write_parameter(&mut list, [b";w=", b";t="], balance.reset);
+            write_parameter(&mut list, [b";a=", b";r="], policy.status.remaining());
+            write_parameter(&mut list, [b";w=", b";t="], reset);
         }
         if !list.is_empty() {
             fields.append("ratelimit", &list);
@@ -116,22 +110,25 @@ impl Headers {
 
     /// These hold a single limit: the one nearest to refusing, here or further in.
     fn write_legacy(&self, fields: &mut impl Fields) {
-        let urgency = |(_, balance): &(_, Balance)| (balance.remaining, Reverse(balance.reset));
-        let Some((policy, balance)) = balances(&self.policies).min_by_key(urgency) else {
+        let urgency =
+            |&(policy, reset): &(&Policy, u64)| (policy.status.remaining(), Reverse(reset));
+        let Some((Policy { status, .. }, reset)) = balances(&self.policies).min_by_key(urgency)
+        else {
             return;
         };
-        let written = fields.get("x-ratelimit-remaining");
+        let written = fields.lines("x-ratelimit-remaining").next();
         let written = written.and_then(|value| str::from_utf8(value).ok()?.parse::<u64>().ok());
-        if written.is_none_or(|remaining| balance.remaining < remaining) {
-            fields.insert("x-ratelimit-limit", policy.capacity);
-            fields.insert("x-ratelimit-remaining", balance.remaining);
-            fields.insert("x-ratelimit-reset", balance.reset);
+        if written.is_none_or(|remaining| status.remaining() < remaining) {
+            fields.insert("x-ratelimit-limit", status.capacity());
+            fields.insert("x-ratelimit-remaining", status.remaining());
+            fields.insert("x-ratelimit-reset", reset);
         }
     }
 }
 
-fn balances(policies: &[Policy]) -> impl Iterator<Item = (&Policy, Balance)> {
-    (policies.iter()).filter_map(|policy| Some((policy, policy.balance?)))
+/// Those whose remainder is known, each with its reset.
+fn balances(policies: &[Policy]) -> impl Iterator<Item = (&Policy, u64)> {
+    (policies.iter()).filter_map(|policy| Some((policy, policy.reset?)))
 }
 
 /// A name must be unique within the field, which has these items from further in.
@@ -173,22 +170,20 @@ fn write_parameter<const N: usize>(list: &mut Vec<u8>, spellings: [&[u8; 3]; N],
 
 /// A header map. actix-web has its own, on an older `http`. Names are in lower case.
 pub(super) trait Fields {
-    fn get(&self, name: &'static str) -> Option<&[u8]>;
-    /// All of its lines, one after another.
-    fn joined(&self, name: &'static str) -> Vec<u8>;
+    /// The lines of that name, in the order of their arrival.
+    fn lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]>;
     fn insert(&mut self, name: &'static str, number: u64);
     /// `value` is printable ASCII.
     fn append(&mut self, name: &'static str, value: &[u8]);
+
+    fn has(&self, name: &str) -> bool {
+        self.lines(name).next().is_some()
+    }
 }
 
 impl Fields for HeaderMap {
-    fn get(&self, name: &'static str) -> Option<&[u8]> {
-        self.get(name).map(HeaderValue::as_bytes)
-    }
-
-    fn joined(&self, name: &'static str) -> Vec<u8> {
-        let lines = self.get_all(name).into_iter();
-        lines.flat_map(HeaderValue::as_bytes).copied().collect()
+    fn lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
+        self.get_all(name).into_iter().map(HeaderValue::as_bytes)
     }
 
     fn insert(&mut self, name: &'static str, number: u64) {

@@ -1,7 +1,7 @@
 //! Limits in front of HTTP and gRPC handlers.
 //!
-//! What a client is told is decided once, in `headers`, `problem` and `grpc`; who the client is, in
-//! `client_ip`. The modules named after a framework only translate into its types.
+//! What a client is told is decided once, in `headers` and `refusal`, which `problem` and `grpc` spell;
+//! who the client is, in `client_ip`. The modules named after a framework only translate into its types.
 
 #[cfg(feature = "actix")]
 mod actix;
@@ -27,7 +27,7 @@ mod client_ip;
 mod forwarded;
 mod headers;
 mod policy;
-mod reason;
+mod refusal;
 mod settings;
 
 #[cfg(feature = "tower")]

@@ -76,37 +76,23 @@ fn stem(name: &str) -> &str {
     }
 }
 
-/// One limit's figures, with times in whole seconds.
-#[derive(Clone, Copy, Debug)]
+/// One limit, and how it stands.
+#[derive(Clone, Debug)]
 pub(super) struct Policy {
-    pub(super) name: PolicyName,
-    pub(super) limit: u64,
-    /// The most that can remain: the limit, or a bucket's burst.
-    pub(super) capacity: u64,
-    /// `None` for a calendar period, whose length varies.
-    pub(super) window: Option<u64>,
-    /// `None` if no store was asked.
-    pub(super) balance: Option<Balance>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Balance {
-    pub(super) remaining: u64,
-    pub(super) reset: u64,
+    pub name: PolicyName,
+    pub status: Status,
+    /// In whole seconds. `None` if no store was asked, so that nothing is known to remain either.
+    pub reset: Option<u64>,
 }
 
 impl Policy {
     /// `None` for slots or an unlimited quota, which have no rate to announce.
-    pub(super) fn new(name: PolicyName, status: Status) -> Option<Self> {
-        (!status.window().is_zero() && status.limit() != u64::MAX).then(|| Self {
+    pub(super) fn new(name: PolicyName, status: Status, reset: Option<u64>) -> Option<Self> {
+        let has_rate = !status.window().is_zero() && status.limit() != u64::MAX;
+        has_rate.then_some(Self {
             name,
-            limit: status.limit(),
-            capacity: status.capacity(),
-            window: (!status.is_calendar()).then(|| whole_seconds(status.window())),
-            balance: Some(Balance {
-                remaining: status.remaining(),
-                reset: reset(status),
-            }),
+            status,
+            reset,
         })
     }
 }
@@ -115,7 +101,8 @@ impl Policy {
 ///
 /// A sliding log stamps a call at the end of its millisecond. The response takes longer than that
 /// to be acted on, and rounding it up would give a one-second window a reset of two.
-fn reset(status: Status) -> u64 {
+#[cfg(any(feature = "axum", feature = "actix", feature = "tower"))]
+pub(super) fn reset(status: &Status) -> u64 {
     let next_call = status.retry_after().filter(|_| status.remaining() == 0);
     let (reset, window) = (next_call.unwrap_or(status.reset_after()), status.window());
     let overhangs = reset > window && reset - window <= Duration::from_millis(1);

@@ -3,7 +3,8 @@
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Request, Status};
 
-use super::grpc::GrpcStatus;
+use super::client_ip::peer;
+use super::refusal::Refusal;
 use super::{ClientIp, ClientIpError};
 use crate::RateLimitError;
 
@@ -11,7 +12,7 @@ use crate::RateLimitError;
 /// checked.
 impl From<RateLimitError> for Status {
     fn from(error: RateLimitError) -> Self {
-        status(GrpcStatus::refusal(&error, &[]))
+        status(Refusal::new(error, &[]))
     }
 }
 
@@ -19,17 +20,25 @@ impl<T> TryFrom<&Request<T>> for ClientIp {
     type Error = ClientIpError;
 
     fn try_from(request: &Request<T>) -> Result<Self, ClientIpError> {
-        Self::of_request(None, request.extensions(), request.metadata().as_ref())
+        Self::resolve(
+            None,
+            peer(request.extensions()),
+            request.metadata().as_ref(),
+        )
     }
 }
 
 impl From<ClientIpError> for Status {
     fn from(error: ClientIpError) -> Self {
-        status(GrpcStatus::unknown_client(&error))
+        status(Refusal::unknown_client(&error))
     }
 }
 
-fn status(status: GrpcStatus) -> Status {
-    let metadata = MetadataMap::from_headers(status.metadata);
-    Status::with_metadata(Code::from_i32(status.code), status.message, metadata)
+fn status(refusal: Refusal) -> Status {
+    let metadata = MetadataMap::from_headers(refusal.grpc_metadata());
+    Status::with_metadata(
+        Code::from_i32(refusal.grpc_code()),
+        refusal.report(),
+        metadata,
+    )
 }

@@ -8,15 +8,15 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, Request, Response};
-use http_body_util::Full;
+use http_body_util::{Either, Full};
 use smallvec::SmallVec;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::grpc::GrpcStatus;
+use super::client_ip::peer;
 use super::headers::Headers;
 use super::opaque::{ResponseBody, ResponseFuture};
-use super::problem::Problem;
+use super::refusal::Refusal;
 use super::{ClientIp, ClientIpError};
 use crate::api::admit::admit;
 use crate::{Claim, Limiter, RateLimitError, Slot};
@@ -63,7 +63,7 @@ impl RateLimitLayer {
     pub fn per_client_ip(limiter: Limiter) -> Self {
         Self::new(move |request| {
             let runtime = limiter.runtime.as_ref();
-            ClientIp::of_request(runtime, &request.extensions, &request.headers)
+            ClientIp::resolve(runtime, peer(&request.extensions), &request.headers)
                 .map(|ip| limiter.claim(ip))
         })
     }
@@ -79,6 +79,18 @@ impl RateLimitLayer {
             refuse(error).map(|body| Full::new(body.into()))
         }));
         self
+    }
+
+    fn refuse<B>(&self, request: &Parts, refusal: Refusal) -> Response<ResponseBody<B>> {
+        let response = match (grpc_content_type(request), &self.refuse, &refusal.error) {
+            (Some(content_type), ..) => trailers_only(&refusal, content_type),
+            (None, Some(refuse), Some(error)) => {
+                let own = refuse(error);
+                refusal.complete(own)
+            }
+            _ => refusal.into_response(),
+        };
+        response.map(|body| ResponseBody::new(Either::Right(body), Vec::new()))
     }
 }
 
@@ -124,11 +136,11 @@ where
         // Readiness belongs to the instance that was polled, so that one takes the request.
         let unpolled = self.clone();
         let Self { mut inner, layer } = mem::replace(self, unpolled);
-        ResponseFuture::new(async move {
+        ResponseFuture(Box::pin(async move {
             let (head, body) = request.into_parts();
             let stack = match (layer.claims)(&head) {
                 Ok(stack) => stack,
-                Err(error) => return Ok(unknown_client(&head, &error).map(ResponseBody::refusal)),
+                Err(error) => return Ok(layer.refuse(&head, Refusal::unknown_client(&error))),
             };
             let (headers, slots) = match admit(&stack[..]).await {
                 Ok(permits) => {
@@ -136,40 +148,13 @@ where
                     let slots = permits.into_iter().filter(|permit| permit.is_for_slots);
                     (headers, slots.map(Slot::new).collect())
                 }
-                Err(error) => {
-                    return Ok(refusal(&layer, &head, error, &stack).map(ResponseBody::refusal));
-                }
+                Err(error) => return Ok(layer.refuse(&head, Refusal::new(error, &stack))),
             };
             drop(stack);
             let mut response = inner.call(Request::from_parts(head, body)).await?;
             headers.write_to(response.headers_mut());
-            Ok(response.map(|body| ResponseBody::admitted(body, slots)))
-        })
-    }
-}
-
-fn refusal(
-    layer: &RateLimitLayer,
-    request: &Parts,
-    error: RateLimitError,
-    stack: &[Claim],
-) -> Response<Full<Bytes>> {
-    if let Some(content_type) = grpc_content_type(request) {
-        return trailers_only(GrpcStatus::refusal(&error, stack), content_type);
-    }
-    let mut response = match &layer.refuse {
-        Some(refuse) => refuse(&error),
-        None => Problem::refusal(&error, stack).into_response(),
-    };
-    Headers::refused(&error, stack).write_to(response.headers_mut());
-    response.extensions_mut().insert(error);
-    response
-}
-
-fn unknown_client(request: &Parts, error: &ClientIpError) -> Response<Full<Bytes>> {
-    match grpc_content_type(request) {
-        Some(content_type) => trailers_only(GrpcStatus::unknown_client(error), content_type),
-        None => Problem::unknown_client(error).into_response(),
+            Ok(response.map(|body| ResponseBody::new(Either::Left(body), slots)))
+        }))
     }
 }
 
@@ -191,13 +176,13 @@ fn grpc_content_type(request: &Parts) -> Option<HeaderValue> {
 }
 
 /// gRPC's form for a call that fails before any message: a 200 with the status in its headers.
-fn trailers_only(status: GrpcStatus, content_type: HeaderValue) -> Response<Full<Bytes>> {
+fn trailers_only(refusal: &Refusal, content_type: HeaderValue) -> Response<Full<Bytes>> {
     let mut response = Response::default();
     let headers = response.headers_mut();
-    *headers = status.metadata;
+    *headers = refusal.grpc_metadata();
     headers.insert(CONTENT_TYPE, content_type);
-    headers.insert("grpc-status", status.code.into());
-    headers.insert("grpc-message", HeaderValue::from_static(status.message));
+    headers.insert("grpc-status", refusal.grpc_code().into());
+    headers.insert("grpc-message", HeaderValue::from_static(refusal.report()));
     response
 }
 
