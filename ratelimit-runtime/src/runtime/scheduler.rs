@@ -1,9 +1,12 @@
 //! The one thread for a runtime's background work. It starts when there first is some.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Weak};
 use std::task::Wake;
-use std::thread;
+use std::{io, thread};
+
+use once_cell::sync::OnceCell;
 
 use crate::admission::Admission;
 use crate::model::time::Micros;
@@ -15,59 +18,36 @@ const MAX_SLEEP: Micros = Micros::from_millis(5_000);
 /// Waking it has [`Admission::maintain`] called soon. That must never wait for Redis.
 pub(super) struct Scheduler {
     admission: Weak<Admission>,
-    state: Mutex<State>,
-    /// Not `parking_lot`'s, whose global list of sleepers is corrupt in a child that was forked
-    /// while one slept.
-    woken: Condvar,
-}
-
-#[derive(Default)]
-struct State {
-    is_started: bool,
-    is_woken: bool,
+    /// Not `parking_lot`'s condition variable, whose global list of sleepers is corrupt in a child
+    /// that was forked while one slept.
+    alarm: OnceCell<SyncSender<()>>,
 }
 
 impl Scheduler {
     pub fn new(admission: Weak<Admission>) -> Self {
-        Self {
-            admission,
-            state: Mutex::default(),
-            woken: Condvar::new(),
-        }
+        let alarm = OnceCell::new();
+        Self { admission, alarm }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn run(&self) {
-        while let Some(admission) = self.admission.upgrade() {
-            let maintain = move || admission.maintain() - admission.clock.now();
-            let rest = catch_unwind(AssertUnwindSafe(maintain)).unwrap_or(Micros::SECOND);
-            let mut state = self.state();
-            if !state.is_woken {
-                let woken = self
-                    .woken
-                    .wait_timeout(state, rest.min(MAX_SLEEP).duration());
-                state = woken.unwrap_or_else(PoisonError::into_inner).0;
+    fn start(&self) -> io::Result<SyncSender<()>> {
+        let (admission, (alarm, woken)) = (self.admission.clone(), mpsc::sync_channel(1));
+        let run = move || {
+            while let Some(admission) = admission.upgrade() {
+                let maintain = move || admission.maintain() - admission.clock.now();
+                let rest = catch_unwind(AssertUnwindSafe(maintain)).unwrap_or(Micros::SECOND);
+                let _ = woken.recv_timeout(rest.min(MAX_SLEEP).duration());
             }
-            state.is_woken = false;
-        }
+        };
+        let thread = thread::Builder::new().name("ratelimit-scheduler".into());
+        thread.spawn(run).map(|_| alarm)
     }
 }
 
 impl Wake for Scheduler {
     fn wake(self: Arc<Self>) {
-        let mut state = self.state();
-        state.is_woken = true;
-        if state.is_started {
-            self.woken.notify_one();
-            return;
-        }
-        let scheduler = Arc::clone(&self);
-        let thread = thread::Builder::new().name("ratelimit-scheduler".into());
-        match thread.spawn(move || scheduler.run()) {
-            Ok(_) => state.is_started = true,
+        match self.alarm.get_or_try_init(|| self.start()) {
+            // If the channel is full, the thread is due to wake already.
+            Ok(alarm) => _ = alarm.try_send(()),
             Err(error) => telemetry::defer(move || {
                 tracing::warn!(%error, "cannot start the thread for background work");
             }),
