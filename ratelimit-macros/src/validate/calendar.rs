@@ -1,8 +1,9 @@
 //! Calendar periods: `per = "month"`, `zone` and `anchor`.
 
 use ratelimit_quota::Period;
-use syn::{Error, Expr, Result};
+use syn::{Expr, Result};
 
+use super::reject;
 use crate::model::{Algorithm, Quota, Rate};
 use crate::parse::{Argument, Arguments};
 
@@ -16,8 +17,7 @@ fn period(quota: &Quota) -> Option<Period> {
 }
 
 pub fn check(quota: &Quota, arguments: &Arguments) -> Result<()> {
-    let at =
-        |Argument { keyword, .. }: &Argument, message| Err(Error::new(keyword.span(), message));
+    let at = |Argument { keyword, .. }: &Argument, message| reject(keyword, message);
     if let Some(Argument { value, .. }) = &arguments.zone {
         check_zone(value)?;
     }
@@ -70,14 +70,11 @@ pub fn check_zone(zone: &Expr) -> Result<()> {
         Some(near) if distance(&near) <= lower.len() / 4 => format!("did you mean {near:?}?"),
         _ => "write an IANA name, such as \"America/Los_Angeles\"".to_owned(),
     };
-    Err(Error::new_spanned(
-        zone,
-        format!("{name:?} is not a time zone; {advice}"),
-    ))
+    reject(zone, format!("{name:?} is not a time zone; {advice}"))
 }
 
 #[cfg(not(feature = "calendar"))]
 pub fn check_zone(zone: &Expr) -> Result<()> {
     let message = "`zone` needs the `calendar` feature of ratelimit-runtime";
-    Err(Error::new_spanned(zone, message))
+    reject(zone, message)
 }

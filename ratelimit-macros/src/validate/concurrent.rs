@@ -1,9 +1,9 @@
 //! `concurrent`, and the arguments that make no sense beside it.
 
 use ratelimit_quota::MAX_LIMIT;
-use syn::{Error, Result};
+use syn::Result;
 
-use super::value;
+use super::{reject, value};
 use crate::model::{Quota, Rate};
 use crate::parse::{Argument, Arguments};
 
@@ -40,7 +40,7 @@ pub fn quota(concurrent: &Argument, arguments: &Arguments) -> Result<Quota> {
         conflicts.into_iter().find(|(one, ..)| one.is_some())
     {
         let message = format!("`{keyword}` cannot go with `concurrent`: {reason}; {fix}");
-        return Err(Error::new(keyword.span(), message));
+        return reject(keyword, message);
     }
     Ok(Quota {
         rate: Rate::Slots(value::integer(concurrent, 1..=MAX_LIMIT)?),

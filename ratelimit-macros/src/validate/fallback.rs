@@ -1,7 +1,8 @@
 //! Whether a `fallback` has to be awaited.
 
-use syn::{Error, Expr, ExprBlock, ExprClosure, Result, ReturnType};
+use syn::{Expr, ExprBlock, ExprClosure, Result, ReturnType};
 
+use super::reject;
 use crate::model::{AsyncClosure, Fallback};
 use crate::parse::{Argument, Function, without_parentheses};
 
@@ -11,19 +12,19 @@ pub fn fallback(Argument { value, .. }: &Argument, function: &Function) -> Resul
         Expr::Lit(_) => {
             let message = "`fallback` takes a function or a closure, as in `fallback = too_busy` \
                            or `fallback = |_| None`";
-            Err(Error::new_spanned(value, message))
+            reject(value, message)
         }
         Expr::Closure(closure) if closure.inputs.len() != 1 => {
             let message = "a `fallback` takes one argument, the `RateLimitError`; write `|_|` to \
                            ignore it, and use the function's parameters directly";
-            Err(Error::new_spanned(value, message))
+            reject(value, message)
         }
         Expr::Closure(closure) => match async_closure(closure) {
             Some(closure) if function.is_async() => Ok(Fallback::AsyncClosure(Box::new(closure))),
             Some(_) => {
                 let message = "an async `fallback` needs an `async fn`; remove `async` here, or add \
                                it to the function";
-                Err(Error::new_spanned(value, message))
+                reject(value, message)
             }
             None => Ok(Fallback::Immediate(callee)),
         },

@@ -5,7 +5,7 @@ use syn::ext::IdentExt;
 use syn::parse::Parser;
 use syn::{Error, Expr, LitStr, Path, Result};
 
-use super::value;
+use super::{reject, value};
 use crate::model::{Key, Template};
 use crate::parse::{Function, without_parentheses};
 
@@ -78,7 +78,7 @@ fn check_is_meant_as_text(literal: &LitStr, function: &Function) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::new(literal.span(), message))
+    reject(literal, message)
 }
 
 /// Makes every placeholder positional, because `format_args!` captures no field by itself.
@@ -96,7 +96,7 @@ fn template(literal: &LitStr) -> Result<Template> {
                 rest.strip_prefix('{').and_then(|rest| rest.split_once('}'))
             else {
                 let message = "unmatched brace in the key; write `{{` or `}}` for a brace as text";
-                return Err(Error::new(literal.span(), message));
+                return reject(literal, message);
             };
             let (name, style) =
                 placeholder.split_at(placeholder.find(':').unwrap_or(placeholder.len()));

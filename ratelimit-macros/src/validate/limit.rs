@@ -1,10 +1,10 @@
 //! The arguments that belong to one limit.
 
 use ratelimit_quota::MAX_LIMIT;
-use syn::{Error, Expr, Result};
+use syn::{Expr, Result};
 
 use super::quota::quota;
-use super::{alerts, concurrent, key, lockout, names, plan, value};
+use super::{alerts, concurrent, key, lockout, names, plan, reject, value};
 use crate::model::{Algorithm, Integer, Key, Limit, OnOutage, PermitUse, Rate, Source};
 use crate::parse::{Argument, Arguments, Function, without_parentheses};
 
@@ -81,10 +81,7 @@ fn shared(limiter: &Argument, arguments: &Arguments) -> Result<Source> {
         ..
     } = arguments;
     if let Some(Argument { keyword, .. }) = name {
-        return Err(Error::new(
-            keyword.span(),
-            "a `limiter` has its own name; remove `name`",
-        ));
+        return reject(keyword, "a `limiter` has its own name; remove `name`");
     }
     if arguments.quota.is_none()
         && arguments.plan.is_none()
@@ -96,7 +93,7 @@ fn shared(limiter: &Argument, arguments: &Arguments) -> Result<Source> {
         let message = format!(
             "a `limiter` has its own quota; remove `{keyword}`, or override it with `quota`"
         );
-        return Err(Error::new(keyword.span(), message));
+        return reject(keyword, message);
     }
     Ok(Source::Shared {
         limiter: Box::new(limiter.value.clone()),
@@ -127,7 +124,7 @@ fn cost(argument: &Argument, source: &Source) -> Result<Integer> {
         let message = format!(
             "no call could ever pass, since `{name}` is {capacity}; lower `cost`, or raise `{name}`"
         );
-        return Err(Error::new_spanned(&argument.value, message));
+        return reject(&argument.value, message);
     }
     Ok(cost)
 }
@@ -142,21 +139,20 @@ fn lease(argument: &Argument, source: &Source) -> Result<bool> {
     if lease && algorithm == Some(Algorithm::TokenBucket) {
         let message = "a token bucket refills while its tokens are leased, which would let a burst \
                        exceed it; remove `lease`, or use `algorithm = \"sliding_window\"`";
-        return Err(Error::new(argument.keyword.span(), message));
+        return reject(&argument.keyword, message);
     }
     Ok(lease)
 }
 
 fn permit_use(arguments: &Arguments) -> Result<Option<PermitUse>> {
-    let predicate = |argument: &Option<Argument>| Some(Box::new(argument.as_ref()?.value.clone()));
     match (
         &arguments.permit,
         arguments.refund_if.as_ref().or(arguments.reset_if.as_ref()),
     ) {
         (None, None) => Ok(None),
         (None, Some(_)) => Ok(Some(PermitUse::ByResult {
-            refund_if: predicate(&arguments.refund_if),
-            reset_if: predicate(&arguments.reset_if),
+            refund_if: value::expression(&arguments.refund_if),
+            reset_if: value::expression(&arguments.reset_if),
         })),
         (Some(Argument { value, .. }), None) => {
             if let Expr::Path(path) = without_parentheses(value)
@@ -165,17 +161,17 @@ fn permit_use(arguments: &Arguments) -> Result<Option<PermitUse>> {
                 return Ok(Some(PermitUse::Bind(name.clone())));
             }
             let message = "`permit` takes the name of a new variable, as in `permit = permit`";
-            Err(Error::new_spanned(value, message))
+            reject(value, message)
         }
         (Some(_), Some(predicate)) if arguments.refund_if.is_none() => {
             let message =
                 "`permit` hands the permit to the body, and `reset_if` needs it; remove `permit`";
-            Err(Error::new(predicate.keyword.span(), message))
+            reject(&predicate.keyword, message)
         }
         (Some(_), Some(predicate)) => {
             let message = "`permit` hands the permit to the body, so `refund_if` has none to give \
                            back; remove `refund_if` and call `refund()` on the permit";
-            Err(Error::new(predicate.keyword.span(), message))
+            reject(&predicate.keyword, message)
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use ratelimit_quota::MAX_LOCKOUT_STEPS;
-use syn::{Error, Expr, Result};
+use syn::{Expr, Result};
 
 use super::time_span::time_span;
-use super::value;
-use crate::parse::{Argument, Arguments, without_parentheses};
+use super::{reject, value};
+use crate::parse::{Argument, Arguments};
 
 /// A list of spans, or a single one.
 pub fn steps(
@@ -19,19 +19,16 @@ pub fn steps(
     {
         let message =
             "permits that another process has leased could earn a subject a strike; remove `lease`";
-        return Err(Error::new(lease.keyword.span(), message));
+        return reject(&lease.keyword, message);
     }
-    let steps: Vec<&Expr> = match without_parentheses(value) {
-        Expr::Array(list) => list.elems.iter().collect(),
-        single => vec![single],
-    };
+    let steps = value::list(value);
     if !(1..=MAX_LOCKOUT_STEPS).contains(&steps.len())
         || steps.iter().any(|step| value::string(step).is_none())
     {
         let message = format!(
             "`lockout` takes 1 to {MAX_LOCKOUT_STEPS} spans, as in `lockout = [\"5m\", \"1h\", \"1d\"]`"
         );
-        return Err(Error::new_spanned(value, message));
+        return reject(value, message);
     }
     let span = |step: &Expr| {
         time_span(&Argument {

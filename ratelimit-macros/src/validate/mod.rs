@@ -13,7 +13,10 @@ mod quota;
 mod time_span;
 mod value;
 
+use std::fmt::Display;
+
 use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::ToTokens;
 use syn::{Error, Expr, Path, Result};
 
 pub use self::names::missing_names;
@@ -35,7 +38,7 @@ pub fn stack(attributes: &[Arguments], function: &Function) -> Result<Stack> {
     let priority = once(|arguments| &arguments.priority)?;
     if let (Some(Argument { keyword, .. }), None) = (priority, &wait) {
         let message = "`priority` orders the calls that wait; add `wait`, as in `wait = \"30s\"`";
-        return Err(Error::new(keyword.span(), message));
+        return reject(keyword, message);
     }
     Ok(Stack {
         limits,
@@ -52,10 +55,15 @@ pub fn stack(attributes: &[Arguments], function: &Function) -> Result<Stack> {
     })
 }
 
+/// Fails with an error that points at these tokens.
+fn reject<T>(tokens: impl ToTokens, message: impl Display) -> Result<T> {
+    Err(Error::new_spanned(tokens, message))
+}
+
 fn check_function(function: &Function) -> Result<()> {
     if let Some(constness) = function.signature.constness {
         let message = "a `const fn` cannot check a limit; remove `const`";
-        return Err(Error::new_spanned(constness, message));
+        return reject(constness, message);
     }
     let body = match &function.body {
         Body::Plain(tokens) => tokens.clone(),
@@ -85,7 +93,7 @@ fn check_permit_names(limits: &[Limit]) -> Result<()> {
             if names.contains(&name) {
                 let message =
                     format!("another limit binds `{name}`; give each permit its own name");
-                return Err(Error::new(name.span(), message));
+                return reject(name, message);
             }
             names.push(name);
         }
@@ -103,10 +111,10 @@ fn at_most_once(
     let first = given.next();
     match given.next() {
         None => Ok(first),
-        Some(Argument { keyword, .. }) => Err(Error::new(
-            keyword.span(),
+        Some(Argument { keyword, .. }) => reject(
+            keyword,
             format!("`{keyword}` applies to the whole function; keep it on one attribute only"),
-        )),
+        ),
     }
 }
 

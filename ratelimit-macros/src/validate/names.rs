@@ -5,11 +5,11 @@ use std::time::Duration;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
 use ratelimit_quota::Period;
+use syn::Result;
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Error, Result};
 
-use super::value;
+use super::{reject, value};
 use crate::model::{Algorithm, Key, Limit, Name, Quota, Rate, Source, Stack, Stem};
 use crate::parse::{Argument, Arguments, Function};
 
@@ -20,7 +20,7 @@ pub fn name(explicit: Option<&Argument>, key: &Key) -> Result<Name> {
         (Some(Argument { value, .. }), _) => match value::string(value) {
             Some(text) if text.value().trim().is_empty() => {
                 let message = "`name` is empty; write one, or remove it for the default";
-                return Err(Error::new_spanned(value, message));
+                return reject(value, message);
             }
             Some(text) => Stem::Literal(text.clone()),
             None => Stem::Constant(Box::new(value.clone())),
@@ -64,7 +64,7 @@ pub fn tell_apart(limits: &mut [Limit], function: &Function) -> Result<()> {
         if budget.window.is_some() && taken.contains(&budget) {
             let message = "another limit of this function has the same name, algorithm and window, \
                            so the two would share a budget; give this one its own name";
-            return Err(Error::new_spanned(spelling(&name.stem), message));
+            return reject(spelling(&name.stem), message);
         }
         taken.push(budget);
     }

@@ -1,8 +1,8 @@
 //! `plan`, and the arguments that make no sense beside it.
 
-use syn::{Error, Result};
+use syn::Result;
 
-use super::calendar;
+use super::{calendar, reject, value};
 use crate::model::Plan;
 use crate::parse::{Argument, Arguments};
 
@@ -20,24 +20,23 @@ pub fn plan(Argument { keyword, value }: &Argument, arguments: &Arguments) -> Re
         let message = format!(
             "`{keyword}` cannot go with `plan`, whose quotas are in the plans file; remove it"
         );
-        return Err(Error::new(keyword.span(), message));
+        return reject(keyword, message);
     }
     if arguments.name.is_none() && arguments.limiter.is_none() {
         let message =
             "`plan` needs the limit's name in the plans file, as in `name = \"requests\"`";
-        return Err(Error::new(keyword.span(), message));
+        return reject(keyword, message);
     }
     if !cfg!(feature = "plans") {
         let message = "`plan` needs the `plans` feature of ratelimit-runtime";
-        return Err(Error::new(keyword.span(), message));
+        return reject(keyword, message);
     }
     if let Some(zone) = &arguments.zone {
         calendar::check_zone(&zone.value)?;
     }
-    let expression = |argument: &Argument| Box::new(argument.value.clone());
     Ok(Plan {
         name: Box::new(value.clone()),
-        zone: arguments.zone.as_ref().map(expression),
-        anchor: arguments.anchor.as_ref().map(expression),
+        zone: value::expression(&arguments.zone),
+        anchor: value::expression(&arguments.anchor),
     })
 }

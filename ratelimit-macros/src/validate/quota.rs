@@ -1,10 +1,10 @@
 //! How much a limit allows: `per` and `limit` or `quota`, and the algorithm with its settings.
 
 use ratelimit_quota::{MAX_LIMIT, MAX_SLICES, MAX_SPAN, Period, fills_in_time};
-use syn::{Error, Result};
+use syn::Result;
 
 use super::time_span::time_span;
-use super::{calendar, value};
+use super::{calendar, reject, value};
 use crate::model::{Algorithm, Integer, Quota, Rate};
 use crate::parse::{Argument, Arguments};
 
@@ -23,7 +23,7 @@ pub fn quota(arguments: &Arguments) -> Result<Quota> {
             let message = format!(
                 "`{keyword}` belongs to one algorithm; set `algorithm = \"{owner}\"`, or remove it"
             );
-            return Err(Error::new(keyword.span(), message));
+            return reject(keyword, message);
         }
         value::integer(argument, 1..=most)
     };
@@ -37,20 +37,19 @@ pub fn quota(arguments: &Arguments) -> Result<Quota> {
         check_slices(argument, &slices, &rate).map(|()| slices)
     });
     let slices = slices.transpose()?;
-    let expression = |argument: &Argument| Box::new(argument.value.clone());
     let quota = Quota {
         rate,
         algorithm,
         burst,
         slices,
-        zone: arguments.zone.as_ref().map(expression),
-        anchor: arguments.anchor.as_ref().map(expression),
+        zone: value::expression(&arguments.zone),
+        anchor: value::expression(&arguments.anchor),
     };
     calendar::check(&quota, arguments).map(|()| quota)
 }
 
 fn rate(arguments: &Arguments) -> Result<Rate> {
-    let missing = |message| Err(Error::new_spanned(&arguments.attribute, message));
+    let missing = |message| reject(&arguments.attribute, message);
     match (&arguments.quota, &arguments.per, &arguments.limit) {
         (None, Some(per), Some(limit)) => {
             let limit = value::integer(limit, 1..=MAX_LIMIT);
@@ -70,13 +69,13 @@ fn rate(arguments: &Arguments) -> Result<Rate> {
         (Some(quota), None, None) if value::string(&quota.value).is_some() => {
             let message =
                 "`quota` takes a `Quota`; for a fixed rate, write `per = \"day\", limit = 100`";
-            Err(Error::new_spanned(&quota.value, message))
+            reject(&quota.value, message)
         }
         (Some(quota), None, None) => Ok(Rate::Computed(Box::new(quota.value.clone()))),
         (Some(_), Some(Argument { keyword, .. }), _)
         | (Some(_), _, Some(Argument { keyword, .. })) => {
             let message = format!("`quota` already sets the rate; remove `{keyword}`");
-            Err(Error::new(keyword.span(), message))
+            reject(keyword, message)
         }
         (None, Some(_), None) => missing("missing `limit`; add one, as in `limit = 5`"),
         (None, None, Some(_)) => missing("missing `per`; add one, as in `per = \"second\"`"),
@@ -99,7 +98,7 @@ fn check_refill(argument: &Argument, burst: &Integer, rate: &Rate) -> Result<()>
         let most = u128::from(*limit) * MAX_SPAN.as_millis() / per.as_millis();
         let message =
             format!("this bucket would take over 366 days to fill; `burst` can be at most {most}");
-        return Err(Error::new_spanned(&argument.value, message));
+        return reject(&argument.value, message);
     }
     Ok(())
 }
@@ -109,7 +108,7 @@ fn check_slices(argument: &Argument, slices: &Integer, rate: &Rate) -> Result<()
         let millis = per.as_millis();
         if u128::from(*slices) > millis {
             let message = format!("a slice lasts at least 1 ms; `slices` can be at most {millis}");
-            return Err(Error::new_spanned(&argument.value, message));
+            return reject(&argument.value, message);
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ratelimit_quota::{MAX_SPAN, MIN_SPAN, parse_span};
 use syn::Error;
 
-use super::value;
+use super::{reject, value};
 use crate::parse::Argument;
 
 pub fn time_span(Argument { keyword, value }: &Argument) -> syn::Result<Duration> {
@@ -16,7 +16,7 @@ pub fn time_span(Argument { keyword, value }: &Argument) -> syn::Result<Duration
             ""
         };
         let message = format!("`{keyword}` takes a string, as in `{keyword} = \"10s\"`{computed}");
-        return Err(Error::new_spanned(value, message));
+        return reject(value, message);
     };
     parse(&text.value())
         .map_err(|reason| Error::new_spanned(value, format!("invalid `{keyword}`: {reason}")))

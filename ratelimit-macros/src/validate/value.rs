@@ -3,12 +3,26 @@
 use std::ops::RangeInclusive;
 
 use quote::ToTokens;
-use syn::{Error, Expr, ExprLit, ExprUnary, Lit, LitStr, Result, UnOp};
+use syn::{Expr, ExprLit, ExprUnary, Lit, LitStr, Result, UnOp};
 
+use super::reject;
 use crate::model::Integer;
 use crate::parse::{Argument, without_parentheses};
 
-fn literal(expr: &Expr) -> Option<&Lit> {
+/// The items of a list, or a single one.
+pub fn list(expr: &Expr) -> Vec<&Expr> {
+    match without_parentheses(expr) {
+        Expr::Array(list) => list.elems.iter().collect(),
+        single => vec![single],
+    }
+}
+
+/// Any expression, if the argument was given.
+pub fn expression(argument: &Option<Argument>) -> Option<Box<Expr>> {
+    Some(Box::new(argument.as_ref()?.value.clone()))
+}
+
+pub fn literal(expr: &Expr) -> Option<&Lit> {
     match without_parentheses(expr) {
         Expr::Lit(ExprLit { lit, .. }) => Some(lit),
         _ => None,
@@ -25,10 +39,7 @@ pub fn string(expr: &Expr) -> Option<&LitStr> {
 pub fn flag(Argument { keyword, value }: &Argument) -> Result<bool> {
     match literal(value) {
         Some(Lit::Bool(flag)) => Ok(flag.value),
-        _ => Err(Error::new_spanned(
-            value,
-            format!("`{keyword}` takes `true` or `false`"),
-        )),
+        _ => reject(value, format!("`{keyword}` takes `true` or `false`")),
     }
 }
 
@@ -54,7 +65,7 @@ pub fn choice<T: Copy>(Argument { keyword, value }: &Argument, choices: &[(&str,
             format!("`{keyword}` takes one of \"{}\"", names.join("\", \""))
         }
     };
-    Err(Error::new_spanned(value, message))
+    reject(value, message)
 }
 
 /// A literal must lie in `range`; the runtime checks anything else at the call.
@@ -76,13 +87,10 @@ pub fn integer(argument: &Argument, range: RangeInclusive<u64>) -> Result<Intege
             .saturating_mul(sign),
         Some(Lit::Str(_)) => {
             let message = format!("`{keyword}` takes an integer expression, without quotes");
-            return Err(Error::new_spanned(value, message));
+            return reject(value, message);
         }
         Some(_) => {
-            return Err(Error::new_spanned(
-                value,
-                format!("`{keyword}` takes a whole number"),
-            ));
+            return reject(value, format!("`{keyword}` takes a whole number"));
         }
     };
     let bound = match u64::try_from(number) {
@@ -90,8 +98,5 @@ pub fn integer(argument: &Argument, range: RangeInclusive<u64>) -> Result<Intege
         _ if number < i128::from(*range.start()) => format!("at least {}", range.start()),
         _ => format!("at most {}", range.end()),
     };
-    Err(Error::new_spanned(
-        value,
-        format!("`{keyword}` must be {bound}"),
-    ))
+    reject(value, format!("`{keyword}` must be {bound}"))
 }
