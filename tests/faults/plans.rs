@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use ratelimit_runtime::control::{Control, NewPlans};
 use ratelimit_runtime::{
-    Config, DecidedBy, ErrorKind, Limiter, Plan, PlanPermit, Plans, RateLimitError, Runtime, alerts,
+    Config, DecidedBy, ErrorKind, Limiter, Plan, PlanPermit, Plans, RateLimitError, Runtime,
+    Status, alerts,
 };
 use test_servers::{Cluster, Nutcracker, Server, wait_until};
 
@@ -241,4 +242,27 @@ fn a_first_wait_peek_or_usage_page_on_a_frozen_server_ends_within_one_deadline()
             });
         }
     });
+}
+
+#[test]
+fn a_reset_on_a_frozen_server_takes_one_deadline_and_reaches_every_quota_afterwards() {
+    let (server, timeout) = (Server::start(), std::time::Duration::from_secs(3));
+    let text = "version = 1\n[free]\ntokens = ['10/day', '100/year']";
+    let config = || patient(server.url()).plans(text.parse().unwrap());
+    let claim = |process| TOKENS.with_runtime(process).claim("ann").on_plan("free");
+    let (spender, resetter) = (runtime(config()), runtime(config().timeout(timeout)));
+    let used =
+        || Vec::from_iter((claim(&spender).peek_blocking().unwrap().iter()).map(Status::used));
+    call(&spender, "ann", 5).unwrap();
+    assert_eq!(used(), [5, 5]);
+
+    // The resetter has yet to connect, so no reset can lie in the server's socket.
+    server.freeze();
+    let began = Instant::now();
+    let error = claim(&resetter).reset_blocking().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert!(began.elapsed() < 2 * timeout);
+
+    server.thaw();
+    wait_until("both quotas are reset", || used() == [0, 0]);
 }
