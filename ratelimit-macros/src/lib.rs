@@ -9,6 +9,8 @@ mod parse;
 mod recover;
 mod validate;
 
+mod twin;
+
 use proc_macro2::TokenStream;
 
 use crate::parse::{Arguments, Function};
@@ -23,6 +25,20 @@ pub fn rate_limit(
     limit(arguments.clone(), item.clone())
         .unwrap_or_else(|error| recover::original_item(arguments, item, &error))
         .into()
+}
+
+/// For `ratelimit-runtime` alone: `#[blocking_twin(ping_blocking)]` on `ping` adds that function.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn blocking_twin(
+    name: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    twin::add(
+        syn::parse_macro_input!(name),
+        &syn::parse_macro_input!(item),
+    )
+    .into()
 }
 
 fn limit(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {

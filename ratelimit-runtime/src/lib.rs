@@ -62,13 +62,13 @@ mod model;
 #[cfg(test)]
 mod properties;
 
-pub use api::acquire::{acquire_all, acquire_all_blocking};
+pub use api::acquire::{acquire, acquire_all, acquire_all_blocking, acquire_blocking};
+pub use api::administer::{peek_all, peek_all_blocking};
 pub use api::alerts::{Alert, Alerts, alerts};
 pub use api::any::acquire_any;
 pub use api::claim::Claim;
 pub use api::concurrency::{ConcurrencyLimiter, SlotClaim};
-pub use api::limiter::{Limiter, acquire, acquire_blocking};
-pub use api::peek::{peek_all, peek_all_blocking};
+pub use api::limiter::Limiter;
 pub use api::permit::Permit;
 pub use api::plan::{Plan, PlanClaim, PlanPermit};
 pub use api::slot::Slot;

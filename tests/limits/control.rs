@@ -78,6 +78,18 @@ fn an_override_keeps_the_usage_so_a_raise_from_10_to_20_passes_exactly_10_more()
 }
 
 #[test]
+fn a_reset_that_cannot_be_logged_forgets_nothing() {
+    on_both_stores(|scene| {
+        let limiter = scene.met(Limiter::new("api", lasting(10)));
+        assert_eq!(admitted(&limiter, "acme", 4), 4);
+        let control = scene.control.clone().author("a".repeat(257));
+        let error = control.reset_blocking("api", Some(&subject("acme")));
+        assert_eq!(error.unwrap_err().kind(), ControlErrorKind::Invalid);
+        assert_eq!(limiter.peek_blocking("acme").unwrap().used(), 4);
+    });
+}
+
+#[test]
 fn a_block_beats_a_subject_which_beats_the_limit_which_beats_the_code() {
     on_both_stores(|scene| {
         let limiter = scene.met(Limiter::new("app::search", lasting(1)));

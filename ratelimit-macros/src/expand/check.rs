@@ -59,23 +59,8 @@ impl Context<'_> {
             });
             quote!(let __debts = #private::Debts::none();)
         });
-        let (keeps_permits, on_plans) = (!names.is_empty(), quote!((&#claims, &mut __expansion)));
-        let verdict = match (!keeps_permits, self.is_async) {
-            (true, true) if has_plan => quote!(#private::admit_planned #on_plans.await),
-            (true, false) if has_plan => quote!(#private::admit_planned_blocking #on_plans),
-            (false, true) if has_plan => quote!(#private::acquire_planned #on_plans.await),
-            (false, false) if has_plan => quote!(#private::acquire_planned_blocking #on_plans),
-            // A `match` would keep the shortcut's result in the function's future.
-            (true, true) => quote!('__admit: {
-                if let ::core::option::Option::Some(__verdict) = #private::shortcut(&#claims) {
-                    break '__admit __verdict;
-                }
-                #private::admit(&#claims).await
-            }),
-            (true, false) => quote!(#private::admit_blocking(&#claims)),
-            (false, true) => quote!(#private::acquire(&#claims).await),
-            (false, false) => quote!(#private::acquire_blocking(&#claims)),
-        };
+        let keeps_permits = !names.is_empty();
+        let verdict = self.verdict(&claims, keeps_permits);
         let (mut expansion, mut granted) = (None, quote!(__permits));
         if has_plan {
             expansion = Some(quote! {
@@ -106,6 +91,31 @@ impl Context<'_> {
                 let [#(#patterns),*] = __permits;
                 (#(#values,)*)
             };
+        }
+    }
+
+    /// The call that admits the claims or refuses them.
+    fn verdict(&self, claims: &Ident, keeps_permits: bool) -> TokenStream {
+        let runtime = &self.runtime;
+        let private = quote!(#runtime::__private);
+        let (keep, planned) = match keeps_permits {
+            true => (quote!(#runtime::Permit), quote!(acquire_planned)),
+            false => (quote!(()), quote!(admit_planned)),
+        };
+        let on_plans = quote!(#private::#planned(&#claims, &mut __expansion));
+        let count = self.stack.limits.len();
+        let arguments = quote!(::<#keep, #count>(&#claims));
+        match (self.stack.has_plan(), self.is_async) {
+            (true, true) => quote!(#on_plans.await),
+            (true, false) => quote!(#private::block_on(#on_plans)),
+            // A `match` would keep the shortcut's result in the function's future.
+            (false, true) => quote!('__admit: {
+                if let ::core::option::Option::Some(__verdict) = #private::shortcut #arguments {
+                    break '__admit __verdict;
+                }
+                #private::admit #arguments.await
+            }),
+            (false, false) => quote!(#private::admit_blocking #arguments),
         }
     }
 

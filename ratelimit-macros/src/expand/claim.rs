@@ -110,7 +110,7 @@ impl Context<'_> {
             let __quota = #rate #(.algorithm(#runtime::Algorithm::#algorithm))*;
             #(let __quota = __quota.burst(#burst);)*
             #(let __quota = __quota.slices(#slices);)*
-            #(let __quota = #runtime::__private::zone(__quota, #zone);)*
+            #(let __quota = __quota.zone(#zone);)*
             #(let __quota = __quota.anchor(#anchor);)*
         }
     }

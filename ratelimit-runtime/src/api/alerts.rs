@@ -5,8 +5,9 @@ use std::pin::pin;
 use std::time::SystemTime;
 
 use futures_util::future::select;
-use pollster::block_on;
+use ratelimit_macros::blocking_twin;
 
+use super::Outcome;
 use super::control::Subject;
 use crate::admission::Admission;
 use crate::model::alert::Facts;
@@ -16,8 +17,6 @@ use crate::runtime::{Runtime, current};
 use crate::store::board::{AlertsRequest, BoardRequest};
 
 const POLL_INTERVAL: Micros = Micros::from_millis(500);
-
-type Outcome<T> = Result<T, RateLimitError>;
 
 /// The fleet's alerts, from the global runtime or the sandbox of a test.
 ///
@@ -66,35 +65,24 @@ impl Alerts {
     /// # Errors
     ///
     /// Only if the runtime's settings are wrong.
+    #[blocking_twin(next_blocking)]
     pub async fn next(&self) -> Outcome<Alert> {
-        let runtime = self.runtime()?;
+        let runtime = current::runtime(self.0.as_ref())?;
         let admission = runtime.admission()?;
         loop {
-            match self.try_next().await {
+            let next = self.try_next().await;
+            let pause = || {
+                admission
+                    .clock
+                    .sleep_until(admission.clock.now() + POLL_INTERVAL)
+            };
+            match next {
                 Ok(Some(alert)) => return Ok(alert),
                 Err(error) if error.kind() == ErrorKind::Invalid => return Err(error),
-                Err(_) => {
-                    admission
-                        .clock
-                        .sleep_until(admission.clock.now() + POLL_INTERVAL)
-                        .await
-                }
-                Ok(None) => {
-                    let raised = pin!(admission.alert_raised());
-                    let poll_at = admission.clock.now() + POLL_INTERVAL;
-                    select(raised, pin!(admission.clock.sleep_until(poll_at))).await;
-                }
+                Err(_) => pause().await,
+                Ok(None) => _ = select(pin!(admission.alert_raised()), pin!(pause())).await,
             }
         }
-    }
-
-    /// [`next`](Self::next), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `next`.
-    pub fn next_blocking(&self) -> Outcome<Alert> {
-        block_on(self.next())
     }
 
     /// The next alert, if one is waiting now.
@@ -102,8 +90,9 @@ impl Alerts {
     /// # Errors
     ///
     /// If Redis does not answer.
+    #[blocking_twin(try_next_blocking)]
     pub async fn try_next(&self) -> Outcome<Option<Alert>> {
-        let runtime = self.runtime()?;
+        let runtime = current::runtime(self.0.as_ref())?;
         let admission = runtime.admission()?;
         // A full Redis takes no new alerts, and consuming the old ones makes room.
         let _ = admission.flush_alerts().await;
@@ -117,19 +106,6 @@ impl Alerts {
                 return Ok(Some(alert));
             }
         }
-    }
-
-    /// [`try_next`](Self::try_next), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `try_next`.
-    pub fn try_next_blocking(&self) -> Outcome<Option<Alert>> {
-        block_on(self.try_next())
-    }
-
-    fn runtime(&self) -> Outcome<Runtime> {
-        self.0.clone().map_or_else(Runtime::current, Ok)
     }
 }
 
@@ -198,18 +174,10 @@ impl Alert {
     /// # Errors
     ///
     /// If Redis does not answer. The alert may then be offered again.
+    #[blocking_twin(ack_blocking)]
     pub async fn ack(self) -> Outcome<()> {
         let request = AlertsRequest::Ack(self.text.clone());
         ask(self.runtime.admission()?, request).await.map(drop)
-    }
-
-    /// [`ack`](Self::ack), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `ack`.
-    pub fn ack_blocking(self) -> Outcome<()> {
-        block_on(self.ack())
     }
 }
 

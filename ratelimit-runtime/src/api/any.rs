@@ -3,6 +3,7 @@
 use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
+use super::Outcome;
 use super::acquire::acquire_all;
 use super::claim::Claim;
 use super::permit::Permit;
@@ -30,7 +31,7 @@ use crate::model::time::Micros;
 /// can pass now and one is unavailable, it fails with that at once, since that might be the soonest.
 pub fn acquire_any<I: IntoIterator<Item: IntoIterator<Item = Claim>>>(
     choices: I,
-) -> impl Future<Output = Result<(usize, Vec<Permit>), RateLimitError>> + Send + use<I> {
+) -> impl Future<Output = Outcome<(usize, Vec<Permit>)>> + Send + use<I> {
     let choices = Vec::from_iter(choices.into_iter().map(Vec::from_iter));
     async move {
         let mut refusals = Vec::new();

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::admission::AsRequest;
 use crate::model::call::Request;
+use crate::model::time::Micros;
 use crate::runtime::Runtime;
 
 /// A call on one limit that has not been made yet, from [`Limiter::claim`](crate::Limiter::claim).
@@ -17,6 +18,8 @@ pub struct Claim {
     pub(crate) request: Request,
     /// `None` is the sandbox or the global runtime.
     pub(crate) runtime: Option<Runtime>,
+    /// Since when its call has waited in vain for the fleet's plans. The deadline runs from then.
+    pub(crate) began: Option<Micros>,
 }
 
 impl Claim {

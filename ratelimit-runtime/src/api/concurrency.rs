@@ -3,22 +3,19 @@
 use std::fmt;
 use std::time::Duration;
 
-use pollster::block_on;
+use ratelimit_macros::blocking_twin;
 use smallvec::{SmallVec, smallvec};
 
-use super::admit::{admit, admit_blocking};
+use super::Outcome;
+use super::admit::admit;
 use super::claim::Claim;
-use super::limiter::{Limiter, administer};
+use super::limiter::Limiter;
 use super::slot::Slot;
-use crate::model::error::RateLimitError;
 use crate::model::key::Key;
 use crate::model::on_outage::OnOutage;
-use crate::model::operation::Action;
 use crate::model::quota::Quota;
 use crate::model::status::Status;
 use crate::runtime::Runtime;
-
-type Outcome<T> = Result<T, RateLimitError>;
 
 /// A named number of slots for each key, shared by every process.
 ///
@@ -97,6 +94,7 @@ impl ConcurrencyLimiter {
     /// # Errors
     ///
     /// With [`ErrorKind::Busy`](crate::ErrorKind::Busy) if they are all held.
+    #[blocking_twin(acquire_blocking)]
     pub fn acquire<S, K: Key<S>>(
         &self,
         key: K,
@@ -104,35 +102,17 @@ impl ConcurrencyLimiter {
         self.claim(key).acquire()
     }
 
-    /// [`acquire`](Self::acquire), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `acquire`.
-    pub fn acquire_blocking<S>(&self, key: impl Key<S>) -> Outcome<Slot> {
-        self.claim(key).acquire_blocking()
-    }
-
     /// Reads how many of the key's slots are held.
     ///
     /// # Errors
     ///
     /// If Redis does not answer, whatever the outage policy.
+    #[blocking_twin(peek_blocking)]
     pub fn peek<S, K: Key<S>>(
         &self,
         key: K,
     ) -> impl Future<Output = Outcome<Status>> + Send + use<S, K> {
-        let claim = self.0.claim(key);
-        async move { administer(&claim, Action::Peek).await }
-    }
-
-    /// [`peek`](Self::peek), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `peek`.
-    pub fn peek_blocking<S>(&self, key: impl Key<S>) -> Outcome<Status> {
-        block_on(self.peek(key))
+        self.0.peek(key)
     }
 }
 
@@ -178,17 +158,9 @@ impl SlotClaim {
     ///
     /// # Errors
     ///
-    /// If any of its limits refuses; [`RateLimitError::kind`] says why.
+    /// If any of its limits refuses; [`RateLimitError::kind`](crate::RateLimitError::kind) says why.
+    #[blocking_twin(acquire_blocking)]
     pub async fn acquire(self) -> Outcome<Slot> {
         admit(&self.0[..]).await.map(Slot::of_stack)
-    }
-
-    /// [`acquire`](Self::acquire), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `acquire`.
-    pub fn acquire_blocking(self) -> Outcome<Slot> {
-        admit_blocking(&self.0[..]).map(Slot::of_stack)
     }
 }

@@ -1,23 +1,21 @@
 //! A named limit: everything that the attribute does, as a value.
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use pollster::block_on;
-
+use super::Outcome;
 use super::claim::Claim;
 use super::permit::Permit;
 use crate::model::alert::Levels;
 use crate::model::call::{Request, Resolved, Terms};
-use crate::model::error::{Flaw, RateLimitError};
+use crate::model::error::Flaw;
 use crate::model::key::{Budget, Key, Subject, intern};
 use crate::model::on_outage::OnOutage;
-use crate::model::operation::{Action, Charge, MAX_USED};
+use crate::model::operation::Charge;
 use crate::model::plans::PlanTag;
-use crate::model::quota::{MAX_SPAN, Quota, Rule};
-use crate::model::status::Status;
+use crate::model::quota::{Quota, Rule};
 use crate::model::time::Micros;
-use crate::runtime::{Runtime, current};
+use crate::runtime::Runtime;
 
 /// A named quota, with a budget for each key. It holds no counts itself: limiters with the same
 /// name, algorithm and window share budgets, in every process.
@@ -202,6 +200,7 @@ impl Limiter {
         };
         Claim {
             runtime,
+            began: None,
             request: Request {
                 limit: Resolved {
                     charge: Charge {
@@ -226,44 +225,12 @@ impl Limiter {
             },
         }
     }
-}
 
-type Outcome<T> = Result<T, RateLimitError>;
-
-/// Writes an async method and its blocking twin from one body.
-macro_rules! async_and_blocking {
-    ($(
-        $(#[$doc:meta])*
-        fn $name:ident / $blocking:ident($claim:ident $(, $argument:ident: $type:ty)*) -> $output:ty $body:block
-    )*) => {$(
-        $(#[$doc])*
-        ///
-        /// # Errors
-        ///
-        /// If Redis does not answer, whatever the outage policy, or the limiter is invalid.
-        pub fn $name<S, K: Key<S>>(&self, key: K $(, $argument: $type)*) -> impl Future<Output = Outcome<$output>> + Send + use<S, K> {
-            let $claim = self.claim(key);
-            async move { $body }
-        }
-
-        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), for a caller that is not async.")]
-        ///
-        /// # Errors
-        ///
-        #[doc = concat!("As `", stringify!($name), "`.")]
-        pub fn $blocking<S>(&self, key: impl Key<S> $(, $argument: $type)*) -> Outcome<$output> {
-            let $claim = self.claim(key);
-            block_on(async move { $body })
-        }
-    )*};
-}
-
-impl Limiter {
     /// Takes one permit from the key's budget.
     ///
     /// # Errors
     ///
-    /// If the call is refused; [`RateLimitError::kind`] says why.
+    /// If the call is refused; [`RateLimitError::kind`](crate::RateLimitError::kind) says why.
     pub fn acquire<S, K: Key<S>>(
         &self,
         key: K,
@@ -279,82 +246,6 @@ impl Limiter {
     pub fn acquire_blocking<S>(&self, key: impl Key<S>) -> Outcome<Permit> {
         self.claim(key).acquire_blocking()
     }
-
-    async_and_blocking! {
-        /// Reads the key's budget, and charges nothing.
-        fn peek / peek_blocking(claim) -> Status {
-            administer(&claim, Action::Peek).await
-        }
-
-        /// Forgets the key's usage and strikes in every process, and lifts its lockout. Any other pause
-        /// stays. If it fails to reach Redis, it is carried out when Redis is back.
-        fn reset / reset_blocking(claim) -> () {
-            administer(&claim, Action::Reset).await.map(drop)
-        }
-
-        /// Refuses the key in every process for this long, at most 366 days. It never shortens a
-        /// pause that is under way. If it fails to reach Redis, it holds in this process, and in
-        /// the others when Redis is back.
-        fn pause / pause_blocking(claim, duration: Duration) -> () {
-            let refuse = |flaw| Err(RateLimitError::invalid(claim.request.name(), flaw));
-            match Micros::from(duration) {
-                _ if claim.request.limit.terms == Terms::Unlimited => refuse(Flaw::PausedUnlimited),
-                span if span > MAX_SPAN => refuse(Flaw::LongPause),
-                span => administer(&claim, Action::Pause(span)).await.map(drop),
-            }
-        }
-
-        /// Says that at most `remaining` permits are left, to follow a count that is kept elsewhere. It
-        /// only ever raises the usage, so within a window it may be repeated, or called out of order.
-        /// No refund of an earlier call leaves more.
-        fn cap_remaining / cap_remaining_blocking(claim, remaining: u64) -> () {
-            administer(&claim, Action::CapRemaining(remaining)).await.map(drop)
-        }
-
-        /// Brings the key's usage up to `used`, from your own records, after Redis has lost it. It never
-        /// lowers the usage, so every process may call it; to do that, [`reset`](Self::reset) first.
-        fn restore / restore_blocking(claim, used: u64) -> () {
-            raise(claim, used, Micros::ZERO).await
-        }
-
-        /// [`restore`](Self::restore), for usage that counts until `ends`: the end of a counter's window,
-        /// which the clock alone does not give. Once that has passed, it does nothing.
-        fn restore_until / restore_until_blocking(claim, used: u64, ends: SystemTime) -> () {
-            let ends = ends.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-            raise(claim, used, Micros::from(ends).clamp(Micros(1), Micros(1 << 53))).await
-        }
-
-        /// Lifts a pause. The usage stays.
-        fn resume / resume_blocking(claim) -> () {
-            administer(&claim, Action::Resume).await.map(drop)
-        }
-    }
-}
-
-async fn raise(mut claim: Claim, used: u64, ends: Micros) -> Outcome<()> {
-    let charge = &mut claim.request.limit.charge;
-    (charge.cost, charge.rule) = (used.min(MAX_USED), charge.rule.coarsened());
-    administer(&claim, Action::Raise { ends }).await.map(drop)
-}
-
-pub(super) async fn administer(claim: &Claim, action: Action) -> Outcome<Status> {
-    administer_since(claim, action, None).await
-}
-
-pub(super) async fn administer_since(
-    claim: &Claim,
-    action: Action,
-    began: Option<Micros>,
-) -> Outcome<Status> {
-    let sandbox = current::sandbox();
-    let runtime = match claim.runtime.as_ref().or(sandbox.as_ref()) {
-        Some(runtime) => runtime,
-        None => current::global_for([claim.request.limit.terms].into_iter())?,
-    };
-    runtime
-        .admission()?
-        .administer(&claim.request, action, began)
-        .await
 }
 
 impl fmt::Debug for Limiter {
@@ -367,44 +258,4 @@ impl fmt::Debug for Limiter {
             .field("on_outage", &self.options.on_outage)
             .finish_non_exhaustive()
     }
-}
-
-/// Takes one permit in one line, with no [`Limiter`] to define.
-///
-/// ```
-/// use ratelimit_runtime::{Quota, acquire};
-///
-/// # async fn log_in() -> Result<(), ratelimit_runtime::RateLimitError> {
-/// acquire(Quota::per_minute(60), "login:42").await?;
-/// # Ok(()) }
-/// ```
-///
-/// All such calls share the name `default`, so the key has to say what is being limited.
-///
-/// # Errors
-///
-/// If the call is refused, or the key is empty.
-pub fn acquire<S, K: Key<S>>(
-    quota: Quota,
-    key: K,
-) -> impl Future<Output = Outcome<Permit>> + Send + use<S, K> {
-    one_line_claim(quota, key).acquire()
-}
-
-/// [`acquire`], for a caller that is not async.
-///
-/// # Errors
-///
-/// As `acquire`.
-pub fn acquire_blocking<S>(quota: Quota, key: impl Key<S>) -> Outcome<Permit> {
-    one_line_claim(quota, key).acquire_blocking()
-}
-
-fn one_line_claim<S>(quota: Quota, key: impl Key<S>) -> Claim {
-    let mut claim = Limiter::new("default", quota).claim(key);
-    let limit = &mut claim.request.limit;
-    if limit.terms == Terms::Limited && limit.charge.budget.subject().is_blank() {
-        limit.terms = Terms::Invalid(Flaw::EmptyKey);
-    }
-    claim
 }

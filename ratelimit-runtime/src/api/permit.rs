@@ -3,9 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
+use ratelimit_macros::blocking_twin;
+
 use super::admit::Keep;
 use super::claim::Claim;
-use super::pending::Pending;
+use super::debts::Debts;
 use crate::admission::Admission;
 use crate::model::call::{Grant, Resolved};
 use crate::model::operation::Charge;
@@ -24,7 +26,7 @@ pub struct Permit {
     /// Such a permit stays inside a [`Slot`](crate::Slot).
     pub(crate) is_for_slots: bool,
     /// Those of the limited function whose body has the permit.
-    pub(crate) debts: Option<Pending>,
+    pub(crate) debts: Option<Debts>,
     /// Those for a plan's further quotas.
     pub(crate) others: Box<[Permit]>,
 }
@@ -130,35 +132,24 @@ impl Permit {
 
     /// [`settle`](Self::settle), with a future that ends once the change has reached Redis, or is
     /// waiting out an outage. The change is sent even if the future is dropped.
+    #[blocking_twin(settle_and_wait_blocking)]
     pub fn settle_and_wait(self, actual: u64) -> impl Future<Output = ()> + Send {
-        let pending = Pending::new();
-        self.send(actual, Some(pending));
-        pending.arrived()
+        let debts = Debts::none();
+        self.send(actual, Some(debts));
+        debts.arrived()
     }
 
-    /// [`settle_and_wait`](Self::settle_and_wait), for a caller that is not async.
-    pub fn settle_and_wait_blocking(self, actual: u64) {
-        pollster::block_on(self.settle_and_wait(actual));
-    }
-
-    fn send(&self, actual: u64, pending: Option<Pending>) {
+    pub(super) fn send(&self, actual: u64, debts: Option<Debts>) {
         if let Some(admission) = self.admission() {
             for one in self.all() {
-                admission.settle(&one.charge, &one.grant, actual, pending.map(Pending::add));
+                admission.settle(&one.charge, &one.grant, actual, debts.map(Debts::add));
             }
         }
     }
 
-    pub(crate) fn correct(&self, actual: u64) {
-        self.send(actual, None);
-    }
-
     pub(crate) fn admission(&self) -> Option<&Admission> {
-        self.runtime
-            .as_ref()
-            .or(current::started())?
-            .admission()
-            .ok()
+        let runtime = self.runtime.as_ref().or(current::started())?;
+        Some(runtime.admission().ok()?)
     }
 
     /// Says what came of a call on a [`Quota::reported`](crate::Quota::reported), and does nothing on

@@ -49,7 +49,7 @@ impl Deref for Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         let permits = [&self.first].into_iter().chain(&self.others);
-        (permits.filter(|permit| permit.is_for_slots)).for_each(|permit| permit.correct(0));
+        (permits.filter(|permit| permit.is_for_slots)).for_each(|permit| permit.send(0, None));
     }
 }
 

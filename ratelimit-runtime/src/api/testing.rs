@@ -79,19 +79,15 @@ impl Sandbox {
     /// A sandbox with the application's settings, such as its outage policy. The URL is not used.
     #[must_use]
     pub fn with_config(config: Config) -> Self {
-        Self::starting_at(SystemTime::UNIX_EPOCH + START.duration(), config)
+        Self::starting_at(START.system_time(), config)
     }
 
     /// A sandbox with these settings, whose clock stands at a chosen instant from 1970 on.
     #[must_use]
     pub fn starting_at(instant: SystemTime, config: Config) -> Self {
+        let since_epoch = instant.duration_since(SystemTime::UNIX_EPOCH);
         let clock = Clock::manual(Micros::ZERO);
-        clock.advance(
-            instant
-                .duration_since(SystemTime::UNIX_EPOCH)
-                .unwrap_or_default()
-                .into(),
-        );
+        clock.advance(since_epoch.unwrap_or_default().into());
         let admission = assemble(&config, clock, None, None);
         Self(Runtime::around(Arc::new(admission), config))
     }
@@ -174,7 +170,7 @@ impl Drop for Entered {
             let mut entered = entered.borrow_mut();
             if let Some(index) = entered
                 .iter()
-                .rposition(|runtime| runtime.is(&self.runtime))
+                .rposition(|one| one.id() == self.runtime.id())
             {
                 entered.remove(index);
             }

@@ -1,14 +1,18 @@
 //! The steps of a call, as the attribute's prologue takes them.
 
-use crate::api::admit as stages;
+#![expect(
+    private_bounds,
+    reason = "the attribute keeps a `Permit` or `()`, and never names `Keep`"
+)]
+
+use crate::api::Outcome;
+use crate::api::admit::{self as stages, Keep};
 use crate::api::claim::Claim;
 use crate::api::limiter::Limiter;
 use crate::api::permit::Permit;
 use crate::model::call::Terms;
-use crate::model::error::{Flaw, RateLimitError};
+use crate::model::error::Flaw;
 use crate::model::key::Key;
-
-type Outcome<T> = Result<T, RateLimitError>;
 
 /// [`Limiter::claim`], for a key that is only borrowed.
 #[inline(always)]
@@ -27,31 +31,21 @@ pub fn cost(mut claim: Claim, cost: i128) -> Claim {
 
 /// Decides the commonest calls, which so need no future. [`admit`] decides the others.
 #[inline(always)]
-pub fn shortcut<const N: usize>(claims: &[Claim; N]) -> Option<Outcome<[(); N]>> {
+pub fn shortcut<K: Keep, const N: usize>(claims: &[Claim; N]) -> Option<Outcome<[K; N]>> {
     stages::shortcut(claims)
 }
 
 /// Admits all of the claims, or charges none of them.
 #[inline]
-pub fn admit<const N: usize>(claims: &[Claim; N]) -> impl Future<Output = Outcome<[(); N]>> {
+pub fn admit<K: Keep, const N: usize>(
+    claims: &[Claim; N],
+) -> impl Future<Output = Outcome<[K; N]>> {
     stages::admit_in_stages(claims)
 }
 
 /// [`admit`], on a thread that may block.
 #[inline]
-pub fn admit_blocking<const N: usize>(claims: &[Claim; N]) -> Outcome<[(); N]> {
-    stages::admit_blocking(claims)
-}
-
-/// [`admit`], for a function that needs its permits.
-#[inline]
-pub fn acquire<const N: usize>(claims: &[Claim; N]) -> impl Future<Output = Outcome<[Permit; N]>> {
-    stages::admit(claims)
-}
-
-/// [`acquire`], on a thread that may block.
-#[inline]
-pub fn acquire_blocking<const N: usize>(claims: &[Claim; N]) -> Outcome<[Permit; N]> {
+pub fn admit_blocking<K: Keep, const N: usize>(claims: &[Claim; N]) -> Outcome<[K; N]> {
     stages::admit_blocking(claims)
 }
 

@@ -5,45 +5,7 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::ops::ControlFlow;
 
-use crate::api::pending::Pending;
-use crate::api::permit::Permit;
-
-/// The debts of one call.
-pub struct Debts(Pending);
-
-impl Debts {
-    /// None so far.
-    #[inline]
-    pub fn none() -> Self {
-        Self(Pending::new())
-    }
-
-    /// Has the permit report its debt here.
-    #[inline]
-    pub fn watch(&self, mut permit: Permit) -> Permit {
-        permit.debts = Some(self.0);
-        permit
-    }
-
-    /// Waits for those that have been settled so far.
-    pub fn arrived(self) -> impl Future<Output = ()> + Send {
-        self.0.arrived()
-    }
-
-    /// For a function that is not async, however it is left.
-    #[inline]
-    pub fn awaited_on_drop(self) -> impl Sized {
-        Blocking(self.0)
-    }
-}
-
-struct Blocking(Pending);
-
-impl Drop for Blocking {
-    fn drop(&mut self) {
-        self.0.block();
-    }
-}
+use crate::api::debts::Debts;
 
 /// Picks how an async function waits: `(&&&&ResultType::of(&result)).hold(result, &debts)`.
 ///
@@ -107,7 +69,7 @@ mod actix {
 pub trait HoldNothing<R> {
     /// Blocks for the debts, if there are any, and skips the wait.
     fn hold(&self, result: R, debts: &Debts) -> ControlFlow<R, NotHeld<R>> {
-        debts.0.block();
+        debts.block();
         ControlFlow::Break(result)
     }
 }

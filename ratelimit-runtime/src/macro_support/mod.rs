@@ -12,19 +12,15 @@ mod refusal;
 mod skip;
 mod values;
 
-pub use call::{
-    acquire, acquire_blocking, admit, admit_blocking, claim, cost, reset, shortcut, slot,
-};
-pub use debts::{Debts, Hold, HoldNothing, ResultType};
+pub use crate::api::debts::Debts;
+pub use call::{admit, admit_blocking, claim, cost, reset, shortcut, slot};
+pub use debts::{Hold, HoldNothing, ResultType};
 pub use default_name::DefaultName;
 pub use output::{Output, branch, holds};
-pub use plan::{
-    Expansion, acquire_planned, acquire_planned_blocking, admit_planned, admit_planned_blocking,
-    plan,
-};
+pub use plan::{Expansion, acquire_planned, admit_planned, block_on, plan};
 pub use refusal::{fall_back, kind_of, refuse};
 pub use skip::{is_charged, skipped};
-pub use values::{anchor, formatted, permits, priority, quota, signed, slices, slots, zone};
+pub use values::{anchor, formatted, permits, priority, quota, signed, slices, slots};
 
 #[cfg(any(feature = "axum", feature = "actix"))]
 pub use crate::web::{Headers, Limited};

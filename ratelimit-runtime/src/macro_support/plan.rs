@@ -25,12 +25,6 @@ pub async fn admit_planned(parts: &[PlanClaim], expansion: &mut Expansion) -> Ou
     Ok(([], expansion.admit(parts).await?))
 }
 
-/// [`admit_planned`], on a thread that may block.
-#[inline]
-pub fn admit_planned_blocking(parts: &[PlanClaim], expansion: &mut Expansion) -> Outcome<0> {
-    block_on(admit_planned(parts, expansion))
-}
-
 /// [`admit_planned`], for a function that needs its permits.
 pub async fn acquire_planned<const N: usize>(
     parts: &[PlanClaim; N],
@@ -45,17 +39,10 @@ pub async fn acquire_planned<const N: usize>(
     Ok((std::array::from_fn(next), slots))
 }
 
-/// [`acquire_planned`], on a thread that may block.
-pub fn acquire_planned_blocking<const N: usize>(
-    parts: &[PlanClaim; N],
-    expansion: &mut Expansion,
-) -> Outcome<N> {
-    block_on(acquire_planned(parts, expansion))
-}
-
-/// Blocking allocates, and most calls that stay in the process have no need to.
+/// Runs either on a thread that may block. Blocking allocates, and most calls that stay in the
+/// process have no need to.
 #[inline]
-fn block_on<F: Future>(call: F) -> F::Output {
+pub fn block_on<F: Future>(call: F) -> F::Output {
     let mut call = pin!(call);
     (call.as_mut().now_or_never()).unwrap_or_else(|| pollster::block_on(call))
 }

@@ -83,12 +83,6 @@ pub fn quota(quota: &Quota) -> Quota {
     *quota
 }
 
-/// Accepts whatever dereferences to a `zone`.
-#[inline]
-pub fn zone(quota: Quota, name: &str) -> Quota {
-    quota.zone(name)
-}
-
 /// Accepts whatever dereferences to an `anchor`.
 #[inline]
 pub fn anchor(anchor: &SystemTime) -> SystemTime {

@@ -5,11 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use once_cell::sync::{Lazy, OnceCell};
 
+use ratelimit_macros::blocking_twin;
+
+use crate::admission::Admission;
 use crate::model::call::Terms;
 use crate::model::config_error::ConfigError;
 use crate::model::error::RateLimitError;
 use crate::runtime::config::Config;
-use crate::runtime::{Runtime, Warnings, assemble};
+use crate::runtime::{Runtime, assemble, warn};
 use crate::store::redis::endpoint::Endpoint;
 
 static GLOBAL: OnceCell<Runtime> = OnceCell::new();
@@ -45,17 +48,9 @@ pub fn configure(config: impl Into<Config>) -> Result<(), ConfigError> {
 /// # Errors
 ///
 /// With the cause in its message, such as a wrong password.
+#[blocking_twin(ping_blocking)]
 pub async fn ping() -> Result<(), RateLimitError> {
-    Runtime::current()?.ping().await
-}
-
-/// [`ping`], for a caller that is not async.
-///
-/// # Errors
-///
-/// As `ping`.
-pub fn ping_blocking() -> Result<(), RateLimitError> {
-    Runtime::current()?.ping_blocking()
+    runtime(None)?.ping().await
 }
 
 /// Gives back leased permits, and waits until Redis has every refund and debt made so far.
@@ -68,6 +63,7 @@ pub fn ping_blocking() -> Result<(), RateLimitError> {
 ///
 /// If one is still waiting for Redis to return, or has been lost since the last flush; so too for
 /// what [`OnOutage::Share`](crate::OnOutage::Share) admitted.
+#[blocking_twin(flush_blocking)]
 pub async fn flush() -> Result<(), RateLimitError> {
     match started() {
         Some(runtime) => runtime.flush().await,
@@ -75,36 +71,34 @@ pub async fn flush() -> Result<(), RateLimitError> {
     }
 }
 
-/// [`flush`], for a caller that is not async.
-///
-/// # Errors
-///
-/// As `flush`.
-pub fn flush_blocking() -> Result<(), RateLimitError> {
-    started().map_or(Ok(()), Runtime::flush_blocking)
-}
-
 fn start_global(config: impl FnOnce() -> Config) -> Result<&'static Runtime, ConfigError> {
-    let mut warnings = None;
+    let mut warnings = Vec::new();
     let runtime = GLOBAL.get_or_try_init(|| {
         let (runtime, said) = Runtime::start(config())?;
-        warnings = Some(said);
+        warnings = said;
         Ok(runtime)
     });
-    warnings.into_iter().for_each(Warnings::log);
+    warn(warnings);
     runtime
 }
 
 /// The global runtime, which starts from the environment if it has to.
-pub(crate) fn global() -> Result<&'static Runtime, RateLimitError> {
+fn global() -> Result<&'static Runtime, RateLimitError> {
     start_global(Config::from_env).map_err(misconfigured)
 }
 
-/// The runtime for a call that is not bound to one, and whose limits have these terms.
+/// The runtime that something is `bound` to, or else the sandbox, or else the global one.
+pub(crate) fn runtime(bound: Option<&Runtime>) -> Result<Runtime, RateLimitError> {
+    (bound.cloned().or_else(sandbox)).map_or_else(|| global().cloned(), Ok)
+}
+
+/// The stages for a call whose limits have these terms. Its `own` runtime is the one that it is bound
+/// to, or else the sandbox.
 #[inline(always)]
-pub(crate) fn global_for(
-    mut terms: impl Iterator<Item = Terms>,
-) -> Result<&'static Runtime, RateLimitError> {
+pub(crate) fn admission(
+    own: Option<&Runtime>,
+    terms: impl IntoIterator<Item = Terms>,
+) -> Result<&Admission, RateLimitError> {
     /// Serves calls with no quota, which must not stand in the way of a later `configure`.
     static UNCONFIGURED: Lazy<Runtime> = Lazy::new(|| {
         let config = Config::new("memory://").max_local_keys(1).control(false);
@@ -116,11 +110,12 @@ pub(crate) fn global_for(
         config.has_url() && config.is_controlled() && config.check().is_ok()
     });
     let needs_it = |terms| terms == Terms::Limited || (terms == Terms::Unlimited && *HAS_URL);
-    match started() {
-        Some(runtime) => Ok(runtime),
-        None if terms.any(needs_it) => global(),
-        None => Ok(&UNCONFIGURED),
-    }
+    let runtime = match own.or(started()) {
+        Some(runtime) => runtime,
+        None if terms.into_iter().any(needs_it) => global()?,
+        None => &UNCONFIGURED,
+    };
+    Ok(runtime.admission()?)
 }
 
 /// The global runtime, without starting it.
@@ -149,10 +144,4 @@ pub(crate) fn sandbox() -> Option<Runtime> {
         .try_with(|entered| entered.borrow().last().cloned())
         .ok()
         .flatten()
-}
-
-impl Runtime {
-    pub(crate) fn current() -> Result<Self, RateLimitError> {
-        sandbox().map_or_else(|| global().cloned(), Ok)
-    }
 }

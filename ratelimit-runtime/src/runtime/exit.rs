@@ -1,7 +1,6 @@
 //! Closes a runtime when its last clone is dropped, or when the process exits normally.
 
 use std::io::{self, Write};
-use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 
@@ -18,7 +17,7 @@ static OPEN: Lazy<PerProcess<Mutex<Vec<Weak<Closer>>>>> = Lazy::new(|| {
 
 /// The stages of a runtime, for as long as it is in use.
 pub(super) struct Open {
-    admission: Arc<Admission>,
+    pub admission: Arc<Admission>,
     closer: Option<Arc<Closer>>,
 }
 
@@ -38,15 +37,6 @@ impl Open {
             closer
         });
         Self { admission, closer }
-    }
-}
-
-impl Deref for Open {
-    type Target = Admission;
-
-    #[inline]
-    fn deref(&self) -> &Admission {
-        &self.admission
     }
 }
 

@@ -9,7 +9,7 @@ mod scheduler;
 use std::sync::Arc;
 use std::{fmt, mem};
 
-use pollster::block_on;
+use ratelimit_macros::blocking_twin;
 
 use self::config::Config;
 use self::exit::Open;
@@ -20,6 +20,9 @@ use crate::model::per_process::PerProcess;
 use crate::store::redis::endpoint::Endpoint;
 use crate::telemetry;
 use crate::telemetry::warning;
+
+const NO_URL: &str = "no Redis URL is set, so rate limits hold in this process only; set \
+                      RATELIMIT_REDIS_URL, or set it to memory:// if that is what you want";
 
 /// A store of limits with its own settings and connections, for a program that needs more than the
 /// global one that [`configure`](crate::configure) sets up.
@@ -35,14 +38,6 @@ struct Shared {
     admission: PerProcess<Result<Open, ConfigError>>,
 }
 
-/// What a new runtime has to say. A subscriber may call a limited function, so it is said only once
-/// the runtime can be found.
-#[must_use]
-struct Warnings {
-    has_url: bool,
-    about_url: Vec<String>,
-}
-
 impl Runtime {
     /// Checks the settings. It connects on first use, so Redis need not be up yet.
     ///
@@ -51,18 +46,18 @@ impl Runtime {
     /// If the URL is malformed or needs a cargo feature that is off, or a setting is out of range.
     pub fn new(config: impl Into<Config>) -> Result<Self, ConfigError> {
         let (runtime, warnings) = Self::start(config.into())?;
-        warnings.log();
+        warn(warnings);
         Ok(runtime)
     }
 
-    fn start(config: Config) -> Result<(Self, Warnings), ConfigError> {
+    /// Also returns what the new runtime has to say. A subscriber may call a limited function, so
+    /// that is said only once the runtime can be found.
+    fn start(config: Config) -> Result<(Self, Vec<String>), ConfigError> {
         let mut endpoint = config.check()?;
-        let warnings = Warnings {
-            has_url: config.has_url(),
-            about_url: match &mut endpoint {
-                Endpoint::Memory => Vec::new(),
-                Endpoint::Redis(servers) => mem::take(&mut servers.warnings),
-            },
+        let warnings = match &mut endpoint {
+            Endpoint::Redis(servers) => mem::take(&mut servers.warnings),
+            Endpoint::Memory if config.has_url() => Vec::new(),
+            Endpoint::Memory => vec![NO_URL.to_owned()],
         };
         let admission = assemble::live(&config, endpoint);
         Ok((Self::around(admission, config), warnings))
@@ -74,11 +69,11 @@ impl Runtime {
     }
 
     #[inline(always)]
-    pub(crate) fn admission(&self) -> Result<&Admission, RateLimitError> {
+    pub(crate) fn admission(&self) -> Result<&Arc<Admission>, RateLimitError> {
         let config = &self.0.config;
         let after_fork = || Ok(Open::new(assemble::live(config, config.check()?)));
         match self.0.admission.get(after_fork) {
-            Ok(admission) => Ok(admission),
+            Ok(open) => Ok(&open.admission),
             Err(error) => Err(RateLimitError::misconfigured(error.clone())),
         }
     }
@@ -90,23 +85,19 @@ impl Runtime {
     /// # Errors
     ///
     /// With the cause in its message, such as a wrong password.
+    #[blocking_twin(ping_blocking)]
     pub async fn ping(&self) -> Result<(), RateLimitError> {
-        let Err(failure) = self.admission()?.ping().await else {
-            return (self.admission()?.plans.check()).map_err(RateLimitError::misconfigured);
+        let admission = self.admission()?;
+        let Err(failure) = admission.ping().await else {
+            return admission
+                .plans
+                .check()
+                .map_err(RateLimitError::misconfigured);
         };
-        if !self.admission()?.clock.is_manual() {
+        if !admission.clock.is_manual() {
             telemetry::catch_up().await;
         }
         Err(RateLimitError::failed("", failure))
-    }
-
-    /// [`ping`](Self::ping), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `ping`.
-    pub fn ping_blocking(&self) -> Result<(), RateLimitError> {
-        block_on(self.ping())
     }
 
     /// [`flush`](crate::flush), for this runtime.
@@ -114,26 +105,19 @@ impl Runtime {
     /// # Errors
     ///
     /// If a refund or a debt has been lost since the last flush.
+    #[blocking_twin(flush_blocking)]
     pub async fn flush(&self) -> Result<(), RateLimitError> {
         self.admission()?.flush().await
-    }
-
-    /// [`flush_blocking`](crate::flush_blocking), for this runtime.
-    ///
-    /// # Errors
-    ///
-    /// As `flush`.
-    pub fn flush_blocking(&self) -> Result<(), RateLimitError> {
-        block_on(self.flush())
     }
 
     pub(crate) fn config(&self) -> &Config {
         &self.0.config
     }
 
+    /// The same for a runtime and its clones.
     #[inline]
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 }
 
@@ -143,17 +127,9 @@ impl fmt::Debug for Runtime {
     }
 }
 
-impl Warnings {
-    fn log(self) {
-        const NO_URL: &str = "no Redis URL is set, so rate limits hold in this process only; set \
-                              RATELIMIT_REDIS_URL, or set it to memory:// if that is what you want";
-        if !self.has_url {
-            tracing::warn!("{NO_URL}");
-            warning::print_if_unheard(NO_URL);
-        }
-        for warning in self.about_url {
-            tracing::warn!("{warning}");
-            warning::print_if_unheard(warning);
-        }
+fn warn(warnings: Vec<String>) {
+    for warning in warnings {
+        tracing::warn!("{warning}");
+        warning::print_if_unheard(warning);
     }
 }

@@ -204,11 +204,3 @@ pub struct Applied {
     /// Why it may do less than was meant, such as that the subject is unknown. Show them.
     pub warnings: Vec<String>,
 }
-
-impl Applied {
-    pub(super) fn warning(mut self, warnings: impl IntoIterator<Item = &'static str>) -> Self {
-        self.warnings
-            .extend(warnings.into_iter().map(str::to_owned));
-        self
-    }
-}

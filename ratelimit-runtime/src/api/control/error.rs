@@ -2,8 +2,11 @@
 
 use std::fmt;
 
+use self::ControlErrorKind::{Invalid, Unavailable};
 use crate::model::error::{ErrorKind, RateLimitError};
 use crate::model::failure::Failure;
+
+pub(super) type Outcome<T> = Result<T, ControlError>;
 
 /// Why a [`Control`](super::Control) could not do what was asked.
 #[derive(Clone, Debug)]
@@ -11,8 +14,6 @@ pub struct ControlError {
     kind: ControlErrorKind,
     message: String,
     candidates: Vec<String>,
-    /// What the store said, if it failed.
-    pub(super) failure: Option<Failure>,
 }
 
 /// The kinds of [`ControlError`].
@@ -31,28 +32,22 @@ pub enum ControlErrorKind {
     Unavailable,
 }
 
-impl ControlError {
-    pub(super) fn new(kind: ControlErrorKind, message: impl fmt::Display) -> Self {
-        Self {
-            kind,
+impl ControlErrorKind {
+    pub(super) fn because(self, message: impl fmt::Display) -> ControlError {
+        ControlError {
+            kind: self,
             message: message.to_string(),
             candidates: Vec::new(),
-            failure: None,
         }
     }
+}
 
+impl ControlError {
     pub(super) fn among(mut self, candidates: impl IntoIterator<Item = impl ToString>) -> Self {
         self.candidates = candidates.into_iter().map(|one| one.to_string()).collect();
         self.candidates.sort();
         self.candidates.dedup();
         self
-    }
-
-    pub(super) fn failed(failure: Failure) -> Self {
-        Self {
-            failure: Some(failure.clone()),
-            ..RateLimitError::failed("", failure).into()
-        }
     }
 
     /// What kind of failure this is.
@@ -68,16 +63,22 @@ impl ControlError {
     }
 }
 
-pub(super) fn require(holds: bool, rule: &str) -> Result<(), ControlError> {
-    (holds.then_some(())).ok_or_else(|| ControlError::new(ControlErrorKind::Invalid, rule))
+pub(super) fn require(holds: bool, rule: &str) -> Outcome<()> {
+    (holds.then_some(())).ok_or_else(|| Invalid.because(rule))
 }
 
 impl From<RateLimitError> for ControlError {
     fn from(error: RateLimitError) -> Self {
         match error.kind() {
-            ErrorKind::Invalid => Self::new(ControlErrorKind::Invalid, error),
-            _ => Self::new(ControlErrorKind::Unavailable, error),
+            ErrorKind::Invalid => Invalid.because(error),
+            _ => Unavailable.because(error),
         }
+    }
+}
+
+impl From<Failure> for ControlError {
+    fn from(failure: Failure) -> Self {
+        RateLimitError::failed("", failure).into()
     }
 }
 

@@ -1,13 +1,16 @@
 //! What a fleet is doing.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
+use ratelimit_macros::blocking_twin;
 
 use super::change::Subject;
 use super::view::View;
+use super::{Control, ControlError};
 use crate::model::key::respell;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
@@ -73,7 +76,6 @@ pub struct Limit {
 pub struct Allowance {
     pub(super) rule: Rule,
     pub(super) is_shadow: bool,
-    pub(super) has_lockout: bool,
 }
 
 impl Allowance {
@@ -93,7 +95,10 @@ impl fmt::Display for Allowance {
 /// Calls, by how they ended. A refused call counts only for the limit that refused it, and a blocked
 /// one for one of the limits that it is blocked on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts([u64; Outcome::ALL.len() + 1]);
+pub struct Counts([u64; BLOCKS + 1]);
+
+/// Where the blocked calls are counted a second time: after the outcomes.
+const BLOCKS: usize = Outcome::ALL.len();
 
 impl Counts {
     /// The calls that passed, those of [`would_refuse`](Self::would_refuse) among them.
@@ -111,16 +116,13 @@ impl Counts {
     /// The calls that were refused, for any reason.
     #[must_use]
     pub fn refused(&self) -> u64 {
-        self.0[..Outcome::ALL.len()]
-            .iter()
-            .fold(0, |sum: u64, &calls| sum.saturating_add(calls))
-            - self.admitted()
+        self.0.into_iter().take(BLOCKS).fold(0, u64::saturating_add) - self.admitted()
     }
 
     /// Those of the [`refused`](Self::refused) calls whose subject was blocked.
     #[must_use]
     pub fn blocked(&self) -> u64 {
-        self.0[Outcome::ALL.len()].min(self.refused())
+        self.0[BLOCKS].min(self.refused())
     }
 
     /// The calls that were refused with this kind of error.
@@ -152,10 +154,22 @@ pub struct HeavySubject {
     pub is_blocked: bool,
 }
 
+impl Control {
+    /// The live processes, and every limit with its counts over the last `history`, which is at
+    /// most 15 minutes.
+    #[blocking_twin(fleet_blocking)]
+    pub async fn fleet(&self, history: Duration) -> Result<Fleet, ControlError> {
+        let (admission, parts) = (&self.admission()?, "p0 x0 c0 q0 k0 m0 s0".to_owned());
+        let view = View::read_from(admission, parts, history.into(), &[]).await?;
+        Ok(summarise(&view, history.into()))
+    }
+}
+
 pub(super) fn summarise(view: &View, history: Micros) -> Fleet {
     let intervals = history.min(HISTORY).0.div_ceil(BUCKET.0) as usize + 1;
     let mut limits = BTreeMap::<String, Limit>::new();
     for known in view.quotas() {
+        let allowance = known.allowance();
         let limit = limits.entry(known.name).or_insert_with_key(|name| Limit {
             name: name.clone(),
             quotas: Vec::new(),
@@ -165,8 +179,8 @@ pub(super) fn summarise(view: &View, history: Micros) -> Fleet {
             most_admitted: Vec::new(),
             most_refused: Vec::new(),
         });
-        if !limit.quotas.contains(&known.allowance) {
-            limit.quotas.push(known.allowance);
+        if !limit.quotas.contains(&allowance) {
+            limit.quotas.push(allowance);
         }
     }
     (view.lines('c')).for_each(|line| _ = add_counts(&mut limits, line, view.now));
@@ -176,10 +190,7 @@ pub(super) fn summarise(view: &View, history: Micros) -> Fleet {
         .map(|(id, process, _)| (id, process))
         .collect();
     let mut callers = HashMap::<&str, (usize, u64)>::default();
-    for (_, met) in view
-        .latest('m', ' ')
-        .filter(|(id, _)| live.contains_key(id))
-    {
+    for (_, met) in view.latest('m').filter(|(id, _)| live.contains_key(id)) {
         for word in met.split(' ') {
             let (name, calls) = word.split_once('=').unwrap_or((word, ""));
             let (processes, waiting) = callers.entry(name).or_default();
@@ -209,12 +220,10 @@ pub(super) fn summarise(view: &View, history: Micros) -> Fleet {
 /// A line that has been read twice replaces itself.
 fn add_counts(limits: &mut BTreeMap<String, Limit>, line: &str, now: Micros) -> Option<()> {
     let mut words = line.split(' ');
-    let (name, columns) = match words.next()? {
-        name if name.ends_with(BLOCKED) => (
-            name.strip_suffix(BLOCKED)?,
-            Outcome::ALL.len()..Outcome::ALL.len() + 1,
-        ),
-        name => (name, 0..Outcome::ALL.len()),
+    let name = words.next()?;
+    let (name, columns) = match name.strip_suffix(BLOCKED) {
+        Some(name) => (name, BLOCKS..BLOCKS + 1),
+        None => (name, 0..BLOCKS),
     };
     let history = &mut limits.get_mut(&unescape(name))?.history;
     let mut numbers = words.map(|number| number.parse::<u64>().unwrap_or_default());
@@ -226,7 +235,7 @@ fn add_counts(limits: &mut BTreeMap<String, Limit>, line: &str, now: Micros) -> 
 
 /// The board keeps only so many reports, so those of a large fleet stand for all of it.
 fn add_subjects(limits: &mut BTreeMap<String, Limit>, view: &View, live: usize) {
-    let reports = view.latest('s', '\t').count().max(1) as u64;
+    let reports = view.latest('s').count().max(1) as u64;
     let processes = reports.max(live as u64);
     let mut calls = BTreeMap::<_, (u64, bool)>::new();
     for seen in view.sightings() {
@@ -235,6 +244,8 @@ fn add_subjects(limits: &mut BTreeMap<String, Limit>, view: &View, live: usize) 
             .or_insert((0, seen.is_blocked));
         *sum = sum.saturating_add(seen.calls);
     }
+    let mut calls = Vec::from_iter(calls);
+    calls.sort_by_key(|&(_, (calls, _))| Reverse(calls));
     for ((name, is_refused, subject), (calls, is_blocked)) in calls {
         if let Some(limit) = limits.get_mut(&name) {
             let list = if is_refused {
@@ -247,11 +258,6 @@ fn add_subjects(limits: &mut BTreeMap<String, Limit>, view: &View, live: usize) 
                 estimated_calls: calls.saturating_mul(processes) / reports,
                 is_blocked,
             });
-        }
-    }
-    for limit in limits.values_mut() {
-        for list in [&mut limit.most_admitted, &mut limit.most_refused] {
-            list.sort_by_key(|heavy| std::cmp::Reverse(heavy.estimated_calls));
             list.truncate(MAX_SUBJECTS);
         }
     }

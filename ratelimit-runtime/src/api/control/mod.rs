@@ -20,6 +20,7 @@
 //! they were typed, so escape them for HTML.
 
 mod change;
+mod commit;
 mod doctor;
 mod error;
 mod fleet;
@@ -32,61 +33,36 @@ mod usage;
 mod view;
 mod watch;
 
-use std::time::Duration;
+use std::sync::Arc;
+
+use ratelimit_macros::blocking_twin;
 
 pub use self::change::{Applied, Change, Override, Subject};
 pub use self::doctor::{Finding, Level};
 pub use self::error::{ControlError, ControlErrorKind};
+use self::error::{Outcome, require};
 pub use self::fleet::{Allowance, Counts, Fleet, HeavySubject, Limit, Process};
 pub use self::plans::{AppliedPlans, NewPlans, PlanDifference};
 pub use self::usage::Usage;
-use pollster::block_on;
-
 use self::view::View;
 pub use self::watch::Watch;
 use super::alerts::Alert;
-use crate::model::plans::Plans;
-use crate::runtime::Runtime;
+use crate::admission::Admission;
+use crate::runtime::{Runtime, current};
 pub use crate::steering::record::{Effect, Mode};
 
 /// Reads and changes what a whole fleet obeys, through the store that it shares.
 ///
 /// A name may be a limit's whole name, or only its last part: `search` for `app::search`. It must be
 /// one that some process has called in the last 15 minutes or within its window, and has reported,
-/// which takes a second. Every method fails while the store does not answer.
+/// which takes a second.
+///
+/// Every method fails while the store does not answer. [`ControlError::kind`] says why one failed.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Control {
     runtime: Option<Runtime>,
     author: String,
-}
-
-/// Writes an async method and its blocking twin from one body.
-macro_rules! async_and_blocking {
-    ($(
-        $(#[$doc:meta])*
-        fn $name:ident / $blocking:ident($this:ident, $runtime:ident $(, $argument:ident: $type:ty)*) -> $output:ty $body:block
-    )*) => {$(
-        $(#[$doc])*
-        ///
-        /// # Errors
-        ///
-        /// [`ControlError::kind`] says why.
-        pub async fn $name(&$this $(, $argument: $type)*) -> Result<$output, ControlError> {
-            let runtime = $this.runtime()?;
-            let $runtime = runtime.admission()?;
-            $body
-        }
-
-        #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), for a caller that is not async.")]
-        ///
-        /// # Errors
-        ///
-        #[doc = concat!("As `", stringify!($name), "`.")]
-        pub fn $blocking(&self $(, $argument: $type)*) -> Result<$output, ControlError> {
-            block_on(self.$name($($argument),*))
-        }
-    )*};
 }
 
 impl Control {
@@ -107,82 +83,56 @@ impl Control {
         self
     }
 
-    fn runtime(&self) -> Result<Runtime, ControlError> {
-        Ok(self.runtime.clone().map_or_else(Runtime::current, Ok)?)
+    /// The overrides and blocks in force, oldest first.
+    #[blocking_twin(overrides_blocking)]
+    pub async fn overrides(&self) -> Outcome<Vec<Change>> {
+        let admission = &self.admission()?;
+        let view = View::read(admission, "o").await?;
+        Ok(view.overrides().iter().map(Change::of).collect())
     }
 
-    async_and_blocking! {
-        /// The live processes, and every limit with its counts over the last `history`, which is at
-        /// most 15 minutes.
-        fn fleet / fleet_blocking(self, admission, history: Duration) -> Fleet {
-            Ok(fleet::summarise(&View::read(admission, "pxcqkms", history.into()).await?, history.into()))
-        }
+    /// The last 1,000 changes, oldest first.
+    #[blocking_twin(log_blocking)]
+    pub async fn log(&self) -> Outcome<Vec<Change>> {
+        let admission = &self.admission()?;
+        let view = View::read(admission, "l").await?;
+        Ok(view
+            .records('l')
+            .map(|record| Change::of(&record))
+            .collect())
+    }
 
-        /// The overrides and blocks in force, oldest first.
-        fn overrides / overrides_blocking(self, admission) -> Vec<Change> {
-            let view = View::read(admission, "o", Default::default()).await?;
-            Ok(view.overrides().iter().map(Change::of).collect())
-        }
+    /// The alerts that nobody has acknowledged, including those that a consumer has now. It takes
+    /// none of them, as [`alerts`](crate::alerts()) does.
+    #[blocking_twin(alerts_blocking)]
+    pub async fn alerts(&self) -> Outcome<Vec<Alert>> {
+        let runtime = current::runtime(self.runtime.as_ref())?;
+        let admission = runtime.admission()?;
+        let _ = admission.flush_alerts().await;
+        let view = View::read(admission, "a").await?;
+        let mut seen = foldhash::HashSet::default();
+        let texts = view.lines('a').filter(|text| seen.insert(*text));
+        Ok(texts
+            .filter_map(|text| Alert::listed(text, &runtime))
+            .collect())
+    }
 
-        /// The last 1,000 changes, oldest first.
-        fn log / log_blocking(self, admission) -> Vec<Change> {
-            let view = View::read(admission, "l", Default::default()).await?;
-            Ok(view.records('l').map(|record| Change::of(&record)).collect())
-        }
+    fn admission(&self) -> Outcome<Arc<Admission>> {
+        Ok(current::runtime(self.runtime.as_ref())?
+            .admission()?
+            .clone())
+    }
 
-        /// How the subject stands on each budget of the limits that have subjects. It charges nothing.
-        fn usage / usage_blocking(self, admission, subject: &Subject) -> Vec<Usage> {
-            let view = View::read(admission, "oqks", Default::default()).await?;
-            usage::of(admission, &view, subject, None).await
-        }
-
-        /// [`usage`](Self::usage), for a subject that is on this one of the plans in force.
-        fn usage_on_plan / usage_on_plan_blocking(self, admission, subject: &Subject, plan: &str) -> Vec<Usage> {
-            let view = View::read(admission, "oqks", Default::default()).await?;
-            usage::of(admission, &view, subject, Some(plan)).await
-        }
-
-        /// The plans in force, if any have been applied or brought by a process.
-        fn plans / plans_blocking(self, admission) -> Option<Plans> {
-            plans::in_force(admission).await
-        }
-
-        /// Puts new plans in force, and logs that. Applying those in force again changes nothing.
-        fn apply_plans / apply_plans_blocking(self, admission, plans: NewPlans) -> AppliedPlans {
-            plans::apply(admission, &self.author, plans).await
-        }
-
-        /// The alerts that nobody has acknowledged, including those that a consumer has now. It takes
-        /// none of them, as [`alerts`](crate::alerts()) does.
-        fn alerts / alerts_blocking(self, admission) -> Vec<Alert> {
-            let _ = admission.flush_alerts().await;
-            let (view, runtime) = (View::read(admission, "a", Default::default()).await?, self.runtime()?);
-            let mut seen = foldhash::HashSet::default();
-            let texts = view.lines('a').filter(|text| seen.insert(*text));
-            Ok(texts.filter_map(|text| Alert::listed(text, &runtime)).collect())
-        }
-
-        /// Puts an override or a block in force for `span`, which is at most 366 days. It replaces
-        /// one of the same kind for the same name, window and subject.
-        ///
-        /// Like every change, it returns once all live processes obey it, or after three seconds.
-        fn set / set_blocking(self, admission, change: Override, span: Duration) -> Applied {
-            steering::set(admission, &self.author, change, span).await
-        }
-
-        /// Ends the overrides of a limit's number and mode, for one subject or else those for all.
-        fn unset / unset_blocking(self, admission, name: &str, subject: Option<&Subject>) -> Applied {
-            steering::unset(admission, &self.author, name, subject).await
-        }
-
-        /// Ends every block of a subject.
-        fn unblock / unblock_blocking(self, admission, subject: &Subject) -> Applied {
-            steering::unblock(admission, &self.author, subject).await
-        }
-
-        /// Forgets what a subject has used of a limit, and lifts its lockout. `None` is for a limit without a key.
-        fn reset / reset_blocking(self, admission, name: &str, subject: Option<&Subject>) -> Applied {
-            steering::reset(admission, &self.author, name, subject).await
-        }
+    /// The same for a change, which must not be made unless it can be logged.
+    fn admission_to_change(&self, reason: &str) -> Outcome<Arc<Admission>> {
+        require(
+            self.author.len() <= 256,
+            "the author must be at most 256 bytes",
+        )?;
+        require(
+            reason.len() <= 1_024,
+            "the reason must be at most 1,024 bytes",
+        )?;
+        self.admission()
     }
 }

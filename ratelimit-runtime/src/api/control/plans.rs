@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use ratelimit_macros::blocking_twin;
+
+use super::Control;
 use super::change::Applied;
+use super::commit::await_obedience;
 use super::error::ControlErrorKind::{Invalid, NotFound, Unavailable};
-use super::error::{ControlError, require};
-use super::fleet::Allowance;
-use super::steering::await_obedience;
-use super::view::{Known, View, ask};
+use super::error::{ControlError, Outcome};
+use super::view::{Known, View};
 use crate::admission::Admission;
 use crate::model::plans::{Entry, Head, Plans};
 use crate::model::quota::Quota;
-use crate::model::time::Micros;
 use crate::steering::plans::{Step, Transfer};
 use crate::steering::record::{Callers, Effect, Record};
 use crate::store::board::{BoardRequest, PlansRequest};
@@ -79,9 +80,76 @@ pub struct PlanDifference {
     pub after: Vec<Quota>,
 }
 
-async fn run(admission: &Admission, mut transfer: Transfer) -> Result<Step, ControlError> {
+impl Control {
+    /// The plans in force, if any have been applied or brought by a process.
+    #[blocking_twin(plans_blocking)]
+    pub async fn plans(&self) -> Outcome<Option<Plans>> {
+        let admission = &self.admission()?;
+        in_force(admission).await
+    }
+
+    /// Puts new plans in force, and logs that. Applying those in force again changes nothing.
+    #[blocking_twin(apply_plans_blocking)]
+    pub async fn apply_plans(&self, plans: NewPlans) -> Outcome<AppliedPlans> {
+        let NewPlans {
+            plans,
+            force,
+            reason,
+        } = plans;
+        let admission = &self.admission_to_change(&reason)?;
+        let old = in_force(admission).await?;
+        let previous_version = old.as_ref().map(Plans::version);
+        let is_in_force = old.as_ref() == Some(&plans);
+        if let Some(version) =
+            previous_version.filter(|&old| old >= plans.version() && !is_in_force)
+        {
+            let what = if version == plans.version() {
+                " with other contents"
+            } else {
+                ""
+            };
+            let message = format!(
+                "version {version} is in force{what}; give these plans a higher version than that"
+            );
+            return Err(Invalid.because(message));
+        }
+        let differences = differences(old.as_ref(), &plans);
+        let view = View::read(admission, "ou").await?;
+        if !force {
+            keep_what_is_used(&differences, &view)?;
+        }
+        let transfer = Transfer::publish(
+            plans.clone(),
+            old.map(|old| old.head()),
+            &self.author,
+            &reason,
+        );
+        let revision = match is_in_force {
+            true => view.revision,
+            false => match run(admission, transfer).await? {
+                Step::Published(revision) => revision,
+                _ => return Err(overtaken()),
+            },
+        };
+        let mut applied = await_obedience(admission, revision).await?;
+        // A process may have brought a higher version, or put back one that Redis had lost.
+        if head(admission).await? != Some(plans.head()) {
+            return Err(overtaken());
+        }
+        let limits = BTreeSet::from_iter(differences.iter().map(|one| one.limit.clone()));
+        applied.limits = limits.into_iter().collect();
+        applied.warnings = overridden(&differences, &view);
+        Ok(AppliedPlans {
+            previous_version,
+            differences,
+            applied,
+        })
+    }
+}
+
+async fn run(admission: &Admission, mut transfer: Transfer) -> Outcome<Step> {
     loop {
-        let reply = ask(admission, transfer.request()).await?;
+        let reply = admission.store.ask_board(transfer.request()).await?;
         match transfer.advance(reply) {
             Step::More(rest) => transfer = rest,
             end => return Ok(end),
@@ -89,19 +157,19 @@ async fn run(admission: &Admission, mut transfer: Transfer) -> Result<Step, Cont
     }
 }
 
-async fn head(admission: &Admission) -> Result<Option<Head>, ControlError> {
-    let reply = ask(admission, BoardRequest::Plans(PlansRequest::Head)).await?;
+async fn head(admission: &Admission) -> Outcome<Option<Head>> {
+    let reply = admission
+        .store
+        .ask_board(BoardRequest::Plans(PlansRequest::Head))
+        .await?;
     Ok(Head::parse(&reply))
 }
 
 fn overtaken() -> ControlError {
-    ControlError::new(
-        Unavailable,
-        "the plans changed meanwhile, so look at them and try again",
-    )
+    Unavailable.because("the plans changed meanwhile, so look at them and try again")
 }
 
-pub(super) async fn in_force(admission: &Admission) -> Result<Option<Plans>, ControlError> {
+pub(super) async fn in_force(admission: &Admission) -> Outcome<Option<Plans>> {
     admission.offer_plans();
     for _ in 0..TRIES {
         let Some(head) = head(admission).await? else {
@@ -111,69 +179,12 @@ pub(super) async fn in_force(admission: &Admission) -> Result<Option<Plans>, Con
             Step::Fetched(plans) => return Ok(Some(plans)),
             Step::Unreadable(Head { version, .. }) => {
                 let message = format!("version {version} of the plans needs a later release");
-                return Err(ControlError::new(Invalid, message));
+                return Err(Invalid.because(message));
             }
             _ => {}
         }
     }
     Err(overtaken())
-}
-
-pub(super) async fn apply(
-    admission: &Admission,
-    author: &str,
-    new: NewPlans,
-) -> Result<AppliedPlans, ControlError> {
-    require(author.len() <= 256, "the author must be at most 256 bytes")?;
-    require(
-        new.reason.len() <= 1_024,
-        "the reason must be at most 1,024 bytes",
-    )?;
-    let (old, plans) = (in_force(admission).await?, new.plans);
-    let previous_version = old.as_ref().map(Plans::version);
-    let is_in_force = old.as_ref() == Some(&plans);
-    if let Some(version) = previous_version.filter(|&old| old >= plans.version() && !is_in_force) {
-        let what = if version == plans.version() {
-            " with other contents"
-        } else {
-            ""
-        };
-        let message = format!(
-            "version {version} is in force{what}; give these plans a higher version than that"
-        );
-        return Err(ControlError::new(Invalid, message));
-    }
-    let differences = differences(old.as_ref(), &plans);
-    let view = View::read(admission, "ou", Micros::ZERO).await?;
-    if !new.force {
-        keep_what_is_used(&differences, &view)?;
-    }
-    let transfer = Transfer::publish(
-        plans.clone(),
-        old.map(|old| old.head()),
-        author,
-        &new.reason,
-    );
-    let revision = match is_in_force {
-        true => view.revision,
-        false => match run(admission, transfer).await? {
-            Step::Published(revision) => revision,
-            _ => return Err(overtaken()),
-        },
-    };
-    let mut applied = await_obedience(admission, revision).await?;
-    // A process may have brought a higher version, or put back one that Redis had lost.
-    if head(admission).await? != Some(plans.head()) {
-        return Err(overtaken());
-    }
-    let limits = BTreeSet::from_iter(differences.iter().map(|one| one.limit.clone()));
-    applied.limits = limits.into_iter().collect();
-    applied.warnings = overridden(&differences, &view);
-    Ok(AppliedPlans {
-        previous_version,
-        differences,
-        applied,
-    })
 }
 
 fn differences(old: Option<&Plans>, new: &Plans) -> Vec<PlanDifference> {
@@ -188,7 +199,7 @@ fn differences(old: Option<&Plans>, new: &Plans) -> Vec<PlanDifference> {
     all.filter(|one| one.before != one.after).collect()
 }
 
-fn keep_what_is_used(differences: &[PlanDifference], view: &View) -> Result<(), ControlError> {
+fn keep_what_is_used(differences: &[PlanDifference], view: &View) -> Outcome<()> {
     let used = BTreeSet::from_iter(view.lines('u').filter_map(|line| line.split_once('\t')));
     let mut dropped = (differences.iter())
         .filter(|one| one.after.is_empty() && used.contains(&(&*one.plan, &*one.limit)));
@@ -203,7 +214,7 @@ fn keep_what_is_used(differences: &[PlanDifference], view: &View) -> Result<(), 
         "these plans drop the limit {limit:?} of the plan {plan:?}, which is in use{others}; such \
          calls would be refused, so keep it, or force the change"
     );
-    Err(ControlError::new(Invalid, message))
+    Err(Invalid.because(message))
 }
 
 /// A warning for each limit whose new number an override for all of a plan's subjects may hide.
@@ -227,7 +238,7 @@ pub(super) fn quotas_of(entries: &[Entry], reported: &[Known]) -> Vec<Known> {
         let of_name = || reported.iter().filter(|known| known.name == entry.limit);
         for &(_, mut rule) in entry.quotas.iter() {
             // A caller's zone makes a day or a week a calendar period.
-            let zoned = of_name().map(|known| known.allowance.rule).find(|other| {
+            let zoned = of_name().map(|known| known.rule).find(|other| {
                 other.is_calendar() && !rule.is_calendar() && other.window_id() == rule.window_id()
             });
             if let Some(zoned) = zoned.filter(|_| rule.ends_at_once()) {
@@ -238,11 +249,9 @@ pub(super) fn quotas_of(entries: &[Entry], reported: &[Known]) -> Vec<Known> {
                 name: entry.limit.clone(),
                 keys: like.map_or(Keys::Clear, |known| known.keys),
                 plan: entry.tag,
-                allowance: Allowance {
-                    rule,
-                    is_shadow: like.is_some() && of_name().all(|known| known.allowance.is_shadow),
-                    has_lockout: !rule.is_slots() && of_name().any(|one| one.allowance.has_lockout),
-                },
+                rule,
+                is_shadow: like.is_some() && of_name().all(|known| known.is_shadow),
+                has_lockout: !rule.is_slots() && of_name().any(|known| known.has_lockout),
             });
         }
     }
@@ -250,11 +259,11 @@ pub(super) fn quotas_of(entries: &[Entry], reported: &[Known]) -> Vec<Known> {
 }
 
 pub(super) fn unknown_plan(typed: &str, plans: Option<&Plans>) -> ControlError {
-    let error = ControlError::new(NotFound, format_args!("no plan is called {typed:?}"));
-    error.among(
-        plans
-            .into_iter()
-            .flat_map(Plans::limits)
-            .map(|(plan, _)| plan),
-    )
+    let names = plans
+        .into_iter()
+        .flat_map(Plans::limits)
+        .map(|(plan, _)| plan);
+    NotFound
+        .because(format!("no plan is called {typed:?}"))
+        .among(names)
 }

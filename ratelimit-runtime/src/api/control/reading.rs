@@ -1,29 +1,25 @@
 //! Reads the budgets that a typed subject can mean.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::error::ControlError;
-use super::view::Known;
+use super::error::Outcome;
+use super::view::{Known, View};
 use crate::admission::Admission;
 use crate::model::call::{Grant, Resolved, Terms};
 use crate::model::key::{Budget, Subject, intern};
 use crate::model::operation::{Action, Answer, Charge};
 use crate::model::status::DecidedBy;
-use crate::model::time::Micros;
-use crate::steering::overrides::{InForce, Override, Table};
-use crate::steering::record::Record;
+use crate::steering::overrides::InForce;
 use crate::telemetry::sample::Keys;
 
 /// So many budgets are read at a time, which keeps each script short.
 const AT_ONCE: usize = 32;
 
 /// One budget under the overrides in force, and how it stands.
-#[derive(Clone, Copy)]
 pub(super) struct Reading {
-    pub limit: Resolved,
+    pub charge: Charge,
     pub in_force: InForce,
     pub answer: Answer,
 }
@@ -34,86 +30,78 @@ impl Reading {
         self.answer.used > 0 || !self.answer.reset_after.is_zero()
     }
 
-    pub fn subject(&self) -> Subject {
-        *self.limit.charge.budget.subject()
+    pub fn subject(&self) -> &Subject {
+        self.charge.budget.subject()
     }
-}
-
-/// Its times are the store's.
-pub(super) fn table(overrides: Vec<Record>) -> Table {
-    let keep = |record: Record| Arc::new(Override::new(&record, record.ends));
-    overrides.into_iter().map(keep).collect()
 }
 
 /// The limit as the application would claim it.
 pub(super) fn as_coded(known: &Known, subject: &Subject) -> Resolved {
-    let (quota, name) = (known.allowance, intern(&known.name));
-    let budget = Budget::new(name, subject, &quota.rule, quota.is_shadow);
+    let budget = Budget::new(intern(&known.name), subject, &known.rule, known.is_shadow);
     Resolved {
-        charge: Charge {
-            // Reading and clearing strikes does not depend on the steps.
-            lockout: if quota.has_lockout {
-                &[Duration::ZERO]
-            } else {
-                &[]
-            },
-            ..Charge::new(budget, quota.rule, 1)
-        },
-        coded: quota.rule,
-        terms: if quota.rule.is_unlimited() {
+        charge: Charge::new(budget, known.rule, 1),
+        coded: known.rule,
+        terms: if known.rule.is_unlimited() {
             Terms::Unlimited
         } else {
             Terms::Limited
         },
         lease: false,
-        has_lockout: quota.has_lockout,
+        has_lockout: known.has_lockout,
         plan: known.plan,
     }
 }
 
-/// Reads each of the subjects on each of the budgets, under the last of that budget's quotas.
+/// Reads each of the subjects on each of the budgets, under the last of that budget's quotas and any
+/// overrides in the view.
 pub(super) async fn read(
     admission: &Admission,
-    table: &Table,
-    now: Micros,
+    view: &View,
     budgets: &[&[Known]],
     subjects: &[Subject],
-) -> Result<Vec<Vec<Reading>>, ControlError> {
-    let read_one = async |mut limit: Resolved| {
-        let in_force = table.renumber(&mut limit, &[], now);
-        let mut answer = Grant::free(DecidedBy::Unlimited, &limit.charge).answer;
-        if limit.terms == Terms::Limited {
-            let peek =
-                (admission.store).administer(Action::Peek, &limit.charge, admission.clock.now());
-            answer = peek.await.map_err(ControlError::failed)?;
-        }
-        Ok::<_, ControlError>(Reading {
-            limit,
-            in_force,
-            answer,
-        })
-    };
+) -> Outcome<Vec<Vec<Reading>>> {
     let mut readings = Vec::new();
     for budgets in budgets.chunks(AT_ONCE) {
         let mut reads = Vec::new();
         for quotas in budgets {
-            let limits = claims(quotas, subjects);
-            reads.push(try_join_all(Vec::from_iter(
-                limits.into_iter().map(read_one),
-            )));
+            // Even a read would show a secret to Redis's slow log.
+            let is_secret = quotas.iter().all(|one| one.keys == Keys::Hashed);
+            let subjects = subjects.iter().filter(|one| !is_secret || one.has_digest());
+            reads.push(try_join_all(
+                subjects.map(|one| read_one(admission, view, quotas, one)),
+            ));
         }
         readings.extend(try_join_all(reads).await?);
     }
     Ok(readings)
 }
 
-fn claims(quotas: &[Known], subjects: &[Subject]) -> Vec<Resolved> {
-    let Some(mut known) = quotas.last().cloned() else {
-        return Vec::new();
+/// `quotas` is not empty.
+async fn read_one(
+    admission: &Admission,
+    view: &View,
+    quotas: &[Known],
+    subject: &Subject,
+) -> Outcome<Reading> {
+    let mut limit = as_coded(&quotas[quotas.len() - 1], subject);
+    if quotas.iter().any(|one| one.has_lockout) {
+        // Reading and clearing strikes does not depend on the steps.
+        limit.charge.lockout = &[Duration::ZERO];
+    }
+    let in_force = view.renumber(&mut limit);
+    let (charge, now) = (limit.charge, admission.clock.now());
+    let answer = match limit.terms {
+        Terms::Limited => {
+            admission
+                .store
+                .administer(Action::Peek, &charge, now)
+                .await?
+        }
+        _ => Grant::free(DecidedBy::Unlimited, &charge).answer,
     };
-    known.allowance.has_lockout = quotas.iter().any(|one| one.allowance.has_lockout);
-    // Even a read would show a secret to Redis's slow log.
-    let is_secret = quotas.iter().all(|one| one.keys == Keys::Hashed);
-    let subjects = subjects.iter().filter(|one| !is_secret || one.has_digest());
-    subjects.map(|subject| as_coded(&known, subject)).collect()
+    Ok(Reading {
+        charge,
+        in_force,
+        answer,
+    })
 }

@@ -1,16 +1,15 @@
 //! How a typed subject is recorded, and found again.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::change::Subject;
-use super::error::ControlError;
+use super::error::Outcome;
 use super::reading;
 use super::view::{Known, View};
 use crate::admission::Admission;
 use crate::model::key;
-use crate::steering::overrides::Table;
 use crate::steering::record::{Effect, Record, hint};
-use crate::telemetry::sample::Keys;
 
 /// A key is a tuple of at most eight.
 const MAX_HEADS: usize = 7;
@@ -25,35 +24,26 @@ pub(super) async fn name_subject(
     earlier: &[Record],
     subject: &Subject,
     record: &mut Record,
-) -> Result<bool, ControlError> {
-    let meanings = key::Subject::meanings(&subject.0);
-    let mut quotas = view.quotas();
-    quotas.retain(|known| known.keys != Keys::None);
+) -> Outcome<bool> {
+    let (meanings, spellings, quotas) =
+        (subject.meanings(), subject.spellings(), view.keyed_quotas());
     let budgets: Vec<_> = quotas.chunk_by(Known::shares_budget).collect();
-    let readings =
-        reading::read(admission, &Table::default(), view.now, &budgets, &meanings).await?;
+    let readings = reading::read(admission, view, &budgets, &meanings).await?;
 
     // Each spelling that the store holds, and whether on a limit that the change is for.
     let is_target = |name: &str| record.name.as_ref().is_none_or(|target| target == name);
     let in_use = readings.iter().flatten().filter(|one| one.is_in_use());
     let mut held: Vec<_> = in_use
-        .map(|one| {
-            (
-                one.subject().spelling(),
-                is_target(one.limit.charge.budget.name),
-            )
-        })
+        .map(|one| (one.subject().spelling(), is_target(one.charge.budget.name)))
         .collect();
-    let spellings: Vec<_> = meanings.iter().map(key::Subject::spelling).collect();
     for seen in view.sightings() {
-        let covers = |spelling: &&String| match seen.subject.strip_prefix(spelling.as_str()) {
-            Some(rest) => {
-                rest.is_empty() || rest.starts_with(':') && record.effect == Effect::Block
+        for spelling in &spellings {
+            if let Some(rest) = seen.subject.strip_prefix(spelling)
+                && (rest.is_empty() || rest.starts_with(':') && record.effect == Effect::Block)
+            {
+                held.push((spelling.clone(), is_target(&seen.name)));
             }
-            None => false,
-        };
-        let covered = spellings.iter().filter(covers);
-        held.extend(covered.map(|spelling| (spelling.clone(), is_target(&seen.name))));
+        }
     }
 
     let is_pasted = (meanings.iter()).any(|one| one.is_digest() && one.spelling() == subject.0);
@@ -107,19 +97,21 @@ pub(super) fn why_unknown(subject: &Subject) -> &'static str {
     }
 }
 
-/// The shorter tuples that the subject begins with, whose blocks cover it.
-pub(super) fn heads(subject: &Subject) -> impl Iterator<Item = Subject> {
-    let colons = subject.0.match_indices(':').take(MAX_HEADS);
-    colons.map(|(at, _)| Subject(subject.0[..at].to_owned()))
-}
+impl Subject {
+    pub(super) fn meanings(&self) -> Vec<key::Subject> {
+        key::Subject::meanings(&self.0)
+    }
 
-/// Every way in which the subject may have been recorded.
-pub(super) fn spellings(subject: &Subject) -> Vec<String> {
-    let meanings = key::Subject::meanings(&subject.0);
-    let mut spellings: Vec<_> = meanings.iter().map(key::Subject::spelling).collect();
-    spellings.sort();
-    spellings.dedup();
-    spellings
+    /// Every way in which it may have been recorded.
+    pub(super) fn spellings(&self) -> BTreeSet<String> {
+        self.meanings().iter().map(key::Subject::spelling).collect()
+    }
+
+    /// The shorter tuples that it begins with, whose blocks cover it.
+    pub(super) fn heads(&self) -> impl Iterator<Item = Self> {
+        let colons = self.0.match_indices(':').take(MAX_HEADS);
+        colons.map(|(at, _)| Self(self.0[..at].to_owned()))
+    }
 }
 
 fn concealed(subject: key::Subject) -> key::Subject {
@@ -135,6 +127,6 @@ pub(super) fn is_for(record: &Record, subject: Option<&Subject>) -> bool {
     let Some(typed) = subject else {
         return record.subject.is_none();
     };
-    let typed = key::Subject::meanings(&typed.0);
+    let typed = typed.meanings();
     (record.subjects()).any(|one| (typed.iter()).any(|&own| one == own || one == concealed(own)))
 }

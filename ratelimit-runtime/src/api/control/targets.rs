@@ -1,28 +1,29 @@
 //! Which quotas a change is for.
 
+use std::collections::BTreeSet;
+
 use ratelimit_quota::parse_count;
 
 use super::change::{Override, Plans, Subject};
 use super::error::ControlErrorKind::{Ambiguous, Invalid, NotFound};
-use super::error::{ControlError, require};
+use super::error::{Outcome, require};
 use super::plans;
-use super::view::{Known, View, find_name};
+use super::view::Known;
 use crate::admission::Admission;
 use crate::model::plans::PlanTag;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
-use crate::steering::record::{Callers, Record};
+use crate::steering::record::{Callers, Effect, Record};
 use crate::telemetry::sample::Keys;
 
-/// The quotas that a change to this name and subject would touch.
+/// Those of the quotas that a change to this name and subject would touch.
 pub(super) fn targets(
-    view: &View,
+    mut quotas: Vec<Known>,
     name: Option<&str>,
     subject: Option<&Subject>,
-) -> Result<Vec<Known>, ControlError> {
-    let mut quotas = view.quotas();
+) -> Outcome<Vec<Known>> {
     if let Some(typed) = name {
-        let name = find_name(typed, quotas.iter().map(|known| known.name.as_str()))?.to_owned();
+        let name = find_name(typed, quotas.iter().map(|known| known.name.as_str()))?;
         quotas.retain(|known| known.name == name);
     }
     if let Some(subject) = subject {
@@ -39,90 +40,126 @@ pub(super) fn targets(
     Ok(quotas)
 }
 
-/// The same for a change to one of the plans in force. `None` if it names no plan, but a quota.
-pub(super) async fn targets_on_plan(
+/// The quotas of the plan in force that a change names, or else those that were `reported`.
+pub(super) async fn candidates(
     admission: &Admission,
-    view: &View,
+    reported: Vec<Known>,
     change: &Override,
-) -> Result<Option<Vec<Known>>, ControlError> {
-    let (Plans::One(typed), Some(name)) = (&change.plans, &change.name) else {
-        return Ok(None);
-    };
-    let Some(all) = plans::in_force(admission).await? else {
-        return Ok(None);
-    };
-    let mut quotas = match all.of_plan(typed.trim()) {
-        [] if Rule::parse(typed).is_some() || parse_count(typed).is_ok() => return Ok(None),
-        [] => return Err(plans::unknown_plan(typed, Some(&all))),
-        entries => plans::quotas_of(entries, &view.quotas()),
-    };
-    let name = find_name(name, quotas.iter().map(|known| known.name.as_str()))?.to_owned();
-    quotas.retain(|known| known.name == name);
-    Ok(Some(quotas))
-}
-
-pub(super) fn keep_window(quotas: &mut Vec<Known>, per: &str) -> Result<Micros, ControlError> {
-    let window = Rule::parse_window(per);
-    if !quotas
-        .iter()
-        .any(|known| Some(known.allowance.rule.window_id()) == window)
+) -> Outcome<Vec<Known>> {
+    if let (Plans::One(typed), Some(_)) = (&change.plans, &change.name)
+        && let Some(all) = plans::in_force(admission).await?
     {
-        let error = ControlError::new(NotFound, format_args!("the limit has no window of {per:?}"));
-        return Err(error.among(quotas.iter().map(|known| known.allowance)));
+        match all.of_plan(typed.trim()) {
+            // It names no plan, but a quota.
+            [] if Rule::parse(typed).is_some() || parse_count(typed).is_ok() => {}
+            [] => return Err(plans::unknown_plan(typed, Some(&all))),
+            entries => return Ok(plans::quotas_of(entries, &reported)),
+        }
     }
-    quotas.retain(|known| Some(known.allowance.rule.window_id()) == window);
-    Ok(window.unwrap_or_default())
+    Ok(reported)
 }
 
-/// Fills in the window and the callers that a number is for. One number cannot be meant for both a
-/// second and a day, and is seldom meant for every plan.
-pub(super) fn aim_number(
-    quotas: &[Known],
+/// The one of `names` that was meant: itself, or else the only one that ends in it, in any case.
+pub(super) fn find_name<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Outcome<String> {
+    let (names, typed) = (BTreeSet::from_iter(names), typed.trim());
+    let lower = typed.to_lowercase();
+    let ends_in_it = |name: &&&str| {
+        let name = name.to_lowercase();
+        (name.strip_suffix(&lower)).is_some_and(|path| path.is_empty() || path.ends_with("::"))
+    };
+    match &Vec::from_iter(names.iter().filter(ends_in_it))[..] {
+        _ if names.contains(typed) => Ok(typed.to_owned()),
+        [name] => Ok(name.to_string()),
+        [] => Err(NotFound
+            .because(format!("no limit is called {typed:?}"))
+            .among(&names)),
+        all => Err(Ambiguous
+            .because(format!("several limits are called {typed:?}"))
+            .among(all)),
+    }
+}
+
+/// The window that was typed, which one of the rules must have.
+fn find_window(rules: &[Rule], per: &str) -> Outcome<Micros> {
+    let is_there = |window: &Micros| rules.iter().any(|rule| rule.window_id() == *window);
+    (Rule::parse_window(per).filter(is_there)).ok_or_else(|| {
+        NotFound
+            .because(format!("the limit has no window of {per:?}"))
+            .among(rules)
+    })
+}
+
+/// Fills in the window and the callers that a change is for.
+pub(super) fn aim(quotas: &mut Vec<Known>, change: &Override, record: &mut Record) -> Outcome<()> {
+    let rules = Vec::from_iter(quotas.iter().map(|known| known.rule));
+    if let Effect::Limit(_) = change.effect {
+        let is_on_plan = quotas.iter().any(|known| known.plan != PlanTag::NONE);
+        return aim_number(&rules, is_on_plan, change, record);
+    }
+    require(
+        change.plans == Plans::Unsaid,
+        "only a number can be set for a plan",
+    )?;
+    if let Some(per) = &change.per {
+        let window = record.window.insert(find_window(&rules, per)?);
+        quotas.retain(|known| known.rule.window_id() == *window);
+    }
+    Ok(())
+}
+
+/// One number cannot be meant for both a second and a day, and is seldom meant for every plan.
+fn aim_number(
+    rules: &[Rule],
+    is_on_plan: bool,
     change: &Override,
     record: &mut Record,
-) -> Result<(), ControlError> {
-    let (unlimited, mut limited): (Vec<_>, Vec<_>) =
-        (quotas.iter().cloned()).partition(|known| known.allowance.rule.is_unlimited());
-    let list = |quotas: &[Known]| Vec::from_iter(quotas.iter().map(|known| known.allowance));
-    let has_both = matches!(change.plans, Plans::One(_)) && change.subject.is_some();
-    require(!has_both, "give a subject or a plan, and not both")?;
-    if let Plans::One(typed) = &change.plans
-        && quotas.iter().any(|one| one.plan != PlanTag::NONE)
-    {
-        record.plan = Some(Callers::OnPlan(typed.trim().to_owned()));
-    } else if let Plans::One(typed) = &change.plans {
-        let rule = Rule::parse(typed);
-        let plan = parse_count(typed).ok().or(rule.map(|rule| rule.limit));
-        let is_it = |known: &Known| {
-            let own = known.allowance.rule;
-            Some(own.limit) == plan && rule.is_none_or(|rule| rule.window_id() == own.window_id())
-        };
-        if !quotas.iter().any(is_it) {
-            let message = format!("no caller has a quota of {typed:?}");
-            return Err(ControlError::new(NotFound, message).among(list(quotas)));
-        }
-        limited.retain(|known| plan == Some(u64::MAX) || is_it(known));
-        record.plan = plan.map(Callers::WithLimit);
+) -> Outcome<()> {
+    let (unlimited, mut limited): (Vec<Rule>, Vec<Rule>) =
+        rules.iter().partition(|rule| rule.is_unlimited());
+    if let Plans::One(typed) = &change.plans {
+        require(
+            change.subject.is_none(),
+            "give a subject or a plan, and not both",
+        )?;
+        record.plan = Some(if is_on_plan {
+            Callers::OnPlan(typed.trim().to_owned())
+        } else {
+            let quota = Rule::parse(typed);
+            let number = parse_count(typed).ok().or(quota.map(|quota| quota.limit));
+            let is_it = |rule: &Rule| {
+                Some(rule.limit) == number
+                    && quota.is_none_or(|quota| quota.window_id() == rule.window_id())
+            };
+            let Some(found) = rules.iter().find(|rule| is_it(rule)) else {
+                return Err(NotFound
+                    .because(format!("no caller has a quota of {typed:?}"))
+                    .among(rules));
+            };
+            limited.retain(|rule| found.limit == u64::MAX || is_it(rule));
+            Callers::WithLimit(found.limit)
+        });
     }
-    let rule = match (&change.per, limited.is_empty()) {
-        (Some(per), true) => Rule::parse(&format!("1/{per}")),
-        (Some(per), false) => keep_window(&mut limited, per).map(|_| None)?,
-        (None, _) => None,
-    };
-    let Some(rule) = rule.or(limited.last().map(|known| known.allowance.rule)) else {
+    if let Some(per) = change.per.as_ref().filter(|_| !limited.is_empty()) {
+        let window = find_window(&limited, per)?;
+        limited.retain(|rule| rule.window_id() == window);
+    }
+    let of_window = || Rule::parse(&format!("1/{}", change.per.as_ref()?));
+    let Some(rule) = limited.last().copied().or_else(of_window) else {
         let message = "that limit's quota is unlimited, so say which window the number is per";
-        return Err(ControlError::new(Invalid, message));
+        return Err(Invalid.because(message));
     };
-    if (limited.iter()).any(|other| other.allowance.rule.window_id() != rule.window_id()) {
+    if limited
+        .iter()
+        .any(|other| other.window_id() != rule.window_id())
+    {
         let message = "the limit has several windows, so say which one the number is per";
-        return Err(ControlError::new(Ambiguous, message).among(list(&limited)));
+        return Err(Ambiguous.because(message).among(limited));
     }
     let plans = [&limited[..], &unlimited].concat();
     let is_aimed = change.subject.is_some() || change.plans != Plans::Unsaid;
-    let number = |known: &Known| known.allowance.rule.limit;
-    if !is_aimed && plans.iter().any(|other| number(other) != number(&plans[0])) {
+    if !is_aimed && plans.iter().any(|other| other.limit != plans[0].limit) {
         let message = "callers pass several numbers, so name a subject, one plan or all plans";
-        return Err(ControlError::new(Ambiguous, message).among(list(&plans)));
+        return Err(Ambiguous.because(message).among(plans));
     }
     // The name may have other windows, which no process has reported yet.
     record.window = Some(rule.window_id());

@@ -1,22 +1,22 @@
 //! How one subject stands on the limits that the fleet has met.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use ratelimit_macros::blocking_twin;
+
+use super::Control;
 use super::change::Subject;
-use super::error::ControlError;
+use super::error::Outcome;
 use super::fleet::Allowance;
 use super::plans;
 use super::reading::{self, Reading};
 use super::view::{Known, Sighting, View};
 use crate::admission::Admission;
-use crate::model::key;
-use crate::model::operation::Answer;
 use crate::model::plans::PlanTag;
 use crate::model::quota::Rule;
 use crate::model::status::{Reason, Status};
-use crate::steering::overrides::{InForce, Table};
 use crate::steering::record::Mode;
-use crate::telemetry::sample::Keys;
 
 /// How a subject stands on one budget.
 ///
@@ -53,71 +53,74 @@ pub struct Usage {
 }
 
 /// One budget, with the quotas that the subject may have on it, smallest first.
+#[derive(Default)]
 struct Row<'a> {
     quotas: Vec<Known>,
+    /// The plan that is known to give them.
+    plan: Option<String>,
     /// The subject may also have an unlimited quota under this name.
     unlimited: Option<&'a Known>,
     /// It is of interest only if it holds something.
     is_former: bool,
 }
 
-pub(super) async fn of(
-    admission: &Admission,
-    view: &View,
-    subject: &Subject,
-    plan: Option<&str>,
-) -> Result<Vec<Usage>, ControlError> {
-    let meanings = key::Subject::meanings(&subject.0);
-    let spellings: Vec<_> = meanings.iter().map(key::Subject::spelling).collect();
-    let mut seen: Vec<_> = view.sightings().collect();
-    seen.retain(|seen| spellings.iter().any(|one| one == seen.subject));
-    let mut quotas = view.quotas();
-    quotas.retain(|known| known.keys != Keys::None);
-    let table = reading::table(view.overrides());
-
-    let (plan, on_plan) = quotas_on_plan(admission, plan, &seen, &quotas).await?;
-    quotas.retain(|known| on_plan.iter().all(|own| own.name != known.name));
-    let mut rows = Vec::from_iter(on_plan.into_iter().map(|known| Row {
-        quotas: vec![known],
-        unlimited: None,
-        is_former: false,
-    }));
-    for quotas in quotas.chunk_by(|a, b| a.name == b.name) {
-        rows.extend(rows_of(quotas, &seen));
+impl Control {
+    /// How the subject stands on each budget of the limits that have subjects. It charges nothing.
+    #[blocking_twin(usage_blocking)]
+    pub async fn usage(&self, subject: &Subject) -> Outcome<Vec<Usage>> {
+        self.read_usage(subject, None).await
     }
-    rows.sort_by(|a, b| a.quotas[0].name.cmp(&b.quotas[0].name));
-    let budgets: Vec<_> = rows.iter().map(|row| &row.quotas[..]).collect();
-    let readings = reading::read(admission, &table, view.now, &budgets, &meanings).await?;
 
-    let mut usage = Vec::<(Usage, key::Budget)>::new();
-    for (row, readings) in rows.iter().zip(readings) {
-        let is_hashed = row.quotas.iter().all(|known| known.keys == Keys::Hashed);
-        let is_likely =
-            |one: &&Reading| one.limit.charge.budget.subject().has_digest() == is_hashed;
-        let meant =
-            (readings.iter().find(|one| one.is_in_use())).or(readings.iter().find(is_likely));
-        let Some(reading) = meant.or(readings.first()) else {
-            continue;
-        };
-        // An override may have moved an unlimited quota onto a budget that has a row of its own.
-        let budget = reading.limit.charge.budget;
-        if (!row.is_former || reading.is_in_use()) && usage.iter().all(|(_, own)| *own != budget) {
-            usage.extend(
-                describe(row, reading, &table, view, &seen, plan.as_deref())
-                    .map(|one| (one, budget)),
-            );
+    /// [`usage`](Self::usage), for a subject that is on this one of the plans in force.
+    #[blocking_twin(usage_on_plan_blocking)]
+    pub async fn usage_on_plan(&self, subject: &Subject, plan: &str) -> Outcome<Vec<Usage>> {
+        self.read_usage(subject, Some(plan)).await
+    }
+
+    async fn read_usage(&self, subject: &Subject, plan: Option<&str>) -> Outcome<Vec<Usage>> {
+        let admission = &self.admission()?;
+        let view = View::read(admission, "oqks").await?;
+        let (mut quotas, spellings) = (view.keyed_quotas(), subject.spellings());
+        let seen = Vec::from_iter(
+            view.sightings()
+                .filter(|seen| spellings.contains(seen.subject)),
+        );
+
+        let mut rows = rows_on_plan(admission, plan, &seen, &quotas).await?;
+        quotas.retain(|known| rows.iter().all(|row| row.quotas[0].name != known.name));
+        for quotas in quotas.chunk_by(|a, b| a.name == b.name) {
+            rows.extend(rows_of(quotas, &seen));
         }
+        rows.sort_by_cached_key(|row| row.quotas[0].name.clone());
+        let budgets: Vec<_> = rows.iter().map(|row| &row.quotas[..]).collect();
+        let readings = reading::read(admission, &view, &budgets, &subject.meanings()).await?;
+
+        let (mut usage, mut shown) = (Vec::new(), Vec::new());
+        for (row, readings) in rows.iter().zip(readings) {
+            // Meanings in clear come first, and are not read for a limit whose keys are all hashed.
+            // An override may have moved an unlimited quota onto a budget that has a row of its own.
+            if let Some(reading) = readings
+                .iter()
+                .find(|one| one.is_in_use())
+                .or(readings.first())
+                && (!row.is_former || reading.is_in_use())
+                && !shown.contains(&reading.charge.budget)
+            {
+                shown.push(reading.charge.budget);
+                usage.extend(describe(row, reading, &view, &seen));
+            }
+        }
+        Ok(usage)
     }
-    Ok(usage.into_iter().map(|(usage, _)| usage).collect())
 }
 
-/// The plan that was named, or else the only one that the subject has been seen on, with its quotas.
-async fn quotas_on_plan(
+/// The rows for the plan that was named, or else for the only one that the subject has been seen on.
+async fn rows_on_plan<'a>(
     admission: &Admission,
     typed: Option<&str>,
     seen: &[Sighting<'_>],
     reported: &[Known],
-) -> Result<(Option<String>, Vec<Known>), ControlError> {
+) -> Outcome<Vec<Row<'a>>> {
     let mut tags = seen
         .iter()
         .map(|seen| seen.plan)
@@ -126,25 +129,28 @@ async fn quotas_on_plan(
         .next()
         .filter(|&first| tags.all(|other| other == first));
     let Some(tag) = typed.map(|typed| PlanTag::of(typed.trim())).or(seen_on) else {
-        return Ok(Default::default());
+        return Ok(Vec::new());
     };
     let all = plans::in_force(admission).await?;
-    let found = all.as_ref().and_then(|all| {
-        let entry = all.entries().iter().find(|entry| entry.tag == tag)?;
-        Some((
-            Some(entry.plan.clone()),
-            plans::quotas_of(all.of_plan(&entry.plan), reported),
-        ))
-    });
-    match (found, typed) {
-        (None, Some(typed)) => Err(plans::unknown_plan(typed, all.as_ref())),
-        (found, _) => Ok(found.unwrap_or_default()),
+    if let Some(all) = &all
+        && let Some(entry) = all.entries().iter().find(|entry| entry.tag == tag)
+    {
+        let quotas = plans::quotas_of(all.of_plan(&entry.plan), reported);
+        let row = |known| Row {
+            quotas: vec![known],
+            plan: Some(entry.plan.clone()),
+            ..Row::default()
+        };
+        return Ok(quotas.into_iter().map(row).collect());
     }
+    typed.map_or(Ok(Vec::new()), |typed| {
+        Err(plans::unknown_plan(typed, all.as_ref()))
+    })
 }
 
 /// The rows for the quotas of one name.
 fn rows_of<'a>(quotas: &'a [Known], seen: &[Sighting]) -> Vec<Row<'a>> {
-    let is_unlimited = |known: &Known| known.allowance.rule.is_unlimited();
+    let is_unlimited = |known: &Known| known.rule.is_unlimited();
     let seen = || seen.iter().filter(|seen| seen.name == quotas[0].name);
     let seen_unlimited = seen().filter(|seen| seen.limit == u64::MAX).count();
     let has_a_number = seen().count() > 0 && seen_unlimited == 0;
@@ -154,43 +160,34 @@ fn rows_of<'a>(quotas: &'a [Known], seen: &[Sighting]) -> Vec<Row<'a>> {
 
     let mut rows = Vec::new();
     for plans in quotas.chunk_by(Known::shares_budget) {
-        let rule = plans[0].allowance.rule;
+        let rule = plans[0].rule;
         if rule.is_unlimited() {
             if seen_unlimited > 0 || quotas.iter().all(is_unlimited) {
                 rows.push(Row {
                     quotas: plans.to_vec(),
-                    unlimited: None,
-                    is_former: false,
+                    ..Row::default()
                 });
             }
             continue;
         }
-        let has = |limit| {
-            plans
-                .iter()
-                .any(|known| known.allowance.rule.limit == limit)
-        };
+        let has = |limit| plans.iter().any(|known| known.rule.limit == limit);
         let is_here = |seen: &&Sighting| {
             seen.window
                 .map_or(has(seen.limit), |one| one == rule.window_id())
         };
-        let mut numbers: Vec<_> = seen().filter(is_here).map(|seen| seen.limit).collect();
-        numbers.sort_unstable();
-        numbers.dedup();
         let mut own = Vec::new();
-        for &number in &numbers {
-            let listed = plans
-                .iter()
-                .filter(|known| known.allowance.rule.limit == number);
+        for number in BTreeSet::from_iter(seen().filter(is_here).map(|seen| seen.limit)) {
+            let listed = plans.iter().filter(|known| known.rule.limit == number);
             own.extend(listed.cloned());
             // A process reports only its most recent quotas, and a customer may have their own.
             if !has(number) {
                 let mut known = plans[0].clone();
-                known.allowance.rule = rule.with_limit(number);
+                known.rule = rule.with_limit(number);
                 own.push(known);
             }
         }
         rows.push(Row {
+            plan: None,
             unlimited: unlimited.filter(|_| own.is_empty()),
             is_former: own.is_empty() && seen_unlimited > 0,
             quotas: if own.is_empty() { plans.to_vec() } else { own },
@@ -199,28 +196,21 @@ fn rows_of<'a>(quotas: &'a [Known], seen: &[Sighting]) -> Vec<Row<'a>> {
     rows
 }
 
-fn describe(
-    row: &Row,
-    reading: &Reading,
-    table: &Table,
-    view: &View,
-    seen: &[Sighting],
-    plan: Option<&str>,
-) -> Option<Usage> {
+fn describe(row: &Row, reading: &Reading, view: &View, seen: &[Sighting]) -> Option<Usage> {
     let Reading {
-        limit,
+        charge,
         in_force,
-        mut answer,
-    } = *reading;
-    let (charge, quota) = (&limit.charge, row.quotas.last()?.allowance);
+        answer,
+    } = reading;
+    let (mut answer, quota) = (*answer, row.quotas.last()?.allowance());
     let plans = || row.quotas.iter().chain(row.unlimited);
     let is_limit_known = plans().all(|known| {
-        let mut other = reading::as_coded(known, charge.budget.subject());
-        table.renumber(&mut other, &[], view.now);
+        let mut other = reading::as_coded(known, reading.subject());
+        view.renumber(&mut other);
         let size = |rule: Rule| (rule.limit, rule.capacity);
         size(other.charge.rule) == size(charge.rule)
     });
-    let mut other_quotas: Vec<_> = plans().map(|known| known.allowance).collect();
+    let mut other_quotas: Vec<_> = plans().map(Known::allowance).collect();
     other_quotas.retain(|other| other.rule != quota.rule);
     other_quotas.dedup_by_key(|other| other.rule);
 
@@ -229,19 +219,27 @@ fn describe(
         answer.retry_after = paused_for;
     }
     let status = Status::new(charge, &answer);
+    let block = in_force.blocked_for.map(|span| (Reason::Block, span));
+    let pause = (status.reason().filter(|_| answer.is_paused)).map(|reason| (reason, paused_for));
+    // Usage that ends within a pause never refuses a call by itself.
+    let is_spent = status.reason().is_some() && answer.retry_after > paused_for;
+    let spent = is_spent.then_some((Reason::Usage, answer.retry_after));
+    let causes = [block, pause, spent].into_iter().flatten();
+
     let seen = || seen.iter().filter(|seen| seen.name == charge.budget.name);
     let is_refusal = |seen: &&Sighting| {
         let is_here = seen.window.is_none_or(|one| one == quota.rule.window_id());
         seen.is_refused && !seen.is_blocked && is_here
     };
     let refusals = || seen().filter(is_refusal);
-    let is_on_plan = row.quotas.iter().any(|known| known.plan != PlanTag::NONE);
     Some(Usage {
-        plan: plan.filter(|_| is_on_plan).map(str::to_owned),
+        plan: row.plan.clone(),
         quota,
         other_quotas,
         is_limit_known,
-        causes: causes(&status, &answer, &in_force),
+        causes: causes
+            .map(|(reason, span)| (reason, span.duration()))
+            .collect(),
         resets_after: status.reset_after(),
         status: status.unless_blocked(in_force.blocked_for),
         mode: in_force.mode,
@@ -252,17 +250,4 @@ fn describe(
             .fold(0, u64::saturating_add),
         refused_cost: refusals().next().and_then(|seen| seen.cost),
     })
-}
-
-/// `status` leaves out any block. Usage that ends within a pause never refuses a call by itself.
-fn causes(status: &Status, answer: &Answer, in_force: &InForce) -> Vec<(Reason, Duration)> {
-    let paused_for = answer.pause_ends() - answer.at;
-    let block = in_force.blocked_for.map(|span| (Reason::Block, span));
-    let pause = (status.reason().filter(|_| answer.is_paused)).map(|reason| (reason, paused_for));
-    let is_spent = status.reason().is_some() && answer.retry_after > paused_for;
-    let usage = is_spent.then_some((Reason::Usage, answer.retry_after));
-    let causes = [block, pause, usage].into_iter().flatten();
-    causes
-        .map(|(reason, span)| (reason, span.duration()))
-        .collect()
 }

@@ -1,15 +1,20 @@
 //! One reading of the board, and the limits that it knows by name.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::str::{FromStr, Split};
+use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet};
 
-use super::error::{ControlError, ControlErrorKind};
+use super::error::Outcome;
 use super::fleet::{Allowance, Process};
 use crate::admission::Admission;
+use crate::model::call::Resolved;
+use crate::model::failure::Failure;
 use crate::model::plans::PlanTag;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
+use crate::steering::overrides::{InForce, Override, Table};
 use crate::steering::record::{Record, unescape};
 use crate::store::board::{BUCKET, BoardRequest, HISTORY};
 use crate::telemetry::sample::Keys;
@@ -25,6 +30,8 @@ pub(super) struct View {
     pub revision: u64,
     /// By the letters of `read.lua`: each record behind its score.
     pub parts: BTreeMap<char, Vec<(u64, String)>>,
+    /// Its overrides, by the store's clock.
+    table: OnceLock<Table>,
 }
 
 /// A quota that some process has met.
@@ -33,16 +40,33 @@ pub(super) struct Known {
     pub name: String,
     pub keys: Keys,
     pub plan: PlanTag,
-    pub allowance: Allowance,
+    pub rule: Rule,
+    pub is_shadow: bool,
+    pub has_lockout: bool,
 }
 
 impl Known {
+    pub fn allowance(&self) -> Allowance {
+        Allowance {
+            rule: self.rule,
+            is_shadow: self.is_shadow,
+        }
+    }
+
     /// Whether a subject has one budget under both.
     pub fn shares_budget(&self, other: &Self) -> bool {
-        let kind = |Allowance {
-                        rule, is_shadow, ..
-                    }| (rule.algorithm, rule.window, rule.per, is_shadow);
-        self.name == other.name && kind(self.allowance) == kind(other.allowance)
+        self.budget() == other.budget()
+    }
+
+    fn budget(&self) -> impl Ord {
+        let rule = self.rule;
+        (
+            &self.name,
+            rule.per,
+            rule.window.name(),
+            rule.algorithm as u8,
+            self.is_shadow,
+        )
     }
 }
 
@@ -61,70 +85,45 @@ pub(super) struct Sighting<'a> {
     pub plan: PlanTag,
 }
 
-pub(super) async fn ask(
-    admission: &Admission,
-    request: BoardRequest,
-) -> Result<String, ControlError> {
-    (admission.store.ask_board(request).await).map_err(ControlError::failed)
-}
-
 impl View {
     /// Reads the whole of these parts.
-    pub async fn read(
-        admission: &Admission,
-        parts: &str,
-        history: Micros,
-    ) -> Result<Self, ControlError> {
-        Self::read_from(
-            admission,
-            parts.chars().map(|part| (part, 0)),
-            history,
-            Vec::new(),
-        )
-        .await
+    pub async fn read(admission: &Admission, parts: &str) -> Result<Self, Failure> {
+        let cursor = Vec::from_iter(parts.chars().map(|part| format!("{part}0"))).join(" ");
+        Self::read_from(admission, cursor, Micros::ZERO, &[]).await
     }
 
-    /// Reads only the overrides with these identities.
-    pub async fn look_up(
-        admission: &Admission,
-        identities: Vec<String>,
-    ) -> Result<Self, ControlError> {
-        Self::read_from(admission, [], Micros::ZERO, identities).await
+    /// Reads only the overrides that these records would replace.
+    pub async fn look_up(admission: &Admission, wanted: &[Record]) -> Outcome<Vec<Record>> {
+        let view = Self::read_from(admission, String::new(), Micros::ZERO, wanted).await?;
+        Ok(view.overrides())
     }
 
-    /// Reads each part from a score on, a page at a time.
+    /// Reads a page at a time. The cursor has a word for each part: its letter, and the lowest score.
     pub async fn read_from(
         admission: &Admission,
-        parts: impl IntoIterator<Item = (char, u64)>,
+        mut cursor: String,
         history: Micros,
-        mut identities: Vec<String>,
-    ) -> Result<Self, ControlError> {
+        wanted: &[Record],
+    ) -> Result<Self, Failure> {
         if !admission.store.is_shared() {
             admission.sync_soon();
         }
-        let words = Vec::from_iter(
-            parts
-                .into_iter()
-                .map(|(part, from)| format!("{part}{from}")),
-        );
-        let (mut view, mut cursor, mut late_pages) = (Self::default(), words.join(" "), 0);
+        let (mut view, mut wanted, mut late_pages) = (Self::default(), wanted.iter(), 0);
         loop {
             let request = BoardRequest::Read {
                 cursor,
                 history: history.min(HISTORY) + BUCKET,
-                identities: std::mem::take(&mut identities),
+                identities: wanted.by_ref().map(Record::identity).collect(),
             };
-            let page = ask(admission, request).await?;
+            let page = admission.store.ask_board(request).await?;
             let (next, last) = view.add_page(&page);
             late_pages +=
                 usize::from(matches!(last, Some(('q' | 'm' | 's' | 'p', at)) if at > view.now.0));
             cursor = next.to_owned();
             if late_pages > MAX_LATE_PAGES {
-                let words = next
-                    .split('\t')
-                    .next()
-                    .and_then(|words| words.split_once(' '));
-                (cursor, late_pages) = (words.unwrap_or_default().1.to_owned(), 0);
+                let parts = next.split('\t').next().unwrap_or_default();
+                let (_, further_parts) = parts.split_once(' ').unwrap_or_default();
+                (cursor, late_pages) = (further_parts.to_owned(), 0);
             }
             if cursor.is_empty() {
                 return Ok(view);
@@ -138,9 +137,8 @@ impl View {
         let (head, cursor) =
             (lines.next().and_then(|head| head.split_once('\t'))).unwrap_or_default();
         if self.now.is_zero() {
-            let mut numbers = head.split(' ').map(|word| word.parse().unwrap_or_default());
-            self.now = Micros(numbers.next().unwrap_or_default());
-            self.revision = numbers.next().unwrap_or_default();
+            let [now, revision] = numbers(head);
+            (self.now, self.revision) = (Micros(now), revision);
         }
         let add = |line: &str| {
             let mut words = line.splitn(3, ' ');
@@ -179,14 +177,17 @@ impl View {
         records
     }
 
+    /// Gives a limit the number in force, and returns all that is.
+    pub fn renumber(&self, limit: &mut Resolved) -> InForce {
+        let keep = |record: &Record| Arc::new(Override::new(record, record.ends));
+        let table = (self.table).get_or_init(|| self.overrides().iter().map(keep).collect());
+        table.renumber(limit, &[], self.now)
+    }
+
     /// When data was last found lost, and the permits that outages have left to charge.
     pub fn recovery(&self) -> (Option<Micros>, u64) {
-        let mut numbers = self
-            .lines('x')
-            .flat_map(|line| line.split(' '))
-            .flat_map(str::parse);
-        let lost_at = numbers.next().filter(|&at| at > 0).map(Micros);
-        (lost_at, numbers.next().unwrap_or_default())
+        let [lost_at, uncharged] = numbers(self.lines('x').next().unwrap_or_default());
+        ((lost_at > 0).then_some(Micros(lost_at)), uncharged)
     }
 
     /// Each live process with its id, and the revision that it obeys.
@@ -221,91 +222,68 @@ impl View {
                     _ => Keys::None,
                 },
                 plan: PlanTag::NONE,
-                allowance: Allowance {
-                    rule: Rule::parse(quota)?,
-                    is_shadow: flags.contains('s'),
-                    has_lockout: flags.contains('l'),
-                },
+                rule: Rule::parse(quota)?,
+                is_shadow: flags.contains('s'),
+                has_lockout: flags.contains('l'),
             })
         };
-        let name = |line: &'_ str| line.split(' ').next().map(str::to_owned);
-        let recent: HashSet<_> = self.lines('q').map(name).collect();
-        let dormant = self.lines('k').filter(|line| !recent.contains(&name(line)));
+        let recent: HashSet<_> = self.lines('q').map(first_word).collect();
+        let dormant = self
+            .lines('k')
+            .filter(|line| !recent.contains(first_word(line)));
         let lines: BTreeSet<_> = self.lines('q').chain(dormant).collect();
         let mut known: Vec<_> = lines.into_iter().filter_map(read).collect();
-        let order = |one: &Known| {
-            (
-                one.allowance.rule.per,
-                one.allowance.rule.window.name(),
-                one.allowance.rule.algorithm as u8,
-                one.allowance.is_shadow,
-                one.allowance.rule.limit,
-            )
-        };
-        known.sort_by(|a, b| (&a.name, order(a)).cmp(&(&b.name, order(b))));
+        known.sort_by(|a, b| (a.budget(), a.rule.limit).cmp(&(b.budget(), b.rule.limit)));
         known
     }
 
+    /// Those of the [`quotas`](Self::quotas) that have subjects.
+    pub fn keyed_quotas(&self) -> Vec<Known> {
+        let mut quotas = self.quotas();
+        quotas.retain(|known| known.keys != Keys::None);
+        quotas
+    }
+
     /// The latest record of each process in a part whose records begin with the process's id.
-    pub fn latest(&self, part: char, separator: char) -> impl Iterator<Item = (&str, &str)> {
+    pub fn latest(&self, part: char) -> impl Iterator<Item = (&str, &str)> {
         let mut seen = HashSet::default();
         let records = self.lines(part).rev();
-        let records = records.map(move |line| line.split_once(separator).unwrap_or((line, "")));
+        let records = records.map(|line| line.split_once([' ', '\t']).unwrap_or((line, "")));
         records.filter(move |(id, _)| seen.insert(*id))
     }
 
     pub fn sightings(&self) -> impl Iterator<Item = Sighting<'_>> {
         let entries = self
-            .latest('s', '\t')
+            .latest('s')
             .flat_map(|(_, entries)| entries.split('\t'));
         entries.filter_map(|entry| {
             let mut words = entry.split(' ');
             Some(Sighting {
                 name: unescape(words.next()?),
                 is_refused: words.next()? == "r",
-                calls: words.next()?.parse().ok()?,
-                limit: words.next()?.parse().ok()?,
+                calls: number(&mut words)?,
+                limit: number(&mut words)?,
                 subject: words.next()?,
-                window: words
-                    .next()
-                    .and_then(|window| window.parse().ok().map(Micros)),
-                cost: words.next().and_then(|cost| cost.parse().ok()),
+                window: number(&mut words).map(Micros),
+                cost: number(&mut words),
                 is_blocked: words.next() == Some("b"),
-                plan: PlanTag(
-                    words
-                        .next()
-                        .and_then(|tag| tag.parse().ok())
-                        .unwrap_or_default(),
-                ),
+                plan: number(&mut words).map_or(PlanTag::NONE, PlanTag),
             })
         })
     }
 }
 
-/// The one of `names` that was meant: itself, or else the only one that ends in it, in any case.
-pub(super) fn find_name<'a>(
-    typed: &str,
-    names: impl Iterator<Item = &'a str> + Clone,
-) -> Result<&'a str, ControlError> {
-    let (typed, lower) = (typed.trim(), typed.trim().to_lowercase());
-    if let Some(name) = names.clone().find(|name| *name == typed) {
-        return Ok(name);
-    }
-    let ends_in_it = |name: &&str| {
-        let name = name.to_lowercase();
-        (name.strip_suffix(&lower)).is_some_and(|path| path.is_empty() || path.ends_with("::"))
-    };
-    let matching = names.clone().filter(ends_in_it);
-    let (kind, message) = match matching.clone().next() {
-        Some(name) if matching.clone().all(|other| other == name) => return Ok(name),
-        Some(_) => {
-            let message = format!("several limits are called {typed:?}");
-            return Err(ControlError::new(ControlErrorKind::Ambiguous, message).among(matching));
-        }
-        None => (
-            ControlErrorKind::NotFound,
-            format!("no limit is called {typed:?}"),
-        ),
-    };
-    Err(ControlError::new(kind, message).among(names))
+/// The name or the process that a line begins with. A mark on a name is left out.
+pub(super) fn first_word(line: &str) -> &str {
+    line.split([' ', '\t', '*']).next().unwrap_or_default()
+}
+
+/// The first words of a line. One that is missing or is no number counts as zero.
+pub(super) fn numbers<const N: usize>(line: &str) -> [u64; N] {
+    let mut words = line.split(' ');
+    std::array::from_fn(|_| number(&mut words).unwrap_or_default())
+}
+
+fn number<T: FromStr>(words: &mut Split<'_, char>) -> Option<T> {
+    words.next()?.parse().ok()
 }

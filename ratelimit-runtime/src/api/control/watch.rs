@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::HashSet;
-use pollster::block_on;
+use ratelimit_macros::blocking_twin;
 
 use super::Control;
 use super::change::Change;
-use super::error::ControlError;
+use super::error::Outcome;
 use super::fleet::{self, Fleet};
-use super::view::View;
-use crate::admission::Admission;
+use super::view::{View, first_word};
 use crate::model::time::Micros;
 use crate::steering::record::{Effect, Record};
 use crate::store::board::{BUCKET, HISTORY};
@@ -52,72 +51,53 @@ impl Watch {
     /// # Errors
     ///
     /// If the store does not answer. The next call then reads everything.
-    pub async fn refresh(&mut self) -> Result<(Fleet, Vec<Change>), ControlError> {
-        let runtime = self.control.runtime()?;
-        let admission = runtime.admission()?;
+    #[blocking_twin(refresh_blocking)]
+    pub async fn refresh(&mut self) -> Outcome<(Fleet, Vec<Change>)> {
+        let admission = &self.control.admission()?;
         // Until this ends well, nothing that was known is trusted.
         let (known, overrides) = (std::mem::take(&mut self.view), self.overrides.take());
         let (since, revision) = (known.now, known.revision);
-        let mut parts = vec![
-            ('p', 0),
-            ('x', 0),
-            ('c', since.0 - since.0 % BUCKET.0),
-            ('s', since.0),
-        ];
-        parts.extend(overrides.as_ref().map(|_| ('l', revision)));
-        let mut view = View::read_from(admission, parts, self.history, Vec::new()).await?;
+        let mut cursor = format!("p0 x0 c{} s{}", since.0 - since.0 % BUCKET.0, since.0);
+        cursor.extend(overrides.as_ref().map(|_| format!(" l{revision}")));
+        let mut view = View::read_from(admission, cursor, self.history, &[]).await?;
 
         let overrides = match overrides.and_then(|all| replay(all, revision, &view)) {
             Some(overrides) => overrides,
-            None => read_overrides(admission).await?,
+            None => {
+                // A change that is made meanwhile is in the log too, and replaying it does no harm.
+                let all = View::read(admission, "o").await?.overrides();
+                all.into_iter().map(|one| (one.identity(), one)).collect()
+            }
         };
-        let name = |line: &str| line.split([' ', '*']).next().map(str::to_owned);
-        let counted: HashSet<_> = known.lines('c').map(name).collect();
-        let has_new_name = view.lines('c').any(|line| !counted.contains(&name(line)));
+        let counted: HashSet<_> = known.lines('c').map(first_word).collect();
+        let has_new_name = view
+            .lines('c')
+            .any(|line| !counted.contains(first_word(line)));
         let are_names_due = has_new_name
             || since.is_zero()
             || !(self.names_read_at..self.names_read_at + NAMES_INTERVAL).contains(&view.now);
         self.carry_over(known, &mut view);
         if are_names_due {
             view.parts.retain(|part, _| !"qkm".contains(*part));
-            (view.parts).append(&mut View::read(admission, "qkm", Micros::ZERO).await?.parts);
+            (view.parts).append(&mut View::read(admission, "qkm").await?.parts);
             self.names_read_at = view.now;
         }
 
-        let mut in_force: Vec<_> = overrides
-            .values()
-            .filter(|one| view.now < one.ends)
-            .collect();
-        in_force.sort_by_key(|record| record.revision);
-        let in_force = in_force.into_iter().map(Change::of).collect();
+        let mut in_force = Vec::from_iter(overrides.values().map(Change::of));
+        in_force.sort_by_key(|change| change.at);
         let fleet = fleet::summarise(&view, self.history);
         (self.view, self.overrides) = (view, Some(overrides));
         Ok((fleet, in_force))
     }
 
-    /// [`refresh`](Self::refresh), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `refresh`.
-    pub fn refresh_blocking(&mut self) -> Result<(Fleet, Vec<Change>), ControlError> {
-        block_on(self.refresh())
-    }
-
     /// Puts what still holds of the last reading in front of the new one.
     fn carry_over(&self, known: View, view: &mut View) {
         let (since, now) = (known.now.0, view.now);
-        let renewed: HashSet<_> = view
-            .latest('s', '\t')
-            .map(|(id, _)| id.to_owned())
-            .collect();
+        let renewed: HashSet<_> = view.latest('s').map(|(id, _)| id.to_owned()).collect();
         for (part, mut records) in known.parts {
             records.retain(|(at, line)| match part {
                 'c' => ((now - self.history - BUCKET).0..since - since % BUCKET.0).contains(at),
-                's' => {
-                    let id = line.split('\t').next().unwrap_or_default();
-                    *at >= (now - SUBJECTS_LIFE).0 && !renewed.contains(id)
-                }
+                's' => *at >= (now - SUBJECTS_LIFE).0 && !renewed.contains(first_word(line)),
                 _ => "qkm".contains(part),
             });
             view.parts.entry(part).or_default().splice(..0, records);
@@ -129,12 +109,6 @@ impl std::fmt::Debug for Watch {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Watch").finish_non_exhaustive()
     }
-}
-
-/// A change that is made meanwhile is in the log too, and replaying it does no harm.
-async fn read_overrides(admission: &Admission) -> Result<BTreeMap<String, Record>, ControlError> {
-    let all = View::read(admission, "o", Micros::ZERO).await?.overrides();
-    Ok(all.into_iter().map(|one| (one.identity(), one)).collect())
 }
 
 /// Applies the log since `revision`. `None` if that is not the whole story: the log has dropped or

@@ -1,23 +1,19 @@
 //! A call on the quotas of a plan, before and after it is made.
 
 use std::ops::Deref;
-use std::slice;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use pollster::block_on;
+use ratelimit_macros::blocking_twin;
 
-use super::expansion::Expansion;
+use super::expansion::{Expansion, administer};
 use super::{Outcome, Plan};
+use crate::api::acquire::gather;
 use crate::api::claim::Claim;
-use crate::api::limiter::administer_since;
 use crate::api::permit::Permit;
 use crate::api::slot::Slot;
-use crate::model::key::Budget;
 use crate::model::operation::Action;
 use crate::model::status::Status;
-use crate::model::subset::MAX_STACK;
-use crate::model::time::Micros;
 
 /// A call on every quota that a plan gives one limit, all or nothing, from [`Claim::on_plan`].
 #[derive(Clone, Debug)]
@@ -81,18 +77,10 @@ impl PlanClaim {
     ///
     /// If any of the quotas refuses. A plan that is unknown or lacks the limit is
     /// [`Invalid`](crate::ErrorKind::Invalid).
+    #[blocking_twin(acquire_blocking)]
     pub async fn acquire(self) -> Outcome<PlanPermit> {
         let mut permits = Expansion::default().acquire(&[self]).await?;
         Ok(permits.remove(0))
-    }
-
-    /// [`acquire`](Self::acquire), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `acquire`.
-    pub fn acquire_blocking(self) -> Outcome<PlanPermit> {
-        block_on(self.acquire())
     }
 
     /// As [`acquire_all`](crate::acquire_all). The claims may have 64 quotas between them.
@@ -103,7 +91,7 @@ impl PlanClaim {
     pub fn acquire_all<I: IntoIterator<Item = Self>>(
         claims: I,
     ) -> impl Future<Output = Outcome<Vec<PlanPermit>>> + Send + use<I> {
-        let claims = Vec::from_iter(claims.into_iter().take(MAX_STACK + 1));
+        let claims = gather(claims);
         async move { Ok(Expansion::default().acquire(&claims).await?.into_vec()) }
     }
 
@@ -123,17 +111,9 @@ impl PlanClaim {
     /// # Errors
     ///
     /// If the plan is unknown or lacks the limit, or Redis does not answer.
+    #[blocking_twin(peek_blocking)]
     pub async fn peek(self) -> Outcome<Vec<Status>> {
-        self.administer(Action::Peek, None).await
-    }
-
-    /// [`peek`](Self::peek), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `peek`.
-    pub fn peek_blocking(self) -> Outcome<Vec<Status>> {
-        block_on(self.peek())
+        administer(&[self], Action::Peek).await
     }
 
     /// [`Limiter::reset`](crate::Limiter::reset), for each of the quotas. Slots stay taken.
@@ -141,47 +121,9 @@ impl PlanClaim {
     /// # Errors
     ///
     /// As `peek`.
+    #[blocking_twin(reset_blocking)]
     pub async fn reset(self) -> Outcome<()> {
-        self.administer(Action::Reset, None).await.map(drop)
-    }
-
-    /// [`reset`](Self::reset), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `peek`.
-    pub fn reset_blocking(self) -> Outcome<()> {
-        block_on(self.reset())
-    }
-
-    pub(super) async fn administer(
-        self,
-        action: Action,
-        began: Option<Micros>,
-    ) -> Outcome<Vec<Status>> {
-        let (mut expansion, parts) = (Expansion::default(), slice::from_ref(&self));
-        expansion.began = began;
-        expansion.expand(parts).await?;
-        let is_meant = |one: &&Claim| action == Action::Peek || !one.request.limit.coded.is_slots();
-        let each = expansion
-            .iter()
-            .filter(is_meant)
-            .map(|one| administer_since(one, action, expansion.began));
-        // Each reset has to be sent, or kept for later, even if another fails.
-        let outcomes = join_all(Vec::from_iter(each)).await;
-        Outcome::from_iter(outcomes).map_err(|error| super::expansion::explain(error, parts))
-    }
-
-    pub(super) fn plan_name(&self) -> String {
-        let name = self.plan.as_ref().map(|plan| &plan.name[..]);
-        String::from_utf8_lossy(name.unwrap_or_default()).into_owned()
-    }
-
-    pub(super) fn renamed(&self, name: &'static str) -> Self {
-        let mut other = self.clone();
-        let charge = &mut other.claim.request.limit.charge;
-        charge.budget = Budget::new(name, charge.budget.subject(), &charge.rule, false);
-        other
+        administer(&[self], Action::Reset).await.map(drop)
     }
 }
 

@@ -1,22 +1,25 @@
 //! Turns claims on plans into an ordinary stack, under the plans that are in force.
 
 use std::ops::Deref;
-use std::slice;
+use std::sync::Arc;
 
+use arc_swap::Guard;
+use futures_util::future::join_all;
 use smallvec::SmallVec;
 
 use super::{Outcome, Plan, PlanClaim, PlanPermit};
-use crate::admission::Admission;
-use crate::api::admit::{admit, admit_since};
+use crate::api::admit::admit;
 use crate::api::claim::Claim;
 use crate::api::permit::Permit;
 use crate::api::slot::Slot;
 use crate::model::alert::Levels;
 use crate::model::call::Terms;
 use crate::model::error::{Flaw, RateLimitError};
-use crate::model::plans::{Entry, Plans};
+use crate::model::operation::Action;
+use crate::model::plans::Entry;
+use crate::model::status::Status;
 use crate::model::time::Micros;
-use crate::runtime::{Runtime, current};
+use crate::runtime::current;
 use crate::steering::plans::Edition;
 
 /// The claims on single quotas that some [`PlanClaim`]s stand for.
@@ -25,8 +28,6 @@ pub struct Expansion {
     claims: SmallVec<[Claim; 2]>,
     /// How many of them each part became.
     counts: SmallVec<[u8; 8]>,
-    /// Since when the call has waited in vain for the fleet's plans.
-    pub(super) began: Option<Micros>,
 }
 
 impl Expansion {
@@ -36,7 +37,7 @@ impl Expansion {
         self.expand(parts).await?;
         let has_slots = self.iter().any(|one| one.request.limit.coded.is_slots());
         let verdict = match (self.first_chunk::<1>(), self.first_chunk::<2>()) {
-            _ if has_slots || self.began.is_some() => {
+            _ if has_slots => {
                 let permits = Box::pin(self.admit_keeping(parts)).await?;
                 return Ok(permits.into_iter().filter_map(|one| one.slot).collect());
             }
@@ -55,10 +56,7 @@ impl Expansion {
     }
 
     async fn admit_keeping(&self, parts: &[PlanClaim]) -> Outcome<Permits> {
-        let permits = match self.began {
-            None => admit::<_, Permit>(&self[..]).await,
-            Some(began) => Box::pin(admit_since(&self[..], began)).await,
-        };
+        let permits = admit::<_, Permit>(&self[..]).await;
         let mut permits = permits.map_err(|error| explain(error, parts))?.into_iter();
         let gather = |(part, &count): (&PlanClaim, &u8)| {
             let mut slot = None;
@@ -79,15 +77,8 @@ impl Expansion {
     }
 
     #[inline]
-    pub(super) async fn expand(&mut self, parts: &[PlanClaim]) -> Outcome<()> {
-        let sandbox = current::sandbox();
-        let admission = admission_of(parts, sandbox.as_ref())?;
-        if let Some(part) = parts.iter().find(|part| part.plan.is_some())
-            && self.began.is_none()
-        {
-            self.began = await_plans(admission, part).await?;
-        }
-        let edition = admission.plans.edition();
+    async fn expand(&mut self, parts: &[PlanClaim]) -> Outcome<()> {
+        let (edition, began) = current_edition(parts).await?;
         for part in parts {
             let before = self.len();
             match &part.plan {
@@ -96,6 +87,7 @@ impl Expansion {
             }
             self.counts.push((self.len() - before) as u8);
         }
+        self.claims.iter_mut().for_each(|claim| claim.began = began);
         Ok(())
     }
 
@@ -151,53 +143,54 @@ fn find<'a>(claim: &Claim, plan: &Plan, edition: Option<&'a Edition>) -> Result<
         (_, Some(edition)) => edition,
     };
     (edition.use_entry(plan.id, limit.charge.budget.name_id)).ok_or_else(|| {
-        match edition.plans.of_plan(&String::from_utf8_lossy(&plan.name)) {
+        match edition.plans.of_plan(&plan.name()) {
             [] => Flaw::UnknownPlan,
             _ => Flaw::NotInPlan,
         }
     })
 }
 
+/// The plans in force, and since when the call has waited in vain for the fleet's, if it has.
 #[inline]
-fn admission_of<'a>(
-    parts: &'a [PlanClaim],
-    sandbox: Option<&'a Runtime>,
-) -> Outcome<&'a Admission> {
+pub(super) async fn current_edition(
+    parts: &[PlanClaim],
+) -> Outcome<(Guard<Option<Arc<Edition>>>, Option<Micros>)> {
+    let sandbox = current::sandbox();
     let bound = parts.iter().find_map(|part| part.claim.runtime.as_ref());
-    let terms = |part: &PlanClaim| match part.plan {
+    let terms = parts.iter().map(|part| match part.plan {
         Some(_) => Terms::Limited,
         None => part.claim.request.limit.terms,
+    });
+    let admission = current::admission(bound.or(sandbox.as_ref()), terms)?;
+    let began = match parts.iter().find(|part| part.plan.is_some()) {
+        Some(PlanClaim { claim, .. })
+            if claim.began.is_none() && !admission.has_current_plans() =>
+        {
+            (Box::pin(admission.await_plans()).await)
+                .map_err(|failure| RateLimitError::failed(claim.request.name(), failure))?
+        }
+        part => part.and_then(|part| part.claim.began),
     };
-    match bound.or(sandbox) {
-        Some(runtime) => runtime.admission(),
-        None => current::global_for(parts.iter().map(terms))?.admission(),
-    }
+    Ok((admission.plans.edition(), began))
 }
 
-#[inline]
-async fn await_plans(admission: &Admission, part: &PlanClaim) -> Outcome<Option<Micros>> {
-    match admission.has_current_plans() {
-        true => Ok(None),
-        false => (Box::pin(admission.await_plans()).await)
-            .map_err(|failure| RateLimitError::failed(part.claim.request.name(), failure)),
-    }
-}
-
-pub(super) async fn current_plans(part: &PlanClaim) -> Outcome<(Plans, Option<Micros>)> {
-    let sandbox = current::sandbox();
-    let admission = admission_of(slice::from_ref(part), sandbox.as_ref())?;
-    let began = await_plans(admission, part).await?;
-    let plans = (admission.plans.plans()).ok_or(RateLimitError::invalid("", Flaw::NoPlans))?;
-    Ok((plans, began))
+/// Reads or resets each quota of the parts.
+pub(super) async fn administer(parts: &[PlanClaim], action: Action) -> Outcome<Vec<Status>> {
+    let mut expansion = Expansion::default();
+    expansion.expand(parts).await?;
+    let mut claims = expansion.claims;
+    claims.retain(|one| action == Action::Peek || !one.request.limit.coded.is_slots());
+    // Each reset has to be sent, or kept for later, even if another fails.
+    let outcomes = join_all(claims.into_iter().map(|one| one.administer(action))).await;
+    Outcome::from_iter(outcomes).map_err(|error| explain(error, parts))
 }
 
 /// Adds the plan's name to an error that is about it.
-pub(super) fn explain(error: RateLimitError, parts: &[PlanClaim]) -> RateLimitError {
+fn explain(error: RateLimitError, parts: &[PlanClaim]) -> RateLimitError {
     if !error.is_about_a_plan() {
         return error;
     }
-    let is_it =
-        |part: &&PlanClaim| part.plan.is_some() && part.claim.request.name() == error.name();
-    let plan = parts.iter().find(is_it).map(PlanClaim::plan_name);
+    let mut named = (parts.iter()).filter(|part| part.claim.request.name() == error.name());
+    let plan = named.find_map(|part| part.plan.as_ref()).map(Plan::name);
     error.in_plan(&plan.unwrap_or_default())
 }

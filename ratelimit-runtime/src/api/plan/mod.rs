@@ -3,23 +3,22 @@
 mod claim;
 pub(crate) mod expansion;
 
-use std::fmt;
 use std::time::SystemTime;
+use std::{fmt, slice};
 
-use futures_util::future::try_join_all;
-use pollster::block_on;
+use arc_swap::Guard;
+use ratelimit_macros::blocking_twin;
 use smallvec::SmallVec;
 
 pub use self::claim::{PlanClaim, PlanPermit};
+use super::Outcome;
 use super::limiter::Limiter;
 use crate::model::error::{Flaw, RateLimitError};
-use crate::model::key::{Key, id_of, intern};
+use crate::model::key::{Budget, Key, id_of, intern};
 use crate::model::operation::Action;
 use crate::model::quota::Zone;
 use crate::model::status::Status;
 use crate::runtime::Runtime;
-
-type Outcome<T> = Result<T, RateLimitError>;
 
 /// No plan has a longer name, so this much is enough for a message.
 const MAX_NAME_BYTES: usize = 128;
@@ -93,34 +92,36 @@ impl Plan {
     /// # Errors
     ///
     /// If the plan is unknown, or Redis does not answer.
+    #[blocking_twin(usage_blocking)]
     pub fn usage<S, K: Key<S>>(
         &self,
         key: K,
     ) -> impl Future<Output = Outcome<Vec<Status>>> + Send + use<S, K> {
-        let template = Limiter::planned("usage").claim(key).on_plan(self);
+        let (mut template, plan) = (
+            Limiter::planned("usage").claim(key).on_plan(self),
+            self.name(),
+        );
         async move {
-            let plan = template.plan_name();
-            let (plans, began) = expansion::current_plans(&template).await?;
-            let entries = plans.of_plan(&plan);
-            if entries.is_empty() {
+            let (edition, began) = expansion::current_edition(slice::from_ref(&template)).await?;
+            let edition =
+                Guard::into_inner(edition).ok_or(RateLimitError::invalid("", Flaw::NoPlans))?;
+            template.claim.began = began;
+            let mut parts = Vec::new();
+            for entry in edition.plans.of_plan(&plan) {
+                let charge = &mut template.claim.request.limit.charge;
+                let name = intern(&entry.limit);
+                charge.budget = Budget::new(name, charge.budget.subject(), &charge.rule, false);
+                parts.push(template.clone());
+            }
+            if parts.is_empty() {
                 return Err(RateLimitError::invalid("", Flaw::UnknownPlan).in_plan(&plan));
             }
-            let peeks = entries.iter().map(|one| {
-                template
-                    .renamed(intern(&one.limit))
-                    .administer(Action::Peek, began)
-            });
-            Ok(try_join_all(Vec::from_iter(peeks)).await?.concat())
+            expansion::administer(&parts, Action::Peek).await
         }
     }
 
-    /// [`usage`](Self::usage), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `usage`.
-    pub fn usage_blocking<S>(&self, key: impl Key<S>) -> Outcome<Vec<Status>> {
-        block_on(self.usage(key))
+    fn name(&self) -> String {
+        String::from_utf8_lossy(&self.name).into_owned()
     }
 }
 
@@ -131,23 +132,15 @@ impl From<&Plan> for Plan {
     }
 }
 
-impl From<&str> for Plan {
+impl<Name: AsRef<str> + ?Sized> From<&Name> for Plan {
     #[inline]
-    fn from(name: &str) -> Self {
-        Self::new(name)
-    }
-}
-
-impl From<&String> for Plan {
-    #[inline]
-    fn from(name: &String) -> Self {
+    fn from(name: &Name) -> Self {
         Self::new(name)
     }
 }
 
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = String::from_utf8_lossy(&self.name);
-        (f.debug_struct("Plan").field("name", &name)).finish_non_exhaustive()
+        (f.debug_struct("Plan").field("name", &self.name())).finish_non_exhaustive()
     }
 }

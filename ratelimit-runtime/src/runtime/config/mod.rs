@@ -249,41 +249,32 @@ impl Config {
 
     /// Checks every setting, and says where the counts are kept.
     pub(crate) fn check(&self) -> Result<Endpoint, ConfigError> {
-        let require = |holds: bool, rule| {
-            if holds {
-                Ok(())
-            } else {
-                Err(ConfigError::new(rule))
-            }
+        const HOUR: Duration = Duration::from_secs(3_600);
+        let broken_rule = if !(1..=256).contains(&self.prefix.len()) {
+            "the prefix must be 1 to 256 bytes long"
+        } else if self.prefix.contains(['{', '}']) {
+            "the prefix must hold no braces, which would put every key in one Cluster slot"
+        } else if !(Duration::from_millis(1)..=HOUR).contains(&self.timeout) {
+            "the timeout must be from 1 ms to an hour"
+        } else if self.connect_timeout > HOUR {
+            "`connect_timeout` must be at most an hour"
+        } else if self.instances == 0 {
+            "`instances` must be at least 1"
+        } else if self.max_local_keys == 0 {
+            "`max_local_keys` must be at least 1"
+        } else if !(1..=1 << 24).contains(&self.queue_capacity) {
+            "`queue_capacity` must be from 1 to 16,777,216"
+        } else {
+            return self.endpoint();
         };
-        require(
-            (1..=256).contains(&self.prefix.len()),
-            "the prefix must be 1 to 256 bytes long",
-        )?;
-        require(
-            !self.prefix.contains(['{', '}']),
-            "the prefix must hold no braces, which would put every key in one Cluster slot",
-        )?;
-        require(
-            (Duration::from_millis(1)..=Duration::from_secs(3_600)).contains(&self.timeout),
-            "the timeout must be from 1 ms to an hour",
-        )?;
-        require(
-            self.connect_timeout <= Duration::from_secs(3_600),
-            "`connect_timeout` must be at most an hour",
-        )?;
+        Err(ConfigError::new(broken_rule))
+    }
+
+    /// Fails if anything did not parse: a variable, a list of proxies, or the URL.
+    fn endpoint(&self) -> Result<Endpoint, ConfigError> {
         self.control.clone()?;
         self.restore.clone()?;
         self.given_plans()?;
-        require(self.instances > 0, "`instances` must be at least 1")?;
-        require(
-            self.max_local_keys > 0,
-            "`max_local_keys` must be at least 1",
-        )?;
-        require(
-            (1..=1 << 24).contains(&self.queue_capacity),
-            "`queue_capacity` must be from 1 to 16,777,216",
-        )?;
         #[cfg(feature = "_web")]
         self.web.check()?;
         match &self.url {
@@ -313,20 +304,8 @@ fn switch_from_env(name: &str) -> Result<bool, ConfigError> {
     }
 }
 
-impl From<&str> for Config {
-    fn from(url: &str) -> Self {
-        Self::new(url)
-    }
-}
-
-impl From<String> for Config {
-    fn from(url: String) -> Self {
-        Self::new(url)
-    }
-}
-
-impl From<&String> for Config {
-    fn from(url: &String) -> Self {
+impl<Url: AsRef<str>> From<Url> for Config {
+    fn from(url: Url) -> Self {
         Self::new(url)
     }
 }

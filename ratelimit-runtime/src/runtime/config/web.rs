@@ -82,8 +82,8 @@ impl WebSettings {
     }
 
     pub(super) fn check(&self) -> Result<(), ConfigError> {
-        self.trusted_proxies.as_ref().map_err(Clone::clone)?;
-        self.client_ip_header.as_ref().map_err(Clone::clone)?;
+        self.trusted_proxies.clone()?;
+        self.client_ip_header.clone()?;
         if !(1..=128).contains(&self.ipv6_prefix) {
             return Err(ConfigError::new("`ipv6_prefix` must be from 1 to 128"));
         }

@@ -7,57 +7,44 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 
-use super::Verdict;
+use super::Finding;
 use crate::model::failure::{Cause, Failure, Overload};
 use crate::store::redis::endpoint::{Address, Layout};
 
 const GRANT: &str = "give the user the ACL in docs/operations.md, for this prefix";
 const FULL: &str = "max number of clients";
+const IS_FULL: &str = "Redis has as many clients as maxclients allows";
 const FEWER_CLIENTS: &str = "raise maxclients, or close idle clients";
 /// How long a server that would hang up is given to do so.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// The check that fails, and its verdict.
-pub(super) fn explain(failure: &Failure) -> (&'static str, Verdict) {
+pub(super) fn explain(failure: Failure) -> Finding {
     let fault = match failure {
         Failure::Outage(fault) => fault,
         Failure::Overloaded(Overload::Migration) => {
             let detail = "a slot is migrating, and keys that belong together are on both nodes";
             let fix = "let the migration finish; if it is stuck, run redis-cli --cluster fix";
-            return ("topology", Verdict::failure(detail, fix));
+            return Finding::failure("topology", detail, fix);
         }
         _ => {
             let fix = "check the network, or raise the timeout";
-            return ("url", Verdict::failure("Redis answers too slowly", fix));
+            return Finding::failure("url", "Redis answers too slowly", fix);
         }
     };
-    let says = |words| {
-        fault
-            .detail
-            .as_ref()
-            .is_some_and(|text| text.contains(words))
-    };
+    let says = |words| (fault.detail.iter()).any(|text| text.contains(words));
     let fix = match fault.cause {
-        _ if says(FULL) => {
-            return (
-                "url",
-                Verdict::failure(
-                    "Redis has as many clients as maxclients allows",
-                    FEWER_CLIENTS,
-                ),
-            );
-        }
+        _ if says(FULL) => return Finding::failure("url", IS_FULL, FEWER_CLIENTS),
         Cause::NoPrimary if says("is a sentinel's") => {
             "name the service in a Sentinel URL; see docs/connecting.md"
         }
-        Cause::Permission => return ("permissions", Verdict::failure(fault, GRANT)),
+        Cause::Permission => return Finding::failure("permissions", fault, GRANT),
         Cause::Forbidden => {
             let fix = "enable the commands of the ACL in docs/operations.md";
-            return ("permissions", Verdict::failure(fault, fix));
+            return Finding::failure("permissions", fault, fix);
         }
         Cause::OutOfMemory => {
             let fix = "raise maxmemory, or move other data off this server";
-            return ("eviction", Verdict::failure(fault, fix));
+            return Finding::failure("eviction", fault, fix);
         }
         Cause::Password | Cause::Credentials => "check the user and the password",
         Cause::Database => "take the database number out of the URL",
@@ -71,12 +58,12 @@ pub(super) fn explain(failure: &Failure) -> (&'static str, Verdict) {
         }
         _ => "check that Redis runs, the URL's scheme, host and port, and any firewall",
     };
-    ("url", Verdict::failure(fault, fix))
+    Finding::failure("url", fault, fix)
 }
 
 /// A server at `maxclients` hangs up, as a TLS port does on plain text. Only the first does so
 /// before it has been sent anything.
-pub(super) async fn hangs_up_at_once(failure: &Failure, layout: &Layout) -> Option<Verdict> {
+pub(super) async fn hangs_up_at_once(failure: &Failure, layout: &Layout) -> Option<Finding> {
     let (Failure::Outage(fault), Layout::Single(Address::Tcp { host, port })) = (failure, layout)
     else {
         return None;
@@ -92,14 +79,14 @@ pub(super) async fn hangs_up_at_once(failure: &Failure, layout: &Layout) -> Opti
         .spawn(move || sender.send(listen(&address)))
         .ok()?;
     let detail = match greeting.await.ok()?? {
-        greeting if greeting.contains(FULL) => "Redis has as many clients as maxclients allows",
+        greeting if greeting.contains(FULL) => IS_FULL,
         greeting if greeting.is_empty() => {
             "the server hangs up before it is sent anything, as at maxclients, or if it is a proxy \
              with no Redis behind it"
         }
         _ => return None,
     };
-    Some(Verdict::failure(detail, FEWER_CLIENTS))
+    Some(Finding::failure("url", detail, FEWER_CLIENTS))
 }
 
 /// What the server says unasked, before it hangs up. `None` if it waits, as it should.

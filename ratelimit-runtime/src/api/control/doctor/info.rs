@@ -1,56 +1,110 @@
-//! What a server's `INFO` says of the limits' safety. Each is `None` if it does not say.
+//! What a server's `INFO` says of the limits' safety.
 
-use redis::InfoDict;
+use std::collections::BTreeMap;
 
-use super::Verdict;
+use redis::{FromRedisValue, InfoDict};
 
-pub(super) fn version(info: &InfoDict) -> Option<Verdict> {
+use super::Finding;
+use crate::admission::Admission;
+use crate::model::failure::{Cause, Failure};
+use crate::store::redis::endpoint::Topology;
+
+/// It gives `None` if `INFO` does not say.
+type Judge = fn(&InfoDict) -> Option<Finding>;
+
+const JUDGES: [(&str, Judge); 3] = [
+    ("version", version),
+    ("eviction", eviction),
+    ("persistence", persistence),
+];
+
+/// Asks every primary. Where they differ, each finding names those that it is about.
+pub(super) async fn read(admission: &Admission, found: &mut Vec<Finding>) {
+    let is_proxy = matches!(
+        admission.store.topology(),
+        Some(Topology::Tags | Topology::Keys)
+    );
+    let replies = admission.store.inspect(redis::cmd("INFO")).await;
+    let nodes = BTreeMap::from_iter(replies.into_iter().map(|reply| (reply.node, reply.value)));
+    let mut alike = BTreeMap::<_, Vec<&str>>::new();
+    for (node, reply) in &nodes {
+        for (check, judge) in JUDGES {
+            let unchecked = |why: &str| Finding::unchecked(check, why);
+            let finding = match reply.as_ref().map(InfoDict::from_redis_value_ref) {
+                Ok(Ok(info)) => judge(&info).unwrap_or(unchecked("INFO does not say")),
+                Ok(Err(_)) => unchecked("the reply to INFO is not text"),
+                Err(_) if is_proxy => unchecked("a sharding proxy does not relay INFO"),
+                Err(Failure::Outage(fault)) if fault.cause == Cause::Permission => Finding {
+                    fix: Some("run this as a user with +info; limits do not need it"),
+                    ..unchecked("this user may not run INFO")
+                },
+                Err(Failure::Outage(fault)) => unchecked(&format!("INFO failed: {fault}")),
+                Err(_) => unchecked("INFO took too long"),
+            };
+            alike.entry(finding).or_default().push(node);
+        }
+    }
+    for (mut finding, some) in alike {
+        if some.len() < nodes.len() {
+            finding.detail = format!("{}: {}", some.join(", "), finding.detail);
+        }
+        found.push(finding);
+    }
+}
+
+fn version(info: &InfoDict) -> Option<Finding> {
     // These give an old `redis_version`, whatever they can do.
     for (product, field) in [("Valkey", "valkey_version"), ("Kvrocks", "kvrocks_version")] {
         if let Some(version) = info.get::<String>(field) {
-            return Some(Verdict::ok(format!("{product} {version}")));
+            return Some(Finding::ok("version", format!("{product} {version}")));
         }
     }
     let version: String = info.get("redis_version")?;
     let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
     let detail = format!("Redis {version}");
     Some(if (numbers.next()??, numbers.next()??) < (6, 2) {
-        Verdict::warning(detail, "upgrade to Redis 6.2 or later")
+        Finding::warning("version", detail, "upgrade to Redis 6.2 or later")
     } else {
-        Verdict::ok(detail)
+        Finding::ok("version", detail)
     })
 }
 
-pub(super) fn eviction(info: &InfoDict) -> Option<Verdict> {
+fn eviction(info: &InfoDict) -> Option<Finding> {
     let policy: String = info.get("maxmemory_policy")?;
     Some(if policy == "noeviction" {
-        Verdict::ok("the policy is noeviction")
+        Finding::ok("eviction", "the policy is noeviction")
     } else if info.get::<u64>("maxmemory") == Some(0) {
-        Verdict::ok(format!("there is no maxmemory, so {policy} evicts nothing"))
+        Finding::ok(
+            "eviction",
+            format!("there is no maxmemory, so {policy} evicts nothing"),
+        )
     } else {
-        Verdict::warning(
+        Finding::warning(
+            "eviction",
             format!("when memory is full, {policy} can evict usage and overrides"),
             "set maxmemory-policy to noeviction; on a hosted service, in its console or parameter group",
         )
     })
 }
 
-pub(super) fn persistence(info: &InfoDict) -> Option<Verdict> {
+fn persistence(info: &InfoDict) -> Option<Finding> {
     let host: String = info.get("os").unwrap_or_default();
     Some(if host.contains("MemoryDB") {
-        Verdict::ok("MemoryDB keeps a transaction log")
+        Finding::ok("persistence", "MemoryDB keeps a transaction log")
     } else if host.contains("ElastiCache") {
         match info.get::<u32>("connected_slaves")? {
-            0 => Verdict::warning(
+            0 => Finding::warning(
+                "persistence",
                 "ElastiCache has no append-only file, and this node has no replica to take over",
                 "add a replica and turn on Multi-AZ, if windows or blocks are long enough to matter",
             ),
-            _ => Verdict::ok("a replica has the data"),
+            _ => Finding::ok("persistence", "a replica has the data"),
         }
     } else if info.get::<u8>("aof_enabled")? == 1 {
-        Verdict::ok("the append-only file is on")
+        Finding::ok("persistence", "the append-only file is on")
     } else {
-        Verdict::warning(
+        Finding::warning(
+            "persistence",
             "a restart forgets usage and overrides since the last snapshot",
             "set appendonly to yes, or turn on your service's persistence, if windows or blocks are long enough to matter",
         )
@@ -75,7 +129,9 @@ mod tests {
             ("os:Linux 6.1", Level::Warning, "set appendonly"),
         ] {
             let info = InfoDict::new(&format!("aof_enabled:0\n{info}"));
-            let Verdict(found, _, fix) = persistence(&info).unwrap();
+            let Finding {
+                level: found, fix, ..
+            } = persistence(&info).unwrap();
             assert_eq!(found, level);
             assert!(fix.unwrap_or_default().starts_with(advice), "{fix:?}");
         }

@@ -3,16 +3,14 @@
 mod causes;
 mod info;
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
-use pollster::block_on;
-use redis::{FromRedisValue, InfoDict};
+use ratelimit_macros::blocking_twin;
 
 use self::causes::{explain, hangs_up_at_once};
-use self::info::{eviction, persistence, version};
-use super::view::{View, ask};
-use super::{Control, ControlError};
+use super::Control;
+use super::error::Outcome;
+use super::view::{View, numbers};
 use crate::admission::Admission;
 use crate::model::error::RateLimitError;
 use crate::model::failure::{Cause, Failure};
@@ -20,7 +18,7 @@ use crate::model::key::{Budget, Subject};
 use crate::model::operation::{Action, Charge};
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, current};
 use crate::store::board::{AlertsRequest, BoardRequest};
 use crate::store::redis::endpoint::{Endpoint, Topology};
 
@@ -39,7 +37,7 @@ const CHECKS: [&str; 10] = [
 const SLOW: Duration = Duration::from_millis(50);
 
 /// What one check of [`Control::diagnose`] found.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Finding {
     /// `url`, `topology`, `version`, `permissions`, `eviction`, `persistence`, `latency`, `clock`,
@@ -67,29 +65,38 @@ pub enum Level {
     Failure,
 }
 
-/// A finding without the name of its check.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Verdict(Level, String, Option<&'static str>);
-
-impl Verdict {
-    fn ok(detail: impl ToString) -> Self {
-        Self(Level::Ok, detail.to_string(), None)
+impl Finding {
+    fn ok(check: &'static str, detail: impl ToString) -> Self {
+        Self {
+            check,
+            level: Level::Ok,
+            detail: detail.to_string(),
+            fix: None,
+        }
     }
 
-    fn unchecked(why: &str) -> Self {
-        Self(Level::Unchecked, format!("not checked: {why}"), None)
+    fn unchecked(check: &'static str, why: &str) -> Self {
+        Self {
+            level: Level::Unchecked,
+            ..Self::ok(check, format!("not checked: {why}"))
+        }
     }
 
-    fn warning(detail: impl ToString, fix: &'static str) -> Self {
-        Self(Level::Warning, detail.to_string(), Some(fix))
+    fn warning(check: &'static str, detail: impl ToString, fix: &'static str) -> Self {
+        Self {
+            level: Level::Warning,
+            fix: Some(fix),
+            ..Self::ok(check, detail)
+        }
     }
 
-    fn failure(detail: impl ToString, fix: &'static str) -> Self {
-        Self(Level::Failure, detail.to_string(), Some(fix))
+    fn failure(check: &'static str, detail: impl ToString, fix: &'static str) -> Self {
+        Self {
+            level: Level::Failure,
+            ..Self::warning(check, detail, fix)
+        }
     }
 }
-
-type Verdicts = Vec<(&'static str, Verdict)>;
 
 impl Control {
     /// Checks the store. Every check has a finding, or several if a Cluster's primaries differ. A
@@ -98,134 +105,71 @@ impl Control {
     /// # Errors
     ///
     /// Only if the runtime's settings are wrong.
-    pub async fn diagnose(&self) -> Result<Vec<Finding>, ControlError> {
-        let runtime = self.runtime()?;
-        let mut verdicts = Verdicts::new();
-        let why_not = examine(&runtime, &mut verdicts).await?;
+    #[blocking_twin(diagnose_blocking)]
+    pub async fn diagnose(&self) -> Outcome<Vec<Finding>> {
+        let mut found = Vec::new();
+        let why_not = examine(&current::runtime(self.runtime.as_ref())?, &mut found).await?;
         for check in CHECKS {
-            if verdicts.iter().all(|(made, _)| *made != check) {
-                verdicts.push((check, Verdict::unchecked(why_not)));
+            if found.iter().all(|one| one.check != check) {
+                found.push(Finding::unchecked(check, why_not));
             }
         }
-        verdicts.sort_by_key(|(made, _)| CHECKS.iter().position(|check| check == made));
-        let finding = |(check, Verdict(level, detail, fix))| Finding {
-            check,
-            level,
-            detail,
-            fix,
-        };
-        Ok(verdicts.into_iter().map(finding).collect())
-    }
-
-    /// [`diagnose`](Self::diagnose), for a caller that is not async.
-    ///
-    /// # Errors
-    ///
-    /// As `diagnose`.
-    pub fn diagnose_blocking(&self) -> Result<Vec<Finding>, ControlError> {
-        block_on(self.diagnose())
+        found.sort_by_key(|one| CHECKS.iter().position(|check| *check == one.check));
+        Ok(found)
     }
 }
 
 /// Makes the checks that it can, and returns why it could not make the others.
-async fn examine(runtime: &Runtime, found: &mut Verdicts) -> Result<&'static str, ControlError> {
+async fn examine(runtime: &Runtime, found: &mut Vec<Finding>) -> Outcome<&'static str> {
     let admission = runtime.admission()?;
     let endpoint = (runtime.config().check()).map_err(RateLimitError::misconfigured)?;
-    let servers = match endpoint {
-        Endpoint::Redis(servers) if admission.store.is_shared() => servers,
-        _ => {
-            let fix = "give every process the same Redis URL";
-            found.push((
-                "url",
-                Verdict::warning("limits hold in one process only", fix),
-            ));
-            return Ok("there is no Redis");
-        }
+    let (Endpoint::Redis(servers), true) = (endpoint, admission.store.is_shared()) else {
+        let fix = "give every process the same Redis URL";
+        found.push(Finding::warning(
+            "url",
+            "limits hold in one process only",
+            fix,
+        ));
+        return Ok("there is no Redis");
     };
     if let Err(failure) = admission.store.ping().await {
         let is_full = hangs_up_at_once(&failure, &servers.layout).await;
-        found.push(is_full.map_or_else(|| explain(&failure), |verdict| ("url", verdict)));
+        found.push(is_full.unwrap_or_else(|| explain(failure)));
         return Ok("Redis cannot decide limits");
     }
-    let url = if servers.warnings.is_empty() {
-        Verdict::ok("Redis answers, and accepts the login")
+    found.push(if servers.warnings.is_empty() {
+        Finding::ok("url", "Redis answers, and accepts the login")
     } else {
-        Verdict::warning(servers.warnings.join("; "), "see docs/connecting.md")
-    };
-    found.push(("url", url));
-    found.extend((admission.store.topology()).map(|one| ("topology", topology(one))));
-    read_info(admission, found).await;
-
-    let measured = measure(admission, found).await;
-    found.push(match measured.map_err(|error| error.failure) {
-        Err(Some(failure)) => explain(&failure),
-        _ => try_writing(admission).await,
+        Finding::warning("url", servers.warnings.join("; "), "see docs/connecting.md")
     });
+    found.extend(admission.store.topology().map(topology));
+    info::read(admission, found).await;
+
+    let last = match measure(admission, found).await {
+        Ok(()) => try_writing(admission).await,
+        Err(failure) => explain(failure),
+    };
+    found.push(last);
     Ok("Redis did not answer that question")
 }
 
-fn topology(topology: Topology) -> Verdict {
-    Verdict::ok(match topology {
+fn topology(topology: Topology) -> Finding {
+    let detail = match topology {
         Topology::Single => "one server",
         Topology::Cluster => "a Cluster",
         Topology::Slots => "an endpoint that keeps a script to one slot",
         Topology::Tags => "a proxy that shards by hash tag",
         Topology::Keys => "a proxy that shards by the whole key",
-    })
-}
-
-async fn read_info(admission: &Admission, found: &mut Verdicts) {
-    let is_proxy = matches!(
-        admission.store.topology(),
-        Some(Topology::Tags | Topology::Keys)
-    );
-    let read = |value| match value {
-        Ok(value) => InfoDict::from_redis_value(value)
-            .map_err(|_| Verdict::unchecked("the reply to INFO is not text")),
-        Err(_) if is_proxy => Err(Verdict::unchecked("a sharding proxy does not relay INFO")),
-        Err(Failure::Outage(fault)) if fault.cause == Cause::Permission => Err(Verdict(
-            Level::Unchecked,
-            "not checked: this user may not run INFO".to_owned(),
-            Some("run this as a user with +info; limits do not need it"),
-        )),
-        Err(Failure::Outage(fault)) => Err(Verdict::unchecked(&format!("INFO failed: {fault}"))),
-        Err(_) => Err(Verdict::unchecked("INFO took too long")),
     };
-    let replies = admission.store.inspect(redis::cmd("INFO")).await;
-    let nodes: BTreeMap<_, _> = (replies.into_iter())
-        .map(|reply| (reply.node, read(reply.value)))
-        .collect();
-    for (check, judge) in [
-        ("version", version as fn(&InfoDict) -> Option<Verdict>),
-        ("eviction", eviction),
-        ("persistence", persistence),
-    ] {
-        let mut alike = BTreeMap::<_, Vec<&str>>::new();
-        for (node, info) in &nodes {
-            let verdict = match info {
-                Ok(info) => judge(info).unwrap_or(Verdict::unchecked("INFO does not say")),
-                Err(verdict) => verdict.clone(),
-            };
-            alike.entry(verdict).or_default().push(node);
-        }
-        for (mut verdict, some) in alike {
-            if some.len() < nodes.len() {
-                verdict.1 = format!("{}: {}", some.join(", "), verdict.1);
-            }
-            found.push((check, verdict));
-        }
-    }
+    Finding::ok("topology", detail)
 }
 
 /// Goes by the fastest of a few round trips, since the others include this machine's own delays.
-async fn measure(admission: &Admission, found: &mut Verdicts) -> Result<(), ControlError> {
+async fn measure(admission: &Admission, found: &mut Vec<Finding>) -> Result<(), Failure> {
     let mut fastest = (Duration::MAX, Duration::ZERO, "");
     for _ in 0..5 {
         let (began, sent) = (Instant::now(), SystemTime::now());
-        let theirs = View::read(admission, "", Micros::ZERO)
-            .await?
-            .now
-            .system_time();
+        let theirs = View::read(admission, "").await?.now.system_time();
         let round_trip = began.elapsed();
         fastest = fastest.min(match theirs.duration_since(sent + round_trip / 2) {
             Ok(ahead) => (round_trip, ahead, "ahead of"),
@@ -235,97 +179,93 @@ async fn measure(admission: &Admission, found: &mut Verdicts) -> Result<(), Cont
     let (round_trip, offset, direction) = fastest;
 
     let detail = format!("a round trip from here takes {round_trip:.1?}");
-    let latency = if round_trip < SLOW {
-        Verdict::ok(detail)
+    found.push(if round_trip < SLOW {
+        Finding::ok("latency", detail)
     } else {
-        Verdict::warning(detail, "run nearer to Redis, or lease the busy limits")
-    };
-    let clock = if offset < Duration::from_secs(1) + round_trip / 2 {
-        Verdict::ok("Redis's clock agrees with this machine's")
-    } else {
-        Verdict::warning(
-            format!("Redis's clock is {offset:.1?} {direction} this machine's"),
-            "run NTP on both; windows and overrides end by Redis's clock",
+        Finding::warning(
+            "latency",
+            detail,
+            "run nearer to Redis, or lease the busy limits",
         )
-    };
-    let recovery = recovery(&View::read(admission, "x", Micros::ZERO).await?);
-    found.extend([("latency", latency), ("clock", clock)]);
-    found.extend(recovery.into_iter().map(|verdict| ("recovery", verdict)));
-    let status = ask(admission, BoardRequest::Alerts(AlertsRequest::Status)).await?;
-    found.push(("alerts", alerts(&status)));
+    });
+    found.push(if offset < Duration::from_secs(1) + round_trip / 2 {
+        Finding::ok("clock", "Redis's clock agrees with this machine's")
+    } else {
+        let detail = format!("Redis's clock is {offset:.1?} {direction} this machine's");
+        let fix = "run NTP on both; windows and overrides end by Redis's clock";
+        Finding::warning("clock", detail, fix)
+    });
+    found.extend(recovery(&View::read(admission, "x").await?));
+    let request = BoardRequest::Alerts(AlertsRequest::Status);
+    found.push(alerts(&admission.store.ask_board(request).await?));
     Ok(())
 }
 
-fn alerts(status: &str) -> Verdict {
-    const FIX: &str = "consume them with `ratelimit_runtime::alerts()` or `ratelimit alerts --ack`";
+fn alerts(status: &str) -> Finding {
     const LONG_WAIT: Micros = Micros::from_millis(3_600_000);
-    let mut numbers = status
-        .split(' ')
-        .map(|word| word.parse().unwrap_or_default());
-    let [dropped, at, age] = [(); 3].map(|()| numbers.next().unwrap_or_default());
-    let waited = humantime::format_duration(Duration::from_secs(age / Micros::SECOND.0));
-    let at = humantime::format_rfc3339_seconds(Micros(at).system_time());
-    match dropped {
-        0 if Micros(age) < LONG_WAIT => {
-            Verdict::ok("none has been dropped, or has waited for an hour")
-        }
-        0 => Verdict::warning(format!("an alert has waited for {waited}"), FIX),
-        _ => Verdict::warning(
-            format!("the queue was full, and dropped {dropped} of its oldest, the last at {at}"),
-            FIX,
-        ),
-    }
+    let [dropped, at, age] = numbers(status);
+    let detail = if dropped > 0 {
+        let at = humantime::format_rfc3339_seconds(Micros(at).system_time());
+        format!("the queue was full, and dropped {dropped} of its oldest, the last at {at}")
+    } else if Micros(age) >= LONG_WAIT {
+        let waited = humantime::format_duration(Duration::from_secs(age / Micros::SECOND.0));
+        format!("an alert has waited for {waited}")
+    } else {
+        return Finding::ok("alerts", "none has been dropped, or has waited for an hour");
+    };
+    let fix = "consume them with `ratelimit_runtime::alerts()` or `ratelimit alerts --ack`";
+    Finding::warning("alerts", detail, fix)
 }
 
-fn recovery(view: &View) -> Vec<Verdict> {
+fn recovery(view: &View) -> Vec<Finding> {
     const DAY: Duration = Duration::from_secs(86_400);
-    let ((lost_at, uncharged), mut verdicts) = (view.recovery(), Vec::new());
+    let ((lost_at, uncharged), mut found) = (view.recovery(), Vec::new());
     if let Some(at) = lost_at.filter(|&at| (view.now - at).duration() < DAY) {
         let at = humantime::format_rfc3339_seconds(at.min(view.now).system_time());
-        verdicts.push(Verdict::warning(
+        found.push(Finding::warning(
+            "recovery",
             format!("Redis was found to have lost data at {at}"),
             "look for a restart, a failover or eviction; only what live processes knew is back",
         ));
     }
     if uncharged > 0 {
-        verdicts.push(Verdict::warning(
+        found.push(Finding::warning(
+            "recovery",
             format!("{uncharged} permits that an outage admitted are not charged yet"),
             "keep those processes running until this clears",
         ));
     }
-    if verdicts.is_empty() {
-        verdicts.push(Verdict::ok(
-            "no loss in the last day is known, and no outage is left to charge",
-        ));
+    if found.is_empty() {
+        let detail = "no loss in the last day is known, and no outage is left to charge";
+        found.push(Finding::ok("recovery", detail));
     }
-    verdicts
+    found
 }
 
 /// A user who may only look passes `ping` too. This comes last, since a refusal costs the connection.
-async fn try_writing(admission: &Admission) -> (&'static str, Verdict) {
+async fn try_writing(admission: &Admission) -> Finding {
     let rule = Rule {
         per: Micros::SECOND,
         limit: 1,
         capacity: 1,
         ..Rule::NONE
     };
-    let charge = Charge::new(
-        Budget::new("ratelimit-doctor", &Subject::EVERYONE, &rule, false),
-        rule,
-        0,
-    );
-    let now = admission.clock.now();
-    let verdict = match admission
+    let budget = Budget::new("ratelimit-doctor", &Subject::EVERYONE, &rule, false);
+    let (pause, charge) = (Action::Pause(Micros::SECOND), Charge::new(budget, rule, 0));
+    match admission
         .store
-        .administer(Action::Pause(Micros::SECOND), &charge, now)
+        .administer(pause, &charge, admission.clock.now())
         .await
     {
-        Ok(_) => Verdict::ok("this user can decide limits and read the fleet"),
-        Err(Failure::Outage(fault)) if fault.cause == Cause::Permission => Verdict::warning(
+        Ok(_) => Finding::ok(
+            "permissions",
+            "this user can decide limits and read the fleet",
+        ),
+        Err(Failure::Outage(fault)) if fault.cause == Cause::Permission => Finding::warning(
+            "permissions",
             format!("this user can look, but cannot write a budget: {fault}"),
             "to decide limits or change them, use the ACL in docs/operations.md",
         ),
-        Err(failure) => return explain(&failure),
-    };
-    ("permissions", verdict)
+        Err(failure) => explain(failure),
+    }
 }

@@ -6,10 +6,11 @@ use std::task::{Poll, Waker};
 use dashmap::DashMap;
 use once_cell::sync::Lazy;
 
+use super::permit::Permit;
 use crate::model::per_process::PerProcess;
 use crate::store::Waiter;
 
-/// For each [`Pending`] that has any: how many are under way, and whom to wake after the last.
+/// For each [`Debts`] that has any: how many are under way, and whom to wake after the last.
 type Table = DashMap<u64, (usize, Option<Waker>), foldhash::fast::RandomState>;
 
 fn table() -> &'static Table {
@@ -17,25 +18,36 @@ fn table() -> &'static Table {
     TABLE.get(Table::default)
 }
 
-/// Names a group of settlements.
+/// Names a group of settlements, such as the debts of one call.
 #[derive(Clone, Copy)]
-pub(crate) struct Pending(u64);
+pub struct Debts(u64);
 
-struct UnderWay(Pending);
+struct UnderWay(Debts);
 
-impl Pending {
+struct Blocking(Debts);
+
+impl Debts {
+    /// None so far.
     #[inline]
-    pub fn new() -> Self {
+    pub fn none() -> Self {
         // A shared counter would make threads contend.
         Self(fastrand::u64(..))
     }
 
+    /// Has the permit report its debt here.
+    #[inline]
+    pub fn watch(self, mut permit: Permit) -> Permit {
+        permit.debts = Some(self);
+        permit
+    }
+
     /// Counts one more, until the value is dropped.
-    pub fn add(self) -> Waiter {
+    pub(super) fn add(self) -> Waiter {
         table().entry(self.0).or_default().0 += 1;
         Box::new(UnderWay(self))
     }
 
+    /// Waits for those that have been settled so far.
     pub fn arrived(self) -> impl Future<Output = ()> + Send {
         poll_fn(move |cx| match table().get_mut(&self.0) {
             Some(mut entry) => {
@@ -46,10 +58,22 @@ impl Pending {
         })
     }
 
-    pub fn block(self) {
+    /// For a function that is not async, however it is left.
+    #[inline]
+    pub fn awaited_on_drop(self) -> impl Sized {
+        Blocking(self)
+    }
+
+    pub(crate) fn block(self) {
         if table().contains_key(&self.0) {
             pollster::block_on(self.arrived());
         }
+    }
+}
+
+impl Drop for Blocking {
+    fn drop(&mut self) {
+        self.0.block();
     }
 }
 
