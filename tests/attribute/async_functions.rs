@@ -51,6 +51,37 @@ fn a_key_need_not_be_sync() {
     assert_eq!(admitted(|| block_on(assert_send(call(Cell::new(1))))), 1);
 }
 
+/// A web handler may await any of these. None is polled here.
+#[cfg(feature = "plans")]
+#[test]
+fn the_futures_of_an_admin_page_and_of_a_plan_are_send() {
+    use ratelimit_runtime::control::{Control, NewPlans, Override, Subject};
+    use ratelimit_runtime::{Limiter, alerts};
+
+    fn send(_: impl Future + Send) {}
+    let (control, subject, span) = (Control::new(), Subject::of("ann"), std::time::Duration::MAX);
+    send(control.fleet(span));
+    send(control.overrides());
+    send(control.log());
+    send(control.usage(&subject));
+    send(control.usage_on_plan(&subject, "free"));
+    send(control.plans());
+    send(control.apply_plans(NewPlans::new("version = 1\na.b = '1/day'".parse().unwrap())));
+    send(control.alerts());
+    send(control.set(Override::limit("api", 1), span));
+    send(control.unset("api", None));
+    send(control.unblock(&subject));
+    send(control.reset("api", None));
+    send(control.diagnose());
+    send(control.watch(span).refresh());
+    send(alerts().next());
+
+    let claim = || Limiter::planned("api").claim("ann").on_plan("free");
+    send(claim().acquire());
+    send(claim().peek());
+    send(claim().reset());
+}
+
 #[test]
 fn the_check_is_small_and_shares_its_room_with_the_body() {
     async fn large() -> Outcome {
