@@ -1,6 +1,7 @@
 //! Several processes with default settings, which know of each other.
 
 use ratelimit_runtime::{Config, Limiter, Quota, Runtime};
+use test_servers::{Server, wait_until};
 
 use crate::caller::{patient, runtime};
 
@@ -69,4 +70,23 @@ pub fn observer(url: &str, limiter: &Limiter) -> Limiter {
 pub fn used(url: &str, subject: impl std::fmt::Display) -> Option<u64> {
     let status = observer(url, &TOKENS).peek_blocking(subject.to_string());
     status.ok().map(|status| status.used())
+}
+
+/// A server that keeps its data when it is killed.
+pub fn durable_server() -> Server {
+    Server::with_args(&["--appendonly", "yes", "--appendfsync", "always"])
+}
+
+pub fn kill(server: &mut Server, fleet: &[Process]) {
+    server.kill();
+    fleet.iter().for_each(Process::notice_outage);
+}
+
+pub fn restart(server: &mut Server, fleet: &[Process]) {
+    server.restart();
+    for process in fleet {
+        wait_until("it has charged the outage", || {
+            process.runtime.ping_blocking().is_ok() && process.runtime.flush_blocking().is_ok()
+        });
+    }
 }

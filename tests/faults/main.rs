@@ -20,12 +20,15 @@ mod ending;
 mod hung_shard;
 #[cfg(feature = "lambda")]
 mod lambda;
+mod late_charges;
 mod migration;
 mod outage;
 mod overload;
+mod pauses;
 #[cfg(feature = "plans")]
 mod plans;
 mod refusals;
+mod restored_usage;
 mod restoring;
 mod sentinel;
 mod sharded;

@@ -1,13 +1,12 @@
 //! Redis loses data, and the live processes put it back.
 
-use std::thread;
 use std::time::{Duration, SystemTime};
 
 use ratelimit_runtime::control::{Control, Override, Subject};
-use ratelimit_runtime::{Algorithm, ErrorKind, Hashed, Limiter, Quota, Reason};
+use ratelimit_runtime::{ErrorKind, Hashed, Limiter, Quota, Reason};
 use test_servers::{Cluster, Nutcracker, Sentinel, Server, wait_until};
 
-use crate::caller::{DEADLINE, patient, refusal, runtime};
+use crate::caller::{DEADLINE, patient, runtime};
 use crate::fleet::{Process, TOKENS, fleet, fleet_with, observer, sync, used};
 
 const HOUR: Duration = Duration::from_secs(3_600);
@@ -41,7 +40,7 @@ fn blocked(url: &str) -> Option<Vec<String>> {
 
 /// Waits for it with no call by the fleet, and sees that it is not then passed.
 #[track_caller]
-fn assert_restored(url: &str, fleet: &[Process], subjects: &[&str], usage: u64) {
+pub fn assert_restored(url: &str, fleet: &[Process], subjects: &[&str], usage: u64) {
     let observer = observer(url, &TOKENS);
     let all = || {
         Vec::from_iter(
@@ -187,102 +186,6 @@ fn no_call_passes_a_spent_month_or_a_pause_straight_after_a_flush() {
 }
 
 #[test]
-fn an_old_snapshot_gives_nothing_back_on_any_algorithm() {
-    let limiters = [
-        Algorithm::Counter,
-        Algorithm::SlidingLog,
-        Algorithm::SlidingWindow,
-        Algorithm::TokenBucket,
-    ]
-    .map(|algorithm| TOKENS.with_quota(Quota::new(1_000, 8_000 * HOUR).algorithm(algorithm)));
-    let mut server = Server::start();
-    let [process] = fleet(&server.url(), &TOKENS);
-    let spend = |limiter: &Limiter, cost| {
-        let claim = limiter
-            .with_runtime(&process.runtime)
-            .claim("acme")
-            .cost(cost);
-        claim.acquire_blocking()
-    };
-    let month = TOKENS;
-    let all = || limiters.iter().chain([&month]);
-    all().for_each(|limiter| drop(spend(limiter, 400).unwrap()));
-    server.run(&["SAVE"]);
-    all().for_each(|limiter| drop(spend(limiter, 600).unwrap()));
-
-    server.restart_from_snapshot();
-    for limiter in all() {
-        let observer = observer(&server.url(), limiter);
-        let used = || {
-            observer
-                .peek_blocking("acme")
-                .map_or(0, |status| status.used())
-        };
-        wait_until("the usage is back", || used() > 400);
-        assert_eq!(
-            (used(), refusal(spend(limiter, 1))),
-            (1_000, ErrorKind::Exceeded),
-            "{limiter:?}"
-        );
-    }
-}
-
-#[test]
-fn a_refund_of_a_grant_that_was_lost_leaves_what_is_truly_spent() {
-    for (has_snapshot, waits) in [(true, true), (true, false), (false, true), (false, false)] {
-        let mut server = Server::start();
-        let fleet: [_; 1] = fleet(&server.url(), &TOKENS);
-        fleet[0].spend("acme", 400);
-        server.run(&["SAVE"]);
-        let lost = fleet[0]
-            .limiter
-            .claim("acme")
-            .cost(400)
-            .acquire_blocking()
-            .unwrap();
-        fleet[0].spend("acme", 200);
-        match has_snapshot {
-            true => server.restart_from_snapshot(),
-            false => server.restart(),
-        }
-        match waits {
-            true => assert_restored(&server.url(), &fleet, &["acme"], 1_000),
-            false => wait_until("Redis is back", || fleet[0].runtime.ping_blocking().is_ok()),
-        }
-        lost.refund();
-        fleet[0].runtime.flush_blocking().unwrap();
-        assert_restored(&server.url(), &fleet, &["acme"], 600);
-    }
-}
-
-#[test]
-fn ten_processes_restore_the_same_usage_once_and_calls_since_count_on_top() {
-    let server = Server::start();
-    let counter = TOKENS.with_quota(Quota::per_day(1_000));
-    let fleet: [_; 10] = fleet(&server.url(), &counter);
-    fleet.iter().for_each(|one| one.spend("acme", 40));
-    fleet.iter().for_each(|one| one.spend("acme", 0));
-    let observer = observer(&server.url(), &counter);
-    let ends = |status: ratelimit_runtime::Status| SystemTime::now() + status.reset_after();
-    let before = ends(observer.peek_blocking("acme").unwrap());
-    thread::sleep(2 * DEADLINE);
-
-    server.run(&["FLUSHALL"]);
-    observer.claim("acme").cost(7).acquire_blocking().unwrap();
-    wait_until("it is back", || {
-        observer.peek_blocking("acme").unwrap().used() > 7
-    });
-    fleet.iter().for_each(|one| one.spend("acme", 0));
-    sync(&fleet);
-    let after = observer.peek_blocking("acme").unwrap();
-    assert_eq!(after.used(), 407);
-    assert!(
-        ends(after) < before + DEADLINE,
-        "the window has its own end"
-    );
-}
-
-#[test]
 fn an_evicted_key_comes_back_and_the_fleet_agrees_on_evicted_overrides() {
     let server = Server::start();
     let (url, fleet) = (server.url(), fill(&server.url()));
@@ -419,37 +322,4 @@ fn with_restoring_off_a_flush_clears_everything() {
     );
     fleet[0].runtime.flush_blocking().unwrap();
     assert_eq!(used(&server.url(), "acme"), Some(9));
-}
-
-#[test]
-fn usage_from_the_users_own_records_ends_with_its_window() {
-    let server = Server::start();
-    let daily = observer(&server.url(), &TOKENS.with_quota(Quota::per_day(1_000)));
-    daily.acquire_blocking("acme").unwrap();
-    for _ in 0..2 {
-        daily
-            .restore_until_blocking("acme", 1_000, SystemTime::now() + HOUR)
-            .unwrap();
-    }
-    daily.restore_blocking("acme", 400).unwrap();
-    let status = daily
-        .acquire_blocking("acme")
-        .unwrap_err()
-        .status()
-        .unwrap();
-    assert_eq!(status.used(), 1_000);
-    assert!(
-        status
-            .retry_after()
-            .is_some_and(|wait| HOUR / 2 < wait && wait <= HOUR)
-    );
-
-    daily
-        .restore_until_blocking("over", 1_000, SystemTime::now() - HOUR)
-        .unwrap();
-    daily.restore_blocking("open", 400).unwrap();
-    assert_eq!(
-        ["over", "open"].map(|one| daily.peek_blocking(one).unwrap().used()),
-        [0, 400]
-    );
 }

@@ -8,6 +8,7 @@ mod fleet;
 mod fleet_slots;
 mod format;
 mod heartbeat;
+mod idle;
 mod model;
 mod network;
 mod order;

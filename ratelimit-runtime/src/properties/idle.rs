@@ -1,0 +1,123 @@
+//! One simulated process with few calls: what it sends by itself, and what it puts back.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+
+use super::network::{Network, Process};
+use super::redis::{Snapshot, TimedRedis};
+use super::{START, charge};
+use crate::control::{Control, Override, Subject};
+use crate::model::operation::Action;
+use crate::model::time::Micros;
+use crate::{Config, Limiter, Quota};
+
+const TICK: Micros = Micros::from_millis(25);
+
+/// One process, which is idle unless it is given a task.
+struct Idler<'a> {
+    network: Network<'a>,
+    process: Process,
+    is_cut_off: bool,
+}
+
+impl<'a> Idler<'a> {
+    fn start(redis: &'a mut TimedRedis, is_cut_off: bool) -> Self {
+        let mut network = Network::new(redis, START, Micros::ZERO, Rng::with_seed(0));
+        network.loses_one_in = u16::MAX;
+        let process = Process::start(Config::new("memory://"), START);
+        Self {
+            network,
+            process,
+            is_cut_off,
+        }
+    }
+
+    fn tick(&mut self) {
+        self.network.now = self.network.now + TICK;
+        self.process.advance(TICK);
+        match self.is_cut_off {
+            true => self.process.refuse_connection(),
+            false => _ = self.network.carry(&mut self.process),
+        }
+    }
+
+    fn idle(&mut self, seconds: u64) {
+        (0..seconds * Micros::SECOND.0 / TICK.0).for_each(|_| self.tick());
+    }
+
+    fn finish<T>(&mut self, task: impl Future<Output = T>) -> T {
+        let mut task = std::pin::pin!(task);
+        loop {
+            match task.as_mut().now_or_never() {
+                Some(output) => return output,
+                None => self.tick(),
+            }
+        }
+    }
+
+    fn forget(&mut self) {
+        self.network.redis.roll_back(&Snapshot::default());
+        self.idle(3);
+    }
+}
+
+#[test]
+fn an_idle_process_restores_a_block() {
+    let mut redis = TimedRedis::start();
+    let mut idler = Idler::start(&mut redis, false);
+    let runtime = idler.process.runtime.clone();
+    let limiter = Limiter::new("test", Quota::per_second(5)).with_runtime(&runtime);
+    idler.finish(limiter.acquire("eve")).unwrap();
+    idler.idle(3);
+    let (control, block) = (
+        Control::new().with_runtime(&runtime),
+        Override::block(Subject::of("eve")),
+    );
+    idler
+        .finish(control.set(block, Duration::from_secs(3_600)))
+        .unwrap();
+    idler.idle(90);
+    idler.forget();
+    idler.finish(limiter.acquire("ann")).unwrap();
+    idler.finish(limiter.acquire("eve")).unwrap_err();
+}
+
+#[test]
+#[cfg(feature = "plans")]
+fn an_idle_process_restores_applied_plans() {
+    let mut redis = TimedRedis::start();
+    let mut idler = Idler::start(&mut redis, false);
+    let runtime = idler.process.runtime.clone();
+    let limiter = Limiter::new("test", Quota::per_second(5)).with_runtime(&runtime);
+    idler.finish(limiter.acquire("eve")).unwrap();
+    let control = Control::new().with_runtime(&runtime);
+    let plans = "version = 2\nfree.test = '5/second'".parse().unwrap();
+    let applying = control.apply_plans(crate::control::NewPlans::new(plans));
+    idler.finish(applying).unwrap();
+    idler.idle(90);
+    idler.forget();
+    assert!(idler.finish(control.plans()).unwrap().is_some());
+}
+
+#[test]
+fn a_process_that_fell_idle_in_an_outage_restores_what_it_charged_after_it() {
+    let (mut redis, quota) = (TimedRedis::start(), Quota::per_day(1_200));
+    let mut idler = Idler::start(&mut redis, true);
+    let limiter = Limiter::new("test", quota).with_runtime(&idler.process.runtime);
+    idler
+        .finish(limiter.claim("acme").cost(7).acquire())
+        .unwrap();
+    idler.idle(90);
+    idler.is_cut_off = false;
+    idler.idle(3);
+    idler.forget();
+    let Network { redis, now, .. } = idler.network;
+    assert_eq!(
+        redis
+            .one(now, Action::Peek, &charge("acme", quota, 1, false))
+            .used,
+        7
+    );
+}

@@ -1,0 +1,142 @@
+//! How much usage is put back after a loss, and when it ends.
+
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use ratelimit_runtime::{Algorithm, ErrorKind, Limiter, Quota};
+use test_servers::{Server, wait_until};
+
+use crate::caller::{DEADLINE, refusal};
+use crate::fleet::{TOKENS, fleet, observer, sync};
+use crate::restoring::assert_restored;
+
+const HOUR: Duration = Duration::from_secs(3_600);
+
+#[test]
+fn an_old_snapshot_gives_nothing_back_on_any_algorithm() {
+    let limiters = [
+        Algorithm::Counter,
+        Algorithm::SlidingLog,
+        Algorithm::SlidingWindow,
+        Algorithm::TokenBucket,
+    ]
+    .map(|algorithm| TOKENS.with_quota(Quota::new(1_000, 8_000 * HOUR).algorithm(algorithm)));
+    let mut server = Server::start();
+    let [process] = fleet(&server.url(), &TOKENS);
+    let spend = |limiter: &Limiter, cost| {
+        let claim = limiter
+            .with_runtime(&process.runtime)
+            .claim("acme")
+            .cost(cost);
+        claim.acquire_blocking()
+    };
+    let month = TOKENS;
+    let all = || limiters.iter().chain([&month]);
+    all().for_each(|limiter| drop(spend(limiter, 400).unwrap()));
+    server.run(&["SAVE"]);
+    all().for_each(|limiter| drop(spend(limiter, 600).unwrap()));
+
+    server.restart_from_snapshot();
+    for limiter in all() {
+        let observer = observer(&server.url(), limiter);
+        let used = || {
+            observer
+                .peek_blocking("acme")
+                .map_or(0, |status| status.used())
+        };
+        wait_until("the usage is back", || used() > 400);
+        assert_eq!(
+            (used(), refusal(spend(limiter, 1))),
+            (1_000, ErrorKind::Exceeded),
+            "{limiter:?}"
+        );
+    }
+}
+
+#[test]
+fn a_refund_of_a_grant_that_was_lost_leaves_what_is_truly_spent() {
+    for (has_snapshot, waits) in [(true, true), (true, false), (false, true), (false, false)] {
+        let mut server = Server::start();
+        let fleet: [_; 1] = fleet(&server.url(), &TOKENS);
+        fleet[0].spend("acme", 400);
+        server.run(&["SAVE"]);
+        let lost = fleet[0]
+            .limiter
+            .claim("acme")
+            .cost(400)
+            .acquire_blocking()
+            .unwrap();
+        fleet[0].spend("acme", 200);
+        match has_snapshot {
+            true => server.restart_from_snapshot(),
+            false => server.restart(),
+        }
+        match waits {
+            true => assert_restored(&server.url(), &fleet, &["acme"], 1_000),
+            false => wait_until("Redis is back", || fleet[0].runtime.ping_blocking().is_ok()),
+        }
+        lost.refund();
+        fleet[0].runtime.flush_blocking().unwrap();
+        assert_restored(&server.url(), &fleet, &["acme"], 600);
+    }
+}
+
+#[test]
+fn ten_processes_restore_the_same_usage_once_and_calls_since_count_on_top() {
+    let server = Server::start();
+    let counter = TOKENS.with_quota(Quota::per_day(1_000));
+    let fleet: [_; 10] = fleet(&server.url(), &counter);
+    fleet.iter().for_each(|one| one.spend("acme", 40));
+    fleet.iter().for_each(|one| one.spend("acme", 0));
+    let observer = observer(&server.url(), &counter);
+    let ends = |status: ratelimit_runtime::Status| SystemTime::now() + status.reset_after();
+    let before = ends(observer.peek_blocking("acme").unwrap());
+    thread::sleep(2 * DEADLINE);
+
+    server.run(&["FLUSHALL"]);
+    observer.claim("acme").cost(7).acquire_blocking().unwrap();
+    wait_until("it is back", || {
+        observer.peek_blocking("acme").unwrap().used() > 7
+    });
+    fleet.iter().for_each(|one| one.spend("acme", 0));
+    sync(&fleet);
+    let after = observer.peek_blocking("acme").unwrap();
+    assert_eq!(after.used(), 407);
+    assert!(
+        ends(after) < before + DEADLINE,
+        "the window has its own end"
+    );
+}
+
+#[test]
+fn usage_from_the_users_own_records_ends_with_its_window() {
+    let server = Server::start();
+    let daily = observer(&server.url(), &TOKENS.with_quota(Quota::per_day(1_000)));
+    daily.acquire_blocking("acme").unwrap();
+    for _ in 0..2 {
+        daily
+            .restore_until_blocking("acme", 1_000, SystemTime::now() + HOUR)
+            .unwrap();
+    }
+    daily.restore_blocking("acme", 400).unwrap();
+    let status = daily
+        .acquire_blocking("acme")
+        .unwrap_err()
+        .status()
+        .unwrap();
+    assert_eq!(status.used(), 1_000);
+    assert!(
+        status
+            .retry_after()
+            .is_some_and(|wait| HOUR / 2 < wait && wait <= HOUR)
+    );
+
+    daily
+        .restore_until_blocking("over", 1_000, SystemTime::now() - HOUR)
+        .unwrap();
+    daily.restore_blocking("open", 400).unwrap();
+    assert_eq!(
+        ["over", "open"].map(|one| daily.peek_blocking(one).unwrap().used()),
+        [0, 400]
+    );
+}
