@@ -18,6 +18,17 @@ macro_rules! modules {
     };
 }
 
+/// A script of `control/`, behind the keys and the functions that they all share.
+macro_rules! on_the_board {
+    ($file:literal) => {
+        concat!(
+            include_str!("control/keys.lua"),
+            include_str!("control/board.lua"),
+            include_str!($file)
+        )
+    };
+}
+
 /// The script that decides a batch of operations. `formats.lua` describes its input and its reply.
 pub const SCRIPT: &str = concat!(
     modules!(
@@ -49,43 +60,19 @@ pub const SYNC: &str = concat!(
 );
 
 /// The script that tells the fleet of resets.
-pub const ANNOUNCE: &str = concat!(
-    include_str!("control/keys.lua"),
-    include_str!("control/board.lua"),
-    include_str!("control/announce.lua")
-);
+pub const ANNOUNCE: &str = on_the_board!("control/announce.lua");
 
 /// The script that puts back overrides which Redis has lost.
-pub const RESTORE: &str = concat!(
-    include_str!("control/keys.lua"),
-    include_str!("control/board.lua"),
-    include_str!("control/restore.lua")
-);
+pub const RESTORE: &str = on_the_board!("control/restore.lua");
 
 /// The script that sets or ends an override.
-pub const CHANGE: &str = concat!(
-    include_str!("control/keys.lua"),
-    include_str!("control/board.lua"),
-    include_str!("control/change.lua")
-);
+pub const CHANGE: &str = on_the_board!("control/change.lua");
 
 /// The script that reads overrides, processes and statistics.
-pub const READ: &str = concat!(
-    include_str!("control/keys.lua"),
-    include_str!("control/board.lua"),
-    include_str!("control/read.lua")
-);
+pub const READ: &str = on_the_board!("control/read.lua");
 
 /// The script that reads and replaces the plans.
-pub const PLANS: &str = concat!(
-    include_str!("control/keys.lua"),
-    include_str!("control/board.lua"),
-    include_str!("control/plans.lua")
-);
+pub const PLANS: &str = on_the_board!("control/plans.lua");
 
 /// The script for the queue of alerts.
-pub const ALERTS: &str = concat!(
-    include_str!("control/keys.lua"),
-    include_str!("control/board.lua"),
-    include_str!("control/alerts.lua")
-);
+pub const ALERTS: &str = on_the_board!("control/alerts.lua");

@@ -12,6 +12,7 @@ pub(super) const RENEWAL: Micros = Micros::from_millis(4_500);
 /// How soon a renewal that the store has not answered is sent again.
 pub(super) const RETRY: Micros = Micros::SECOND;
 
+#[derive(Default)]
 pub(super) struct Holder {
     pub id: u64,
     /// The costs of the calls that the store has yet to answer.
@@ -34,19 +35,6 @@ pub(crate) struct Report {
 }
 
 impl Holder {
-    pub fn new(id: u64, now: Micros) -> Self {
-        Self {
-            id,
-            pending: 0,
-            taken: 0,
-            released: 0,
-            renew_at: now + RENEWAL,
-            is_retired: false,
-            is_alone: false,
-            is_stored: false,
-        }
-    }
-
     pub fn held(&self) -> u64 {
         self.taken - self.released
     }
@@ -55,12 +43,15 @@ impl Holder {
         self.pending == 0 && self.held() == 0
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.pending == 0 && (self.is_retired || self.held() == 0)
+    }
+
     pub fn report(&self, charge: &Charge) -> Report {
-        let is_closed = self.is_done() || (self.is_retired && self.pending == 0);
         Report {
             action: Action::Report {
                 released: self.released,
-                taken: is_closed.then_some(self.taken),
+                taken: self.is_closed().then_some(self.taken),
             },
             charge: Charge {
                 holder: self.id,

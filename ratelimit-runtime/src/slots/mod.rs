@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 pub(crate) use self::holder::Report;
 use self::holder::{Holder, RENEWAL, RETRY};
 use crate::model::operation::{Answer, Charge, Receipt};
+use crate::model::random_id;
 use crate::model::time::Micros;
 
 /// A holder's id is its process's times this, and a serial number from 1.
@@ -45,8 +46,7 @@ pub(crate) enum Fate {
 
 impl Holdings {
     pub fn new(scheduler: Waker) -> Self {
-        // A forked child inherits the generator's state.
-        let random = fastrand::u64(..) ^ u64::from(std::process::id());
+        let random = random_id();
         Self {
             budgets: DashMap::with_hasher_and_shard_amount(Default::default(), 64),
             process: (random % (HOLDERS - 1) + 1) * HOLDERS,
@@ -81,7 +81,7 @@ impl Holdings {
                 Fate::Refused => {}
                 Fate::Unknown => (holder.is_stored, holder.is_retired) = (true, true),
             }
-            holder.is_done() || (holder.is_retired && holder.pending == 0)
+            holder.is_closed()
         })
     }
 
@@ -97,10 +97,9 @@ impl Holdings {
                     Some(holder) if holder.is_alone => holder,
                     _ => {
                         // Only the last holder may be open.
-                        holding
-                            .holders
-                            .iter_mut()
-                            .for_each(|holder| holder.is_retired = true);
+                        for holder in &mut holding.holders {
+                            holder.is_retired = true;
+                        }
                         self.add_holder(holding, now)
                     }
                 };
@@ -193,22 +192,20 @@ impl Holdings {
     fn add_holder<'a>(&self, holding: &'a mut Holding, now: Micros) -> &'a mut Holder {
         let serial = self.serial.fetch_add(1, Ordering::Relaxed) % (HOLDERS - 1) + 1;
         let index = holding.holders.len();
-        holding
-            .holders
-            .push(Holder::new(self.process + serial, now));
+        holding.holders.push(Holder {
+            id: self.process + serial,
+            renew_at: now + RENEWAL,
+            ..Holder::default()
+        });
         &mut holding.holders[index]
     }
 
     fn with_holding<T>(&self, charge: &Charge, visit: impl FnOnce(&mut Holding) -> T) -> T {
-        let result = visit(
-            &mut self
-                .budgets
-                .entry(charge.budget.id)
-                .or_insert_with(|| Holding {
-                    charge: *charge,
-                    holders: SmallVec::new(),
-                }),
-        );
+        let new = || Holding {
+            charge: *charge,
+            holders: SmallVec::new(),
+        };
+        let result = visit(&mut self.budgets.entry(charge.budget.id).or_insert_with(new));
         if !self.is_sweeping.load(Ordering::SeqCst)
             && !self.is_sweeping.swap(true, Ordering::SeqCst)
         {

@@ -90,6 +90,16 @@ impl<E: Entry> Bounded<E> {
         hot_lock::lock(&self.shards[shard])
     }
 
+    #[inline]
+    pub fn lock_for(&self, id: u64) -> MutexGuard<'_, Shard<E>> {
+        self.lock(self.shard_of(id))
+    }
+
+    /// Locks them one after another.
+    pub fn each_shard(&self) -> impl Iterator<Item = MutexGuard<'_, Shard<E>>> {
+        self.shards.iter().map(|shard| shard.lock())
+    }
+
     /// Whether it has ever had to forget something of worth, or to turn a key away.
     pub fn has_been_full(&self) -> bool {
         self.has_been_full.load(Ordering::Relaxed)
@@ -164,10 +174,10 @@ impl<E: Entry> Shard<E> {
     }
 
     pub fn find(&mut self, budget: &Budget) -> Option<&mut E> {
-        (self
+        let found = self
             .entries
-            .find_mut(budget.id, |entry| entry.budget() == budget))
-        .map(Box::as_mut)
+            .find_mut(budget.id, |one| one.budget() == budget);
+        found.map(Box::as_mut)
     }
 
     fn drop_worthless(&mut self, is_kept: impl Fn(&Budget) -> bool, now: Micros) {

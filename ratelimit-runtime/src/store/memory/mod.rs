@@ -136,7 +136,9 @@ impl MemoryStore {
     }
 
     pub fn settle(&self, action: Action, charge: &Charge) {
-        if let (Err(failure), true) = (self.run(action, charge), self.is_sandbox) {
+        if let Err(failure) = self.run(action, charge)
+            && self.is_sandbox
+        {
             self.listener
                 .unsettled(action, charge, failure, self.clock.now());
         }

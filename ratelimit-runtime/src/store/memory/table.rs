@@ -68,7 +68,7 @@ impl Table {
     /// Admits a call on a budget that is in use and has ample room, as `run` would.
     #[inline(always)]
     pub fn admit(&self, charge: &Charge, now: Micros) -> Option<Answer> {
-        let mut shard = self.entries.lock(self.shard_of(charge));
+        let mut shard = self.entries.lock_for(charge.budget.id);
         let generation = shard.mark + 1;
         // Finding by the id alone is inlined.
         let entry = shard.by_id(charge.budget.id)?;
@@ -87,10 +87,8 @@ impl Table {
 
     /// Runs an operation on one budget.
     pub fn run(&self, action: Action, charge: &Charge, now: Micros) -> Result<Answer, Full> {
-        let mut shard = self.entries.lock(self.shard_of(charge));
-        if adds_usage(action, charge) && shard.find(&charge.budget).is_none() {
-            self.insert(&mut shard, charge, &[], now)?;
-        }
+        let mut shard = self.entries.lock_for(charge.budget.id);
+        self.open(&mut shard, action, charge, &[], now)?;
         Ok(apply(&mut shard, action, charge, true, now))
     }
 
@@ -102,13 +100,14 @@ impl Table {
         now: Micros,
     ) -> Result<SmallVec<[Answer; 4]>, Full> {
         // Locking in one order rules out deadlock.
-        let mut order: SmallVec<[usize; 4]> = charges.iter().map(|c| self.shard_of(c)).collect();
+        let shard_of = |charge: &Charge| self.entries.shard_of(charge.budget.id);
+        let mut order: SmallVec<[usize; 4]> = charges.iter().map(|one| shard_of(one)).collect();
         order.sort_unstable();
         order.dedup();
         let mut shards: SmallVec<[MutexGuard<'_, Shard>; 4]> = (order.iter())
             .map(|&index| self.entries.lock(index))
             .collect();
-        let held = |charge: &Charge| order.partition_point(|&index| index < self.shard_of(charge));
+        let held = |charge: &Charge| order.partition_point(|&index| index < shard_of(charge));
 
         let allowed = charges.iter().all(|charge| {
             let entry = shards[held(charge)].find(&charge.budget);
@@ -117,16 +116,10 @@ impl Table {
                     e.ledger.fits(charge, now)
                 })
         });
-        for charge in charges
-            .iter()
-            .filter(|charge| allowed && adds_usage(action, charge))
-        {
-            let shard = &mut shards[held(charge)];
-            if shard.find(&charge.budget).is_none() {
-                match self.insert(shard, charge, charges, now) {
-                    Err(Full) if charge.enforced => return Err(Full),
-                    _ => {}
-                }
+        for charge in charges.iter().filter(|_| allowed) {
+            let opened = self.open(&mut shards[held(charge)], action, charge, charges, now);
+            if charge.enforced {
+                opened?;
             }
         }
         let apply =
@@ -135,21 +128,24 @@ impl Table {
     }
 
     pub fn clear(&self) {
-        (0..self.entries.shards()).for_each(|shard| self.entries.lock(shard).entries.clear());
+        self.entries
+            .each_shard()
+            .for_each(|mut shard| shard.entries.clear());
     }
 
+    /// Gives the budget an entry if the action needs one, at the expense of none of those to `keep`.
     #[inline]
-    fn shard_of(&self, charge: &Charge) -> usize {
-        self.entries.shard_of(charge.budget.id)
-    }
-
-    fn insert(
+    fn open(
         &self,
         shard: &mut Shard,
+        action: Action,
         charge: &Charge,
         keep: &[&Charge],
         now: Micros,
     ) -> Result<(), Full> {
+        if !adds_usage(action, charge) || shard.find(&charge.budget).is_some() {
+            return Ok(());
+        }
         let entry = Entry {
             budget: charge.budget,
             ledger: Ledger::new(&charge.rule),

@@ -70,12 +70,8 @@ impl Ledger {
                 owe(self, restored, Some(ends)) | self.move_end(rule, ends, now)
             }
             Action::Restore(Memory::Pause { ends, strikes, .. }) => {
-                if strikes > 0
-                    && self
-                        .strikes
-                        .as_ref()
-                        .is_none_or(|one| one.lockout_ends < ends)
-                {
+                let known = self.strikes.as_ref();
+                if strikes > 0 && known.is_none_or(|one| one.lockout_ends < ends) {
                     let strikes = Strikes::new(strikes.into(), ends, charge.lockout);
                     (self.strikes, restored) = (Some(Box::new(strikes)), 1);
                 }
@@ -143,20 +139,30 @@ impl Ledger {
     /// Only a counter's end is not the clock's to say.
     fn move_end(&mut self, rule: &Rule, ends: Micros, now: Micros) -> bool {
         let is_running = rule.algorithm == Algorithm::Counter && self.used(rule, now) > 0;
-        if let (true, AnyUsage::Window(window)) = (is_running, &mut self.usage) {
+        if is_running && let AnyUsage::Window(window) = &mut self.usage {
             window.ends = ends;
         }
         is_running
     }
 
-    fn refund(&mut self, rule: &Rule, cost: u64, amount: u64, stamp: Micros, now: Micros) -> bool {
+    fn refund(
+        &mut self,
+        rule: &Rule,
+        cost: u64,
+        mut amount: u64,
+        stamp: Micros,
+        now: Micros,
+    ) -> bool {
         let used = self.used(rule, now);
         if used == 0 {
             return false;
         }
-        let floor = (self.floor.as_deref())
-            .filter(|floor| floor.generation == self.generation && stamp <= floor.until);
-        let amount = floor.map_or(amount, |floor| amount.min(used.saturating_sub(floor.used)));
+        if let Some(floor) = &self.floor
+            && floor.generation == self.generation
+            && stamp <= floor.until
+        {
+            amount = amount.min(used.saturating_sub(floor.used));
+        }
         self.advance(rule, now);
         with_usage!(&mut self.usage, usage => usage.refund(rule, cost, amount, stamp));
         true
@@ -169,9 +175,11 @@ impl Ledger {
         let clock = now.max(self.clock);
         let until = match &self.usage {
             AnyUsage::Window(window) => {
-                let earlier = self.floor.as_ref();
-                let earlier = earlier.filter(|floor| floor.generation == self.generation);
-                used = earlier.map_or(used, |floor| floor.used.max(used));
+                if let Some(earlier) = &self.floor
+                    && earlier.generation == self.generation
+                {
+                    used = used.max(earlier.used);
+                }
                 window.ends
             }
             // A lease is stamped up to a second ahead.

@@ -8,8 +8,8 @@ macro_rules! with_usage {
             AnyUsage::Window($usage) => $body,
             AnyUsage::Log($usage) => $body,
             AnyUsage::Bucket($usage) => $body,
-            AnyUsage::Slots($usage) => $body,
-            AnyUsage::Reported($usage) => $body,
+            // These change only through their own `apply`.
+            AnyUsage::Slots(_) | AnyUsage::Reported(_) => Default::default(),
         }
     };
 }
@@ -94,19 +94,16 @@ impl Ledger {
         slices: impl Iterator<Item = (Micros, u64)>,
     ) -> Self {
         Self {
-            generation: 0,
             clock,
             paused_until,
-            strikes: None,
-            floor: None,
             usage: AnyUsage::Log(slices.collect()),
+            ..Self::new(&Rule::NONE)
         }
     }
 
     /// The answer to a `Check`.
     pub fn check(&self, charge: &Charge, now: Micros) -> Answer {
-        let fits = charge.cost <= self.room(&charge.rule, now);
-        self.answer(charge, now, fits.into(), Micros::ZERO)
+        self.answer(charge, now, self.fits(charge, now).into(), Micros::ZERO)
     }
 
     pub fn changed_at(&self) -> Micros {
@@ -120,7 +117,13 @@ impl Ledger {
 
     #[inline(always)]
     pub fn used(&self, rule: &Rule, now: Micros) -> u64 {
-        with_usage!(&self.usage, usage => usage.used(rule, now.max(self.clock)))
+        let clock = now.max(self.clock);
+        match &self.usage {
+            AnyUsage::Slots(slots) => slots.held(clock),
+            // The table keeps it for as long as it knows anything.
+            AnyUsage::Reported(state) => u64::from(state.is_known(clock)) * rule.capacity,
+            rate => with_usage!(rate, usage => usage.used(rule, clock)),
+        }
     }
 
     #[inline]
@@ -149,21 +152,11 @@ impl Ledger {
 
     /// Whether this call fits at `now`.
     pub fn fits(&self, charge: &Charge, now: Micros) -> bool {
-        charge.cost
-            <= match &self.usage {
-                AnyUsage::Slots(slots) => slots.room(charge, now),
-                AnyUsage::Reported(state) => return state.fits(charge, now),
-                _ => self.room(&charge.rule, now),
-            }
-    }
-
-    #[inline(always)]
-    fn strikes_behind_pause(&self, charge: &Charge, now: Micros) -> u8 {
-        let strikes = self
-            .strikes
-            .as_ref()
-            .filter(|_| !charge.lockout.is_empty() && self.is_paused(now));
-        (strikes.filter(|one| one.lockout_ends == self.paused_until)).map_or(0, |one| one.count())
+        match &self.usage {
+            AnyUsage::Slots(slots) => slots.fits(charge, now),
+            AnyUsage::Reported(state) => state.fits(charge, now),
+            _ => charge.cost <= self.room(&charge.rule, now),
+        }
     }
 
     #[cold]
@@ -174,12 +167,8 @@ impl Ledger {
         {
             self.advance(rule, now);
             let fits_at = self.free_at(rule, now, self.used(rule, now), target);
-            let strikes = Strikes::after(
-                self.strikes.as_deref().copied(),
-                charge.lockout,
-                fits_at,
-                self.clock,
-            );
+            let earlier = self.strikes.as_deref().copied();
+            let strikes = Strikes::after(earlier, charge.lockout, fits_at, self.clock);
             (self.paused_until, self.strikes) = (strikes.lockout_ends, Some(Box::new(strikes)));
         }
     }
@@ -266,15 +255,10 @@ impl Ledger {
             Action::Lease { life } => self.lease(charge, life, now, generation),
             _ => {
                 let restored = self.amend(action, charge, now, generation);
-                self.answer(
-                    &Charge {
-                        lockout: &[],
-                        ..charge.costing(0)
-                    },
-                    now,
-                    restored,
-                    Micros::ZERO,
-                )
+                Answer {
+                    strikes: 0,
+                    ..self.answer(&charge.costing(0), now, restored, Micros::ZERO)
+                }
             }
         }
     }
@@ -347,7 +331,16 @@ impl Ledger {
             },
             used,
             is_paused: paused,
-            strikes: self.strikes_behind_pause(charge, now),
+            strikes: match &self.strikes {
+                Some(one)
+                    if paused
+                        && one.lockout_ends == self.paused_until
+                        && !charge.lockout.is_empty() =>
+                {
+                    one.count()
+                }
+                _ => 0,
+            },
             reset_after: wait_for(0),
             retry_after: match rule.capacity.checked_sub(*cost) {
                 Some(target) if *cost > 0 => wait_for(target),

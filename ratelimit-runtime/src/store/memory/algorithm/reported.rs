@@ -1,9 +1,7 @@
 //! A budget that somebody else counts: the twin of `reported.lua`, which explains it. Both reckon in
 //! doubles, so that they round alike.
 
-use super::Usage;
 use crate::model::operation::{Action, Answer, Charge, Receipt};
-use crate::model::quota::Rule;
 use crate::model::report::{Count, Finding, Heard};
 use crate::model::time::Micros;
 
@@ -51,11 +49,16 @@ pub(super) struct Reported {
 }
 
 impl Reported {
+    pub fn is_known(&self, now: Micros) -> bool {
+        (now.0 as f64) < self.expires.max(self.pause)
+    }
+
     fn at(mut self, now: Micros) -> Self {
-        let now = now.0 as f64;
-        if now >= self.expires.max(self.pause) {
+        if !self.is_known(now) {
             self = Self::default();
-        } else if self.rate > 0.0 && now > self.clock {
+        }
+        let now = now.0 as f64;
+        if self.rate > 0.0 && now > self.clock {
             self.level = (self.level + (now - self.clock) * self.rate).min(self.limit);
         }
         self.clock = self.clock.max(now);
@@ -301,23 +304,4 @@ impl Reported {
             at: now,
         }
     }
-}
-
-/// It changes only through [`Reported::apply`]. The table keeps it for as long as it knows anything.
-impl Usage for Box<Reported> {
-    fn used(&self, rule: &Rule, now: Micros) -> u64 {
-        u64::from((now.0 as f64) < self.expires.max(self.pause)) * rule.capacity
-    }
-
-    fn free_at(&self, _: &Rule, now: Micros, _: u64) -> Micros {
-        now
-    }
-
-    fn advance(&mut self, _: &Rule, _: Micros) {}
-
-    fn charge(&mut self, _: &Rule, _: u64, _: Micros) -> Micros {
-        Micros::ZERO
-    }
-
-    fn refund(&mut self, _: &Rule, _: u64, _: u64, _: Micros) {}
 }

@@ -2,14 +2,13 @@
 
 use smallvec::SmallVec;
 
-use super::Usage;
 use crate::model::operation::{Action, Answer, Charge, Receipt};
-use crate::model::quota::Rule;
 use crate::model::time::Micros;
 
 #[derive(Default)]
 pub(super) struct Slots(SmallVec<[Holder; 1]>);
 
+#[derive(Default)]
 struct Holder {
     id: u64,
     taken: u64,
@@ -19,27 +18,25 @@ struct Holder {
 }
 
 impl Slots {
-    fn held(&self, now: Micros) -> u64 {
+    pub fn held(&self, now: Micros) -> u64 {
         let live = self.0.iter().filter(|holder| now < holder.expires);
         live.map(|holder| holder.taken - holder.released).sum()
     }
 
-    pub fn room(&self, charge: &Charge, now: Micros) -> u64 {
-        let is_own = |holder: &Holder| holder.id == charge.holder && now < holder.expires;
-        if self
-            .0
-            .iter()
-            .any(|holder| is_own(holder) && holder.is_closed)
-        {
-            return 0;
-        }
-        charge.rule.capacity.saturating_sub(self.held(now))
+    pub fn fits(&self, charge: &Charge, now: Micros) -> bool {
+        let is_closed =
+            |one: &Holder| one.id == charge.holder && now < one.expires && one.is_closed;
+        let room = match self.0.iter().any(is_closed) {
+            true => 0,
+            false => charge.rule.capacity.saturating_sub(self.held(now)),
+        };
+        charge.cost <= room
     }
 
     pub fn apply(&mut self, action: Action, charge: &Charge, allowed: bool, now: Micros) -> Answer {
         self.0.retain(|holder| now < holder.expires);
         let is_asking = matches!(action, Action::Take | Action::Check | Action::Peek);
-        let granted = is_asking && allowed && charge.cost <= self.room(charge, now);
+        let granted = is_asking && allowed && self.fits(charge, now);
         let is_known = self.0.iter().any(|holder| holder.id == charge.holder);
         match action {
             Action::Take if granted && charge.cost > 0 => {
@@ -82,33 +79,11 @@ impl Slots {
         let index = known.unwrap_or_else(|| {
             self.0.push(Holder {
                 id: charge.holder,
-                taken: 0,
-                released: 0,
-                expires: now,
-                is_closed: false,
+                ..Holder::default()
             });
             self.0.len() - 1
         });
         self.0[index].expires = now + charge.rule.per;
         &mut self.0[index]
     }
-}
-
-/// Slots change only through [`Slots::apply`].
-impl Usage for Slots {
-    fn used(&self, _: &Rule, now: Micros) -> u64 {
-        self.held(now)
-    }
-
-    fn free_at(&self, _: &Rule, now: Micros, _: u64) -> Micros {
-        now
-    }
-
-    fn advance(&mut self, _: &Rule, _: Micros) {}
-
-    fn charge(&mut self, _: &Rule, _: u64, _: Micros) -> Micros {
-        Micros::ZERO
-    }
-
-    fn refund(&mut self, _: &Rule, _: u64, _: u64, _: Micros) {}
 }
