@@ -1,249 +1,144 @@
-//! What a sync says and hears about the fleet: who calls each limit, who has charged an outage,
-//! which budgets have been reset, and whether Redis has lost data.
+//! What a sync says and hears: the overrides and the plans, who calls each limit, who has charged an
+//! outage, which budgets have been reset, and whether Redis has lost data.
 
-use foldhash::HashMap;
+use std::mem;
 
-use super::report::checksum;
-use crate::model::key::{Budget, id_of};
+use super::Controller;
+use super::record::unescape;
+use super::reply::{marked, numbers};
+use super::sync::{INTERVAL, REPORTS_A_SECOND, Work};
+use crate::model::key::Budget;
 use crate::model::time::Micros;
-use crate::outage::{Callers, Outage};
-use crate::store::board::{HISTORY, Standing};
+use crate::store::board::BoardRequest;
 use crate::telemetry::metrics;
-use crate::telemetry::tally::{Outcome, Tallies};
 
-/// How often a process says again which limits it calls, and looks whether that has changed.
-const REGISTER_INTERVAL: Micros = Micros::from_millis(60_000);
-const REVIEW_INTERVAL: Micros = Micros::from_millis(10_000);
+const MAX_REPORT_INTERVAL: Micros = Micros::from_millis(45_000);
 /// About so many syncs a second, in the whole fleet, check that the board has lost nothing.
 const CHECKS: u32 = 8;
 /// A process of version 0.1 leaves no trace of its refunds and resets. It counts as live this long.
 const OLDER_LINGERS: Micros = Micros::from_millis(5_000);
 
-#[derive(Default)]
-pub(super) struct News {
-    /// The store's time of the last change that has been heard of, and of this process's registration.
-    seen: u64,
-    registered_at: u64,
-    limits: HashMap<&'static str, Called>,
-    review_at: Micros,
-    /// The limits that the board has for this process, and those that the sync under way brings.
-    registered: String,
-    offered: Option<String>,
-    register_at: Micros,
-    /// The board's number of callers, by the checksum of a limit's name.
-    totals: HashMap<String, u32>,
-    sent: Standing,
-    /// The board may list this process as having permits to charge.
-    pub is_owing: bool,
-}
+impl Controller {
+    pub(super) fn tell(&self, work: &mut Work, now: Micros) -> BoardRequest {
+        let (outage, standing) = (&self.outage, &mut work.standing);
+        let live = outage.fleet.live_processes();
+        (self.tallies.iter()).for_each(|tally| tally.sampler.sample_more());
+        (work.sync_at, work.is_hastened) = (now + INTERVAL, false);
+        work.is_repeat = work.reporter.is_unconfirmed();
+        let statistics =
+            (work.is_repeat || (standing.is_live && now >= work.report_at)).then(|| {
+                let seconds = u64::from(live / REPORTS_A_SECOND);
+                let interval = (seconds * INTERVAL.0).min(MAX_REPORT_INTERVAL.0);
+                work.report_at = now + Micros(fastrand::u64(interval / 2..=interval));
+                work.reporter.report(&self.id, &self.tallies, now)
+            });
 
-struct Called {
-    checksum: String,
-    calls: u64,
-    at: Micros,
-}
+        if let Some(limits) = work.registration.offer(&self.tallies, now) {
+            standing.limits = Some(limits);
+        }
+        standing.limits.take_if(|_| !standing.is_live);
+        let uncharged = outage.uncharged();
+        if uncharged > 0 || standing.uncharged.is_some() {
+            standing.uncharged = Some(uncharged);
+        }
+        standing.returned_at = outage.fleet.recovering_since().unwrap_or_default();
+        standing.lost_at = outage.restoring.unreported_loss();
+        standing.restores = outage.restoring.is_awake(now);
+        standing.checks = fastrand::u32(..live) < CHECKS;
+        standing.witness = standing.checks.then(|| work.replica.witness(now)).flatten();
+        standing.lacks_plans = work.plans.lags;
+        self.sync_request(work, statistics)
+    }
 
-/// The line of a sync's reply that starts with `!`.
-#[derive(Default)]
-struct Head {
-    changed_at: u64,
-    registered_at: u64,
-    older: u32,
-    charged: u32,
-    lost_at: Micros,
-    is_wiped: bool,
-    has_gap: bool,
-    lacks_overrides: bool,
-}
-
-impl Head {
-    fn parse(line: &str) -> Option<Self> {
-        let words: Option<Vec<u64>> = line.split(' ').map(|word| word.parse().ok()).collect();
+    /// Takes in a sync's reply, and returns whether more overrides or plans are to come. With
+    /// `is_late` it lay unread while this process was stopped.
+    pub(super) fn hear(
+        &self,
+        work: &mut Work,
+        reply: &str,
+        is_late: bool,
+        changed: impl Fn(Option<&Budget>),
+        now: Micros,
+    ) -> bool {
+        (work.has_warned, work.overloaded) = (false, None);
+        work.reporter.confirm();
+        if work.is_repeat {
+            work.hasten();
+        }
+        let Some(progress) = work.replica.apply(reply, now) else {
+            return false;
+        };
+        let (outage, standing, at) = (&self.outage, &mut work.standing, progress.at);
+        let (fleet, restoring) = (&outage.fleet, &outage.restoring);
+        let news = marked(reply, "! ").find_map(numbers).unwrap_or_default();
         let [
-            changed_at,
+            seen,
             registered_at,
             older,
             charged,
             lost_at,
             wiped,
             gap,
-            lacks,
-        ] = *words?.first_chunk()?;
-        Some(Self {
-            changed_at,
-            registered_at,
-            older: older.try_into().ok()?,
-            charged: charged.try_into().ok()?,
-            lost_at: Micros(lost_at),
-            is_wiped: wiped > 0,
-            has_gap: gap > 0,
-            lacks_overrides: lacks > 0,
-        })
-    }
-}
-
-/// What the controller has to do about a reply.
-#[derive(Default)]
-pub(super) struct Tasks {
-    /// This process is to put the overrides back.
-    pub lacks_overrides: bool,
-    /// The budgets that another process has reset or resumed.
-    pub freed: Vec<Budget>,
-    /// The board has lost what this process told it.
-    pub is_wiped: bool,
-}
-
-impl News {
-    /// `witness` picks the identity of an override that the board must have.
-    pub fn tell(
-        &mut self,
-        outage: &Outage,
-        tallies: &Tallies,
-        is_live: bool,
-        witness: impl FnOnce() -> String,
-        now: Micros,
-    ) -> Standing {
-        let limits = self.limits_called(tallies, now);
-        let is_due = |limits: &String| *limits != self.registered || now >= self.register_at;
-        self.offered = limits
-            .filter(is_due)
-            .or(self.offered.take())
-            .filter(|_| is_live);
-        let checks = fastrand::u32(..outage.fleet.live_processes()) < CHECKS;
-        let uncharged = outage.uncharged(now);
-        self.sent = Standing {
-            seen: self.seen,
-            registered_at: self.registered_at,
-            uncharged: (uncharged > 0 || self.is_owing).then_some(uncharged),
-            returned_at: outage.fleet.recovering_since().unwrap_or_default(),
-            lost_at: outage.restoring.unreported_loss().unwrap_or_default(),
-            restores: outage.restoring.is_awake(now),
-            checks,
-            limits: self.offered.clone().unwrap_or_default(),
-            witness: if checks { witness() } else { String::new() },
-            ..Standing::default()
-        };
-        self.is_owing |= uncharged > 0;
-        self.sent.clone()
-    }
-
-    /// The checksums of the limits that have been called lately, if it is time to look.
-    fn limits_called(&mut self, tallies: &Tallies, now: Micros) -> Option<String> {
-        if now < self.review_at.min(self.register_at) && tallies.iter().count() == self.limits.len()
-        {
-            return None;
-        }
-        self.review_at = now + REVIEW_INTERVAL;
-        let mut list = String::from(if tallies.iter().next().is_some() {
-            "*"
-        } else {
-            "* ?"
+            lacks_overrides,
+        ] = news;
+        let (is_wiped, count) = (wiped > 0, |number| {
+            u32::try_from(number).unwrap_or_default()
         });
-        for tally in tallies.iter() {
-            let calls = Outcome::ALL
-                .map(|outcome| tally.calls(outcome))
-                .iter()
-                .sum();
-            let called = self.limits.entry(tally.name).or_insert_with(|| Called {
-                checksum: checksum(tally.name),
-                calls,
-                at: now,
-            });
-            if called.calls != calls {
-                (called.calls, called.at) = (calls, now);
-            }
-            if now < called.at + HISTORY {
-                list.extend([" ", &called.checksum]);
-            }
-        }
-        Some(list)
-    }
 
-    /// Takes in a reply that was made at the store's time `at`. With `is_late` it lay unread while
-    /// this process was stopped.
-    pub fn hear(
-        &mut self,
-        outage: &Outage,
-        reply: &str,
-        (at, live): (Micros, u32),
-        is_late: bool,
-        now: Micros,
-    ) -> Tasks {
-        let lines = |mark: &'static str| {
-            reply
-                .lines()
-                .filter_map(move |line| line.strip_prefix(mark))
-        };
-        let head = lines("! ").find_map(Head::parse).unwrap_or_default();
-        let restoring = &outage.restoring;
-        if !self.sent.returned_at.is_zero() {
-            outage
-                .fleet
-                .note_charged(self.sent.returned_at, head.charged);
+        (standing.seen, standing.registered_at) = (seen, registered_at);
+        standing.uncharged.take_if(|permits| *permits == 0);
+        if let Some(limits) = standing.limits.take() {
+            work.registration.confirm(limits, now);
+        } else if is_wiped {
+            work.registration.renew_at = Micros::ZERO;
         }
-        outage.fleet.note_answer(at, now);
-        restoring.note_reported(self.sent.lost_at);
-        self.is_owing = self.sent.uncharged.is_some_and(|permits| permits > 0);
-        (self.seen, self.registered_at) = (head.changed_at, head.registered_at);
-        if let Some(limits) = self.offered.take() {
-            (self.registered, self.register_at) = (limits, now + REGISTER_INTERVAL);
-        } else if head.is_wiped {
-            self.register_at = Micros::ZERO;
+        marked(reply, "# ").for_each(|totals| work.registration.hear_totals(totals));
+        if !standing.returned_at.is_zero() {
+            fleet.note_charged(standing.returned_at, count(charged));
         }
-        if let Some(totals) = lines("# ").next() {
-            let read = |total: &str| {
-                let (checksum, count) = total.split_once('=')?;
-                Some((checksum.to_owned(), count.parse().ok()?))
-            };
-            self.totals = totals.split(' ').filter_map(read).collect();
+        fleet.note_answer(at, now);
+        let callers = work
+            .registration
+            .callers(count(progress.live), count(older));
+        fleet.count(callers, is_wiped, now);
+        if mem::take(&mut work.has_failed) {
+            fleet.note_return(at, now);
         }
-        outage
-            .fleet
-            .count(live, self.callers(head.older), head.is_wiped, now);
 
-        let freed = lines("> ")
-            .filter_map(|line| outage.hear_announcement(line, now))
-            .collect();
-        if head.older > 0 {
+        for budget in marked(reply, "> ").filter_map(|line| outage.hear_announcement(line, now)) {
+            changed(Some(&budget));
+        }
+        restoring.note_reported(standing.lost_at);
+        if older > 0 {
             restoring.distrust_until(now + OLDER_LINGERS);
         }
-        let has_slept = is_late || !self.sent.restores;
-        if head.has_gap || (head.is_wiped && has_slept) {
-            restoring.distrust_until(now);
-            restoring.sweep(at);
-        } else if head.is_wiped {
+        let has_slept = is_late || !standing.restores;
+        if gap > 0 || (is_wiped && has_slept) {
+            restoring.note_gap(at, now);
+        } else if is_wiped {
             restoring.note_wipe(at);
         }
         if !is_late {
             restoring.note_caught_up();
         }
-        if !head.lost_at.is_zero() {
-            restoring.note_loss(head.lost_at);
-            metrics::last_loss(head.lost_at);
+        if lost_at > 0 {
+            restoring.note_loss(Micros(lost_at));
+            metrics::last_loss(Micros(lost_at));
         }
         outage.watch(now);
-        Tasks {
-            lacks_overrides: head.lacks_overrides,
-            freed,
-            is_wiped: head.is_wiped,
-        }
-    }
 
-    /// Those that have only just started, and those of version 0.1, may call any limit.
-    fn callers(&self, older: u32) -> Callers {
-        let total = |checksum: &str| self.totals.get(checksum).copied().unwrap_or_default();
-        let registered: foldhash::HashSet<&str> = self.registered.split(' ').collect();
-        let of_limit = (self.limits.iter())
-            .filter(|(_, called)| registered.contains(called.checksum.as_str()))
-            .map(|(name, called)| {
-                (
-                    id_of(name.as_bytes()),
-                    total(&called.checksum) + total("?") + older,
-                )
-            });
-        Callers {
-            of_any: total("*") + older,
-            of_limit: of_limit.collect(),
+        work.synced_at = at;
+        work.has_changes = work.replica.witness(now).is_some() || self.plans.are_fetched();
+        work.to_restore = (lacks_overrides > 0 && !is_late).then(String::new);
+        if progress.has_changed {
+            self.overrides.replace(work.replica.table());
+            changed(None);
         }
+        if cfg!(feature = "plans") {
+            (work.plans).hear(&self.plans, reply, &unescape(&self.label), is_wiped, now);
+        }
+        // Whoever made a change is waiting to hear that it is obeyed.
+        work.is_hastened |= is_wiped || progress.has_new_revision || progress.is_behind;
+        progress.is_behind || work.plans.is_fetching()
     }
 }

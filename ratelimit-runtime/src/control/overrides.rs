@@ -102,17 +102,15 @@ impl Override {
             Some(Callers::OnPlan(plan)) => (None, Some(PlanTag::of(plan))),
             None => (None, None),
         };
+        // Only a claim on slots can release them.
+        let rule = (record.rule).filter(|rule| !rule.is_slots() && !rule.is_unlimited());
         Self {
             effect: record.effect,
             name_id: record.name.as_ref().map(|name| id_of(name.as_bytes())),
             window: record.window,
             coded,
             plan,
-            // Only a claim on slots can release them.
-            rule: (record
-                .rule
-                .filter(|rule| !rule.is_slots() && !rule.is_unlimited()))
-            .map(Box::new),
+            rule: rule.map(Box::new),
             subject_ids,
             hints: record.hints.iter().map(bare).collect(),
             ends,
@@ -315,9 +313,9 @@ impl Overrides {
     /// An override that is in both the old table and the new applies throughout.
     pub fn replace(&self, table: Table) {
         let has_any = !table.by_id.is_empty();
-        let mut words = vec![0; if has_any { FILTER_WORDS } else { 0 }];
+        let mut words = vec![0; FILTER_WORDS];
         let hints = table.hints.iter().copied().map(id_of_hint);
-        for id in table.by_id.keys().copied().chain(hints.filter(|_| has_any)) {
+        for id in table.by_id.keys().copied().chain(hints) {
             words[word_of(id)] |= 1 << (id % 64);
         }
         words.push(table.lengths);

@@ -14,6 +14,8 @@ use crate::model::key::Subject;
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 
+/// The place of that field.
+pub(super) const REASON: usize = 5;
 const ANY: &str = "*";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'*');
 

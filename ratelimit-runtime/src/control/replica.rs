@@ -5,8 +5,10 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use super::overrides::{Override, Table};
-use super::record::{Effect, Record};
+use super::record::{Effect, REASON, Record, escape};
+use super::reply::numbers;
 use crate::model::time::Micros;
+use crate::store::board::BoardRequest;
 
 /// Each with its line, from which it can be restored.
 type ByIdentity = BTreeMap<String, (Arc<Override>, Box<str>)>;
@@ -35,7 +37,7 @@ struct Loading {
 pub(super) struct Progress {
     /// The store's time.
     pub at: Micros,
-    pub live_processes: u64,
+    pub live: u64,
     pub has_changed: bool,
     pub has_new_revision: bool,
     /// The board has more to tell.
@@ -54,47 +56,41 @@ impl Replica {
             .collect()
     }
 
-    /// The identity of a random override that the board must have, or nothing.
-    pub fn witness(&self, now: Micros) -> String {
-        let mut lasting = self
-            .by_identity
-            .iter()
-            .filter(|(_, (one, _))| now + ENDING < one.ends);
-        let count = lasting.clone().count().max(1);
-        (lasting.nth(fastrand::usize(..count)))
-            .map_or_else(String::new, |(identity, _)| identity.clone())
+    /// The identity of a random override that the board must have.
+    pub fn witness(&self, now: Micros) -> Option<String> {
+        let lasting = (self.by_identity.iter()).filter(|(_, (one, _))| now + ENDING < one.ends);
+        fastrand::choice(Vec::from_iter(lasting)).map(|(identity, _)| identity.clone())
     }
 
-    /// The records of the next overrides `after` an identity, and the last one's if more follow.
-    pub fn page_to_restore(&self, after: &str) -> (Vec<String>, String) {
-        let rest = (self.by_identity).range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
-        let page: Vec<_> = rest.take(RESTORED_AT_ONCE).collect();
-        let restore = |(_, (_, line)): &(&String, &(_, Box<str>))| {
-            let mut record = Record::parse(line)?;
-            "restored after Redis lost it".clone_into(&mut record.reason);
-            let (identity, _) = line.split_once('\t')?;
-            Some(format!(
-                "{identity}\t{}\t{}\t{}",
-                record.ends.0,
-                record.revision,
-                record.details()
-            ))
-        };
-        let last = page
-            .get(RESTORED_AT_ONCE - 1)
-            .map(|(identity, _)| (*identity).clone());
-        (
-            page.iter().filter_map(restore).collect(),
-            last.unwrap_or_default(),
-        )
+    /// Puts back the next overrides after the identity `place`. That moves on to the last of them, or
+    /// is empty if no more follow.
+    pub fn restore(&self, process: &str, place: &mut String) -> BoardRequest {
+        let after = std::mem::take(place);
+        let rest = (self.by_identity).range::<str, _>((Bound::Excluded(&*after), Bound::Unbounded));
+        let (reason, mut records) = (escape("restored after Redis lost it"), Vec::new());
+        for (identity, (_, line)) in rest.take(RESTORED_AT_ONCE) {
+            let mut fields = Vec::from_iter(line.split('\t'));
+            // The line has been parsed, so it has a reason.
+            fields[REASON] = &reason;
+            records.push(fields.join("\t"));
+            if records.len() == RESTORED_AT_ONCE {
+                place.clone_from(identity);
+            }
+        }
+        BoardRequest::Restore {
+            process: process.to_owned(),
+            revision: self.revision.unwrap_or_default(),
+            after,
+            last: place.clone(),
+            records,
+        }
     }
 
     /// `None` if it is no reply of `sync.lua`.
     pub fn apply(&mut self, reply: &str, received: Micros) -> Option<Progress> {
         let mut lines = reply.lines();
         let (head, cursor) = lines.next()?.split_once('\t')?;
-        let head: Option<Vec<u64>> = head.split(' ').map(|word| word.parse().ok()).collect();
-        let [now, live_processes, reached, latest, is_whole] = *head?.first_chunk()?;
+        let [now, live, reached, latest, is_whole] = numbers(head)?;
         let update = |by_identity: &mut ByIdentity| {
             for (record, line) in lines.filter_map(|line| Some((Record::parse(line)?, line))) {
                 match record.ends - Micros(now) {
@@ -129,7 +125,7 @@ impl Replica {
         self.by_identity.retain(|_, (one, _)| received < one.ends);
         Some(Progress {
             at: Micros(now),
-            live_processes,
+            live,
             has_changed: self.revision != revision
                 || is_whole > 0
                 || self.by_identity.len() != count,

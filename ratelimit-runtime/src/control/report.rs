@@ -14,11 +14,9 @@ use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
 use super::record::escape;
-use crate::model::plans::PlanTag;
 use crate::model::time::Micros;
 use crate::store::board::{HISTORY, Statistics};
 use crate::telemetry::sample::{Keys, SeenQuota};
-use crate::telemetry::sketch::{Call, Heavy};
 use crate::telemetry::tally::{Outcome, Tallies, Tally};
 
 /// One report covers at most this many limits, and the next one takes up the others.
@@ -37,49 +35,51 @@ const LASTING_INTERVAL: Micros = Micros::from_millis(60_000);
 /// No name holds a `*`, and version 0.1 would cut a longer line short.
 pub(crate) const BLOCKED: &str = "*blocked";
 
-/// By outcome, and then those that were blocked.
-type Calls = [u64; Outcome::ALL.len() + 1];
-
 #[derive(Default)]
 pub(super) struct Reporter {
-    /// What the board has been told of each limit.
-    reported: HashMap<&'static str, Calls>,
-    /// Each name's lasting quotas as they were last reported, and when to do that again.
-    lasting: HashMap<&'static str, (Vec<SeenQuota>, Micros)>,
+    reported: HashMap<&'static str, Reported>,
     halved_at: Option<Micros>,
     has_halved: bool,
     /// Where the next report starts among the limits.
     next_limit: usize,
     number: u64,
-    /// The last report, until the board is known to have it, with the totals that it brings.
-    unconfirmed: Option<(Statistics, Totals)>,
+    /// The last report, until the board is known to have it.
+    unconfirmed: Option<Statistics>,
 }
 
-type Totals = Vec<(&'static str, Calls)>;
+/// What has gone into the reports on one limit.
+#[derive(Default)]
+struct Reported {
+    /// By outcome, and then those that were blocked.
+    calls: [u64; Outcome::ALL.len() + 1],
+    /// Its lasting quotas as they were last reported, and when to do that again.
+    lasting: Vec<SeenQuota>,
+    lasting_at: Micros,
+}
 
 impl Reporter {
     /// The same report again if the last may have been lost, since it may also have been counted.
     pub fn report(&mut self, id: &str, tallies: &Tallies, now: Micros) -> Statistics {
         let report = (self.unconfirmed.take()).unwrap_or_else(|| self.gather(id, tallies, now));
-        self.unconfirmed.insert(report).0.clone()
+        self.unconfirmed.insert(report).clone()
     }
 
     /// The reports that leave nothing untold, if each of them arrives.
     pub fn last_reports(&mut self, id: &str, tallies: &Tallies, now: Micros) -> Vec<Statistics> {
         let fresh = tallies.iter().count().div_ceil(MAX_LIMITS).max(1);
-        let reports = (0..fresh + usize::from(self.is_unconfirmed())).map(|_| {
-            let report = self.report(id, tallies, now);
-            self.confirm();
-            report
-        });
-        reports.collect()
+        let unconfirmed = self.unconfirmed.take().into_iter();
+        (unconfirmed.chain((0..fresh).map(|_| self.gather(id, tallies, now)))).collect()
+    }
+
+    pub fn confirm(&mut self) {
+        self.unconfirmed = None;
     }
 
     pub fn is_unconfirmed(&self) -> bool {
         self.unconfirmed.is_some()
     }
 
-    fn gather(&mut self, id: &str, tallies: &Tallies, now: Micros) -> (Statistics, Totals) {
+    fn gather(&mut self, id: &str, tallies: &Tallies, now: Micros) -> Statistics {
         self.number += 1;
         let mut all: Vec<_> = tallies.iter().collect();
         self.age(&all, now);
@@ -87,9 +87,7 @@ impl Reporter {
             number: self.number,
             met: id.to_owned(),
             subjects: id.to_owned(),
-            counts: Vec::new(),
-            quotas: Vec::new(),
-            lasting: Vec::new(),
+            ..Statistics::default()
         };
         for tally in &all {
             let _ = write!(statistics.met, " {}", checksum(tally.name));
@@ -103,86 +101,32 @@ impl Reporter {
         }
         all.truncate(MAX_LIMITS);
 
-        let mut totals = Vec::new();
         let subjects = (MAX_SUBJECTS_LEN / 128 / all.len().max(1)).clamp(1, SUBJECTS);
         for tally in all.into_iter().filter(|tally| !tally.name.is_empty()) {
             let name = escape(tally.name);
-            let calls: Calls = std::array::from_fn(|at| {
-                (Outcome::ALL.get(at)).map_or_else(|| tally.blocked(), |&one| tally.calls(one))
-            });
-            let before = self.reported.get(tally.name).copied().unwrap_or_default();
-            let new = calls
-                .iter()
-                .zip(before)
-                .map(|(now, before)| now.saturating_sub(before));
-            let mut new: Vec<_> = new.collect();
-            if new.iter().any(|&calls| calls > 0) {
-                if let Some(blocked @ 1..) = new.pop() {
-                    (statistics.counts).push((format!("{name}{BLOCKED}"), vec![blocked]));
-                }
-                statistics.counts.push((name.clone(), new));
-                totals.push((
-                    tally.name,
-                    std::array::from_fn(|at| calls[at].max(before[at])),
-                ));
-            }
+            let reported = self.reported.entry(tally.name).or_default();
+            reported.add_calls(&name, tally, &mut statistics);
             let sample = tally.sampler.sample();
-            let (quotas, lockout) = (sample.quotas.clone(), Micros::from(sample.lockout));
+            let (quotas, lockout) = (sample.quotas.to_vec(), sample.lockout.into());
             let heaviest = [('a', &sample.admitted), ('r', &sample.refused)]
                 .map(|(kind, sketch)| (kind, sketch.heaviest(subjects)));
             drop(sample);
+            reported.add_quotas(&name, quotas, lockout, &mut statistics, now);
 
-            (statistics.quotas).extend(quotas.iter().map(|quota| quota_record(&name, quota)));
-            if self.is_lasting_due(tally.name, &quotas, now) {
-                let spans = quotas
-                    .iter()
-                    .map(|quota| (quota.rule.per.max(lockout), quota));
-                // The slack is for a job that runs a little later than the day before.
-                statistics.lasting.extend(
-                    (spans.filter(|&(span, _)| span >= HISTORY))
-                        .map(|(span, quota)| (span + HISTORY, quota_record(&name, quota))),
-                );
-            }
             for (kind, counters) in heaviest {
-                for Heavy {
-                    subject,
-                    calls,
-                    latest,
-                    ..
-                } in counters
-                {
-                    let (calls, subject) = (self.a_minute(calls.into(), now), subject.spelling());
-                    let Call {
-                        limit,
-                        window: Micros(window),
-                        cost,
-                        is_blocked,
-                        plan: PlanTag(plan),
-                    } = latest;
-                    let block = if is_blocked { 'b' } else { '-' };
+                for heavy in counters {
+                    let calls = self.a_minute(heavy.calls.into(), now);
+                    let (subject, call) = (heavy.subject.spelling(), heavy.latest);
+                    let block = if call.is_blocked { 'b' } else { '-' };
                     let _ = write!(
                         statistics.subjects,
-                        "\t{name} {kind} {calls} {limit} {subject} {window} {cost} {block} {plan}"
+                        "\t{name} {kind} {calls} {} {subject} {} {} {block} {}",
+                        call.limit, call.window.0, call.cost, call.plan.0
                     );
                 }
             }
         }
-        (statistics, totals)
-    }
-
-    fn is_lasting_due(&mut self, name: &'static str, quotas: &[SeenQuota], now: Micros) -> bool {
-        let (reported, due) = self.lasting.entry(name).or_default();
-        let is_due = now >= *due || quotas.iter().any(|quota| !reported.contains(quota));
-        if is_due {
-            (*reported, *due) = (quotas.to_vec(), now + LASTING_INTERVAL);
-        }
-        is_due
-    }
-
-    pub fn confirm(&mut self) {
-        if let Some((_, totals)) = self.unconfirmed.take() {
-            self.reported.extend(totals);
-        }
+        statistics
     }
 
     fn age(&mut self, tallies: &[&Tally], now: Micros) {
@@ -207,6 +151,45 @@ impl Reporter {
             _ => return calls,
         };
         calls.saturating_mul(2 * HALF_LIFE.millis()) / span.millis()
+    }
+}
+
+impl Reported {
+    fn add_calls(&mut self, name: &str, tally: &Tally, statistics: &mut Statistics) {
+        let calls = Outcome::ALL.iter().map(|&one| tally.calls(one));
+        let mut new = Vec::from_iter(calls.chain([tally.blocked()]));
+        for (calls, before) in new.iter_mut().zip(&mut self.calls) {
+            *calls = calls.saturating_sub(*before);
+            *before += *calls;
+        }
+        if new.iter().any(|&calls| calls > 0) {
+            if let Some(blocked @ 1..) = new.pop() {
+                (statistics.counts).push((format!("{name}{BLOCKED}"), vec![blocked]));
+            }
+            statistics.counts.push((name.to_owned(), new));
+        }
+    }
+
+    fn add_quotas(
+        &mut self,
+        name: &str,
+        quotas: Vec<SeenQuota>,
+        lockout: Micros,
+        statistics: &mut Statistics,
+        now: Micros,
+    ) {
+        let is_due = now >= self.lasting_at || quotas.iter().any(|one| !self.lasting.contains(one));
+        for quota in &quotas {
+            let (record, span) = (quota_record(name, quota), quota.rule.per.max(lockout));
+            if is_due && span >= HISTORY {
+                // The slack is for a job that runs a little later than the day before.
+                statistics.lasting.push((span + HISTORY, record.clone()));
+            }
+            statistics.quotas.push(record);
+        }
+        if is_due {
+            (self.lasting, self.lasting_at) = (quotas, now + LASTING_INTERVAL);
+        }
     }
 }
 

@@ -36,7 +36,8 @@ struct State {
     waiting: VecDeque<Crossing>,
     is_sending: bool,
     /// Why the last were not taken, and when to try again.
-    failure: Option<(Failure, Micros)>,
+    failure: Option<Failure>,
+    retry_at: Micros,
 }
 
 /// What this process has raised for a budget.
@@ -111,14 +112,12 @@ impl Outage {
 
     /// Sends the next alerts if they are due, and returns when more may be.
     pub(super) fn send_alerts(self: &Arc<Self>, store: &Store, now: Micros) -> Micros {
-        let retry_at = self.alerts.state.lock().failure.as_ref().map(|&(_, at)| at);
-        match retry_at {
-            Some(at) if now < at => at,
-            _ => {
-                self.send_alerts_now(store);
-                Micros::MAX
-            }
+        let retry_at = self.alerts.state.lock().retry_at;
+        if now < retry_at {
+            return retry_at;
         }
+        self.send_alerts_now(store);
+        Micros::MAX
     }
 
     fn send_alerts_now(self: &Arc<Self>, store: &Store) {
@@ -126,28 +125,25 @@ impl Outage {
         if state.is_sending || state.waiting.is_empty() {
             return;
         }
-        (state.is_sending, state.failure) = (true, None);
+        (state.is_sending, state.failure, state.retry_at) = (true, None, Micros::ZERO);
         let crossings = Vec::from_iter(state.waiting.iter().take(AT_ONCE).cloned());
         drop(state);
-        let (count, outage) = (crossings.len(), Arc::downgrade(self));
+        let (count, outage) = (crossings.len(), Arc::clone(self));
         let done = move |reply: Result<String, Failure>| {
-            let Some(outage) = outage.upgrade() else {
-                return;
-            };
             let mut state = outage.alerts.state.lock();
             state.is_sending = false;
             match reply {
                 Ok(_) => drop(state.waiting.drain(..count)),
-                Err(failure) => state.failure = Some((failure, outage.clock.now() + RETRY)),
+                Err(failure) => {
+                    (state.failure, state.retry_at) = (Some(failure), outage.clock.now() + RETRY)
+                }
             }
             drop(state);
             outage.alerts.changed.notify_waiters();
             outage.scheduler.wake_by_ref();
         };
-        store.board(
-            BoardRequest::Alerts(AlertsRequest::Raise(crossings)),
-            Box::new(done),
-        );
+        let request = BoardRequest::Alerts(AlertsRequest::Raise(crossings));
+        store.board(request, Box::new(done));
     }
 
     pub fn has_unsent_alerts(&self) -> bool {
@@ -167,7 +163,7 @@ impl Outage {
                 }
                 changed.await;
             }
-            if let Some((failure, _)) = &self.alerts.state.lock().failure {
+            if let Some(failure) = &self.alerts.state.lock().failure {
                 return Err(failure.clone());
             }
         }

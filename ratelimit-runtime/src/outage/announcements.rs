@@ -4,8 +4,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::Outage;
 use crate::model::failure::Failure;
 use crate::model::key::Budget;
@@ -20,63 +18,49 @@ const MAX_WAITING: usize = 1_000;
 const INTERVAL: Micros = Micros::from_millis(100);
 
 #[derive(Default)]
-pub(super) struct Announcements(Mutex<State>);
-
-#[derive(Default)]
-struct State {
+pub(super) struct Announcements {
     waiting: VecDeque<String>,
     send_at: Micros,
-}
-
-impl Announcements {
-    fn add(&self, lines: impl IntoIterator<Item = String>) {
-        let waiting = &mut self.0.lock().waiting;
-        waiting.extend(lines);
-        waiting.drain(..waiting.len().saturating_sub(MAX_WAITING));
-    }
 }
 
 impl Outage {
     #[cold]
     pub(super) fn add_announcement(&self, action: Action, budget: &Budget, at: Micros) {
-        let kind = if action == Action::Resume {
-            "resume"
-        } else {
-            "reset"
+        let kind = match action {
+            Action::Resume => "resume",
+            _ => "reset",
         };
-        (self.announcements).add([format!("{kind} {} {}", at.0, budget.identity())]);
+        self.queue_announcements([format!("{kind} {} {}", at.0, budget.identity())]);
+    }
+
+    fn queue_announcements(&self, lines: impl IntoIterator<Item = String>) {
+        let waiting = &mut self.announcements.lock().waiting;
+        waiting.extend(lines);
+        waiting.drain(..waiting.len().saturating_sub(MAX_WAITING));
         self.scheduler.wake_by_ref();
     }
 
     /// Sends those that are due, and returns when more may be.
     pub(super) fn announce(self: &Arc<Self>, store: &Store, now: Micros) -> Micros {
-        let state = self.announcements.0.lock();
-        match (state.waiting.is_empty(), state.send_at) {
-            (true, _) => return Micros::MAX,
-            (_, due) if now < due => return due,
-            _ => drop(state),
+        if now >= self.announcements.lock().send_at && !self.announce_now(store) {
+            return Micros::MAX;
         }
-        self.announce_now(store);
-        now + INTERVAL
+        self.announcements.lock().send_at
     }
 
     /// Returns whether there were any. The board has them before any later request of this process's.
     pub fn announce_now(self: &Arc<Self>, store: &Store) -> bool {
-        let mut state = self.announcements.0.lock();
+        let mut state = self.announcements.lock();
         let lines = Vec::from(std::mem::take(&mut state.waiting));
         if lines.is_empty() || !store.is_shared() {
             return false;
         }
         state.send_at = self.clock.now() + INTERVAL;
         drop(state);
-        let (request, outage) = (BoardRequest::Announce(lines.clone()), Arc::downgrade(self));
+        let (request, outage) = (BoardRequest::Announce(lines.clone()), Arc::clone(self));
         let keep = move |reply: Result<String, Failure>| {
-            if let Some(outage) = outage
-                .upgrade()
-                .filter(|_| reply.is_err_and(|one| !one.is_refusal()))
-            {
-                outage.announcements.add(lines);
-                outage.scheduler.wake_by_ref();
+            if reply.is_err_and(|failure| !failure.is_refusal()) {
+                outage.queue_announcements(lines);
             }
         };
         store.board(request, Box::new(keep));
@@ -91,10 +75,10 @@ impl Outage {
         self.visit(Budget::id_from(identity)?, |record| {
             match kind {
                 "reset" => record.hear_of_reset(at, now),
-                "resume" => (record.pauses.iter_mut()).for_each(|pauses| pauses.note_resume(at)),
+                "resume" => record.note_resume(at),
                 _ => {}
             }
-            record.charge.budget
+            Some(record.charge.budget)
         })
     }
 }

@@ -1,6 +1,6 @@
 //! How many processes share each limit, and whether they have all charged the last outage.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
@@ -12,14 +12,14 @@ use crate::model::time::Micros;
 /// So long have the other processes, after an outage or a loss, to return and to charge.
 const TIME_TO_RETURN: Micros = Micros::from_millis(10_000);
 
+#[derive(Default)]
 pub(crate) struct Fleet {
     /// `Config::instances`.
     pub(super) instances: u32,
     is_shared: bool,
-    live: AtomicU32,
-    callers: RwLock<Option<Callers>>,
-    /// Nothing has been heard yet, or nothing since the whole store failed.
-    is_cut_off: AtomicBool,
+    callers: RwLock<Callers>,
+    /// It has answered, and has not failed as a whole since.
+    is_in_touch: AtomicBool,
     has_reached_store: AtomicBool,
     is_recovering: AtomicBool,
     failed_at: AtomicU64,
@@ -27,8 +27,10 @@ pub(crate) struct Fleet {
 }
 
 /// The processes that have made calls lately, and have not exited.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Callers {
+    /// Those that are syncing.
+    pub live: u32,
     pub of_any: u32,
     /// By [`Budget::name_id`], for the limits that this process has called.
     pub of_limit: HashMap<u64, u32>,
@@ -38,9 +40,17 @@ pub(crate) struct Callers {
 struct State {
     has_failed: bool,
     /// When the store last came back, by its clock and by this process's.
-    returned: (Micros, Micros),
+    returned_at: Micros,
+    back_since: Micros,
     /// Until then, a smaller number of processes is not believed.
     is_whole_at: Micros,
+}
+
+impl Callers {
+    /// A limit that this process has not called yet could have been called by any other.
+    fn of(&self, limit: u64) -> u32 {
+        *self.of_limit.get(&limit).unwrap_or(&self.of_any)
+    }
 }
 
 impl Fleet {
@@ -48,30 +58,17 @@ impl Fleet {
         Self {
             instances: instances.max(1),
             is_shared,
-            live: AtomicU32::new(1),
-            callers: RwLock::default(),
-            is_cut_off: AtomicBool::new(true),
-            has_reached_store: AtomicBool::new(false),
-            is_recovering: AtomicBool::new(false),
-            failed_at: AtomicU64::new(0),
-            state: Mutex::default(),
+            ..Self::default()
         }
     }
 
-    /// A limit that this process has not called yet could have been called by any other.
     pub(super) fn callers_of(&self, budget: &Budget) -> u32 {
-        let known = self.callers.read().as_ref().map(|callers| {
-            *callers
-                .of_limit
-                .get(&budget.name_id)
-                .unwrap_or(&callers.of_any)
-        });
-        known.unwrap_or_default().max(self.instances)
+        self.callers.read().of(budget.name_id).max(self.instances)
     }
 
     /// The processes that are syncing.
     pub fn live_processes(&self) -> u32 {
-        self.live.load(Ordering::Relaxed)
+        self.callers.read().live.max(1)
     }
 
     pub(super) fn has_reached_store(&self) -> bool {
@@ -88,12 +85,13 @@ impl Fleet {
         self.failed_at.fetch_max(now.0, Ordering::Relaxed);
         if is_whole {
             self.state.lock().has_failed = true;
-            self.is_cut_off.store(true, Ordering::Relaxed);
+            self.is_in_touch.store(false, Ordering::Relaxed);
         }
     }
 
-    pub(super) fn is_cut_off(&self) -> bool {
-        self.is_cut_off.load(Ordering::Relaxed)
+    #[inline]
+    pub(super) fn is_in_touch(&self) -> bool {
+        self.is_in_touch.load(Ordering::Relaxed)
     }
 
     pub(super) fn failed_at(&self) -> Micros {
@@ -103,7 +101,7 @@ impl Fleet {
     /// The store has answered at its time `at`.
     #[inline]
     pub fn note_answer(&self, at: Micros, now: Micros) {
-        if self.is_cut_off.load(Ordering::Relaxed) {
+        if !self.is_in_touch() {
             self.note_first_answer(at, now);
         }
     }
@@ -115,20 +113,21 @@ impl Fleet {
             self.begin_recovery(&mut state, at, now);
         }
         self.has_reached_store.store(true, Ordering::Relaxed);
-        self.is_cut_off.store(false, Ordering::Relaxed);
+        self.is_in_touch.store(true, Ordering::Relaxed);
     }
 
     /// The store answers about a budget that it had failed on, as a node of a Cluster may alone.
     pub fn note_return(&self, at: Micros, now: Micros) {
         let mut state = self.state.lock();
         // The other budgets of the same outage follow one by one.
-        if self.failed_at() > state.returned.1 {
+        if self.failed_at() > state.back_since {
             self.begin_recovery(&mut state, at, now);
         }
     }
 
     fn begin_recovery(&self, state: &mut State, at: Micros, now: Micros) {
-        (state.returned, state.is_whole_at) = ((at, now), now + TIME_TO_RETURN);
+        (state.returned_at, state.back_since) = (at, now);
+        state.is_whole_at = now + TIME_TO_RETURN;
         self.is_recovering.store(self.is_shared, Ordering::Release);
     }
 
@@ -137,23 +136,19 @@ impl Fleet {
     pub(super) fn holds_back(&self, charge: &Charge, now: Micros) -> bool {
         self.is_recovering()
             && self.callers_of(&charge.budget) > 1
-            && now - self.state.lock().returned.1 < TIME_TO_RETURN.min(charge.rule.per)
+            && now - self.state.lock().back_since < TIME_TO_RETURN.min(charge.rule.per)
     }
 
     /// The store's time when it came back, while the recovery lasts.
     pub fn recovering_since(&self) -> Option<Micros> {
-        self.is_recovering().then(|| self.state.lock().returned.0)
+        self.is_recovering().then(|| self.state.lock().returned_at)
     }
 
     /// So many processes have synced since `returned` with nothing left to charge.
     pub fn note_charged(&self, returned: Micros, processes: u32) {
-        let all = self
-            .callers
-            .read()
-            .as_ref()
-            .map_or(0, |callers| callers.of_any);
+        let all = self.callers.read().of_any;
         let state = self.state.lock();
-        if state.returned.0 == returned && processes >= all.max(self.instances) {
+        if state.returned_at == returned && processes >= all.max(self.instances) {
             self.is_recovering.store(false, Ordering::Release);
         }
     }
@@ -161,7 +156,7 @@ impl Fleet {
     /// Ends a recovery that has had its time, and returns when one will have.
     pub(super) fn maintain(&self, now: Micros) -> Micros {
         let state = self.state.lock();
-        let ends = state.returned.1 + TIME_TO_RETURN;
+        let ends = state.back_since + TIME_TO_RETURN;
         match self.is_recovering.fetch_and(now < ends, Ordering::Release) {
             true => ends,
             false => Micros::MAX,
@@ -169,22 +164,19 @@ impl Fleet {
     }
 
     /// Takes in the board's numbers. The first process that is back finds no other there.
-    pub fn count(&self, live: u32, mut callers: Callers, has_forgotten: bool, now: Micros) {
+    pub fn count(&self, mut callers: Callers, has_forgotten: bool, now: Micros) {
         let mut state = self.state.lock();
         if has_forgotten {
             state.is_whole_at = now + TIME_TO_RETURN;
         }
-        let is_whole = now >= state.is_whole_at;
-        drop(state);
         let mut known = self.callers.write();
-        let least = if is_whole { 1 } else { self.live_processes() };
-        self.live.store(live.max(least), Ordering::Relaxed);
-        if let Some(known) = known.as_ref().filter(|_| !is_whole) {
+        if now < state.is_whole_at {
+            callers.live = callers.live.max(known.live);
             callers.of_any = callers.of_any.max(known.of_any);
-            for (limit, count) in &mut callers.of_limit {
-                *count = (*count).max(*known.of_limit.get(limit).unwrap_or(&known.of_any));
+            for (&limit, count) in &mut callers.of_limit {
+                *count = known.of(limit).max(*count);
             }
         }
-        *known = Some(callers);
+        *known = callers;
     }
 }

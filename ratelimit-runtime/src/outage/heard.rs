@@ -1,14 +1,13 @@
 //! The store's last word on a budget's usage, and what follows from it as time passes.
 
-use smallvec::SmallVec;
+use std::ops::Range;
 
 use crate::model::operation::{Action, Answer, Charge, Memory};
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::Micros;
-use crate::store::memory::Ledger;
 
 /// Its times are the store's, apart from `received`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Heard {
     pub used: u64,
     /// When none of that counts any more.
@@ -18,8 +17,10 @@ pub(super) struct Heard {
     pub received: Micros,
     /// When this process was last granted any.
     pub written_at: Micros,
-    /// By then the usage is down to so much. For slots, that is how many this process held.
-    pub eases: (Micros, u64),
+    /// By `eases_at` the usage is down to `eases_to`. For slots, that is how many this process held.
+    pub eases_at: Micros,
+    pub eases_to: u64,
+    pub own: Option<Box<OwnGrants>>,
     /// The store has refused a call in this generation.
     pub has_refused: bool,
     pub is_known: bool,
@@ -68,13 +69,12 @@ impl Heard {
                 _ if is_same => self.written_at,
                 _ => Micros::ZERO,
             },
-            eases: match has_wait {
-                true => (
-                    answer.at + answer.retry_after,
-                    charge.rule.capacity.saturating_sub(charge.cost),
-                ),
-                false => (Micros::ZERO, 0),
+            eases_at: match has_wait {
+                true => answer.at + answer.retry_after,
+                false => Micros::MAX,
             },
+            eases_to: charge.rule.capacity.saturating_sub(charge.cost),
+            own: self.own.take(),
             has_refused: (has_wait && answer.granted == 0) || (is_same && self.has_refused),
             is_known: true,
             limit: charge.rule.limit,
@@ -82,69 +82,50 @@ impl Heard {
     }
 
     /// The most that can still be in use of it.
-    pub fn most_at(&self, rule: &Rule, own: Option<&OwnGrants>, at: Micros) -> u64 {
-        match rule.algorithm {
-            _ if self.ends <= at => 0,
-            Algorithm::Counter | Algorithm::FixedWindow => self.used,
-            Algorithm::TokenBucket if self.limit != rule.limit => self.used,
-            Algorithm::TokenBucket => self
-                .used
-                .min(rule.refilled_in(self.ends - at - Micros(1)) + 1),
-            Algorithm::SlidingLog | Algorithm::SlidingWindow => {
-                let ended = own.map_or(0, |own| own.ended_between(rule, self.at, at));
-                match self.eases {
-                    (from, most) if !from.is_zero() && from <= at => most,
-                    _ => u64::MAX,
-                }
-                .min(self.used.saturating_sub(ended))
-            }
+    pub fn most_at(&self, rule: &Rule, at: Micros) -> u64 {
+        let ended = self.own_ending(rule, self.at, at);
+        (self.roughly_at(rule, at)).min(self.used.saturating_sub(ended))
+    }
+
+    /// The same, without the time that it takes to look at this process's own grants.
+    pub fn roughly_at(&self, rule: &Rule, at: Micros) -> u64 {
+        if self.ends <= at {
+            0
+        } else if rule.is_bucket() && self.limit == rule.limit {
+            (rule.refilled_in(self.ends - at - Micros(1)) + 1).min(self.used)
+        } else if rule.is_sliding() && self.eases_at <= at {
+            self.eases_to.min(self.used)
+        } else {
+            self.used
         }
     }
 
     /// The least that can still be in use of it, unless some has been refunded.
     #[inline]
-    pub fn least_at(&self, rule: &Rule, own: Option<&OwnGrants>, at: Micros) -> u64 {
-        match rule.algorithm {
+    pub fn least_at(&self, rule: &Rule, at: Micros) -> u64 {
+        self.used.min(match rule.algorithm {
             _ if self.ends <= at => 0,
             Algorithm::Counter | Algorithm::FixedWindow => self.used,
-            Algorithm::TokenBucket => self.used.min(rule.refilled_in(self.ends - at)),
-            _ => own.map_or(0, |own| own.lasting_beyond(rule, at).min(self.used)),
-        }
+            Algorithm::TokenBucket => rule.refilled_in(self.ends - at),
+            _ => self.own_ending(rule, at, Micros::MAX),
+        })
     }
 
-    /// A ledger for one of `processes` equal parts, which has as much room as that part of what is left.
-    pub fn part(&self, rule: &Rule, own: Option<&OwnGrants>, processes: u32, at: Micros) -> Ledger {
-        let (shared, parts) = (rule.shared_between(processes), u64::from(processes));
-        let in_part = |at| match self.most_at(rule, own, at) {
-            used if used > rule.capacity => shared.capacity + (used - rule.capacity) / parts,
-            used => shared.capacity - (rule.capacity - used).div_ceil(parts),
-        };
-        let mut falls: SmallVec<[Micros; 2]> = [self.ends].into_iter().collect();
-        if rule.is_sliding() {
-            falls.push(self.eases.0);
-            falls.extend(own.into_iter().flat_map(|own| own.ends(rule)));
-        }
-        falls.retain(|fall| at < *fall && *fall <= self.ends);
-        falls.sort_unstable();
+    /// The permits of this process's own that surely end within that time.
+    fn own_ending(&self, rule: &Rule, from: Micros, to: Micros) -> u64 {
+        let Some(own) = &self.own else { return 0 };
+        (own.slices(rule))
+            .filter(|(ends, _)| from < ends.start && ends.end <= to)
+            .map(|(_, permits)| permits)
+            .sum()
+    }
 
-        // A stamp is rounded up to a slice, and these are to end when they do.
-        let exact = Rule {
-            slice: Micros(1),
-            ..shared
-        };
-        let (mut ledger, mut used) = (Ledger::new(&shared), in_part(at));
-        for fall in falls {
-            let left = in_part(fall);
-            ledger.owe(
-                &exact,
-                used.saturating_sub(left),
-                Some(fall),
-                at,
-                fastrand::u64(..),
-            );
-            used = left;
+    pub fn forget_own(&mut self, rule: &Rule, stamp: Micros, permits: u64) {
+        if let Some(own) = &mut self.own
+            && let Some(count) = own.count_of(OwnGrants::slice_of(rule, stamp))
+        {
+            *count = count.saturating_sub(permits.try_into().unwrap_or(u32::MAX));
         }
-        ledger
     }
 
     #[inline]
@@ -155,13 +136,8 @@ impl Heard {
     }
 
     /// The permits that would have to be put back, and what the store needs to know of them.
-    pub fn memory(
-        &self,
-        rule: &Rule,
-        own: Option<&OwnGrants>,
-        now: Micros,
-    ) -> Option<(Memory, u64)> {
-        let used = self.most_at(rule, own, self.store_time(now));
+    pub fn memory(&self, rule: &Rule, now: Micros) -> Option<(Memory, u64)> {
+        let used = self.most_at(rule, self.store_time(now));
         let memory = Memory::Usage {
             generation: self.generation,
             heard_at: self.at,
@@ -185,13 +161,13 @@ pub(super) struct OwnGrants {
 
 impl OwnGrants {
     #[inline]
-    fn width(rule: &Rule) -> u64 {
-        rule.per.0.div_ceil(SLICES)
+    fn slice_of(rule: &Rule, stamp: Micros) -> u64 {
+        (stamp + rule.per).0 / rule.per.0.div_ceil(SLICES)
     }
 
     #[inline]
     pub fn add(&mut self, rule: &Rule, stamp: Micros, permits: u64) {
-        let slice = (stamp + rule.per).0 / Self::width(rule);
+        let slice = Self::slice_of(rule, stamp);
         for passed in (self.newest + 1).max(slice.saturating_sub(SLICES))..=slice {
             self.counts[(passed % SLICES) as usize] = 0;
         }
@@ -201,39 +177,18 @@ impl OwnGrants {
         }
     }
 
-    pub fn remove(&mut self, rule: &Rule, stamp: Micros, permits: u64) {
-        if let Some(count) = self.count_of((stamp + rule.per).0 / Self::width(rule)) {
-            *count = count.saturating_sub(permits.try_into().unwrap_or(u32::MAX));
-        }
-    }
-
     #[inline]
     fn count_of(&mut self, slice: u64) -> Option<&mut u32> {
-        let is_kept = slice <= self.newest && self.newest - slice < SLICES;
-        is_kept.then(|| &mut self.counts[(slice % SLICES) as usize])
+        (self.newest.checked_sub(slice)? < SLICES)
+            .then(|| &mut self.counts[(slice % SLICES) as usize])
     }
 
-    /// The earliest and the latest that each slice's permits can end, and their number.
-    fn slices(&self, rule: &Rule) -> impl Iterator<Item = (Micros, Micros, u64)> {
-        let width = Self::width(rule);
+    /// Within which time each slice's permits end, and their number.
+    pub fn slices(&self, rule: &Rule) -> impl Iterator<Item = (Range<Micros>, u64)> {
+        let width = rule.per.0.div_ceil(SLICES);
         (self.newest.saturating_sub(SLICES - 1)..=self.newest).map(move |slice| {
-            let count = self.counts[(slice % SLICES) as usize].into();
-            (Micros(slice * width), Micros((slice + 1) * width), count)
+            let ends = Micros(slice * width)..Micros((slice + 1) * width);
+            (ends, self.counts[(slice % SLICES) as usize].into())
         })
-    }
-
-    fn ends(&self, rule: &Rule) -> impl Iterator<Item = Micros> {
-        (self.slices(rule).filter(|&(.., count)| count > 0)).map(|(_, latest, _)| latest)
-    }
-
-    fn lasting_beyond(&self, rule: &Rule, at: Micros) -> u64 {
-        let lasting = self.slices(rule).filter(|&(earliest, ..)| earliest > at);
-        lasting.map(|(.., count)| count).sum()
-    }
-
-    fn ended_between(&self, rule: &Rule, from: Micros, to: Micros) -> u64 {
-        let ended =
-            (self.slices(rule)).filter(|&(earliest, latest, _)| earliest > from && latest <= to);
-        ended.map(|(.., count)| count).sum()
     }
 }

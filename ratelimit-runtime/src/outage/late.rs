@@ -3,8 +3,10 @@
 use smallvec::SmallVec;
 
 use super::heard::Heard;
+use super::unsent::ToSend;
 use crate::model::operation::{Action, Charge, LateCharge, MAX_USED, Receipt};
 use crate::model::quota::{Algorithm, Rule};
+use crate::model::random_id;
 use crate::model::time::Micros;
 
 /// Refunds of one window merge, but those of a sliding log or a bucket do not.
@@ -17,10 +19,16 @@ const MAX_TOTALS: usize = 16;
 pub(super) struct Late {
     /// One that is confirmed stays until it ends, since its calls can still be settled.
     totals: SmallVec<[Total; 1]>,
-    /// For grants by the store: the cost, the amount and the receipt.
-    refunds: Vec<(u64, u64, Receipt)>,
+    refunds: Vec<Refund>,
     /// Admitted after they had been sent. The store may have charged them, so nothing else does.
     pub in_doubt: u64,
+}
+
+/// Gives back `amount` of the `cost` that the store has granted.
+pub(super) struct Refund {
+    pub cost: u64,
+    pub amount: u64,
+    pub receipt: Receipt,
 }
 
 /// The permits that were spent from `first` to `last`, by this process's clock.
@@ -57,12 +65,12 @@ impl Late {
             _ => at + rule.per,
         };
         let is_full = self.totals.len() >= MAX_TOTALS;
-        let open = self.totals.last_mut().filter(|total| match rule.algorithm {
-            Algorithm::Counter | Algorithm::FixedWindow => true,
-            Algorithm::TokenBucket => is_full || total.is_untold(),
-            _ => is_full || (total.is_untold() && now < total.first + rule.per / TOTALS_IN_WINDOW),
-        });
-        if let Some(total) = open {
+        if let Some(total) = self.totals.last_mut()
+            && let is_recent = now < total.first + rule.per / TOTALS_IN_WINDOW
+            && (rule.ends_at_once()
+                || is_full
+                || (total.is_untold() && (rule.is_bucket() || is_recent)))
+        {
             (total.permits, total.last) = ((total.permits + permits).min(MAX_USED), now);
             if !rule.ends_at_once() {
                 total.sent.ends = ends;
@@ -74,7 +82,8 @@ impl Late {
             first: now,
             last: now,
             sent: LateCharge {
-                id: random_id(),
+                // A double holds 53 bits.
+                id: random_id() % (1 << 52),
                 serial: 0,
                 confirmed: 0,
                 confirmed_serial: 0,
@@ -95,25 +104,27 @@ impl Late {
 
     /// A bucket has refilled since, so no more than `used` of it is owed.
     pub fn owe_at_most(&mut self, used: u64) {
-        if let Some(total) = self.totals.last_mut().filter(|total| total.is_untold()) {
+        if let Some(total) = self.totals.last_mut()
+            && total.is_untold()
+        {
             total.permits = total.permits.min(used);
         }
     }
 
     /// False if there is no room for it.
-    pub fn keep_refund(&mut self, rule: &Rule, cost: u64, amount: u64, receipt: Receipt) -> bool {
-        let same = self.refunds.iter_mut().find(|refund| refund.2 == receipt);
-        if let Some((costs, amounts, _)) = same.filter(|_| rule.algorithm != Algorithm::TokenBucket)
+    pub fn keep_refund(&mut self, rule: &Rule, refund: Refund) -> bool {
+        if !rule.is_bucket()
+            && let Some(same) = self
+                .refunds
+                .iter_mut()
+                .find(|one| one.receipt == refund.receipt)
         {
-            (*costs, *amounts) = (
-                (*costs + cost).min(MAX_USED),
-                (*amounts + amount).min(MAX_USED),
-            );
+            same.cost = (same.cost + refund.cost).min(MAX_USED);
+            same.amount = (same.amount + refund.amount).min(MAX_USED);
             return true;
         }
         let has_room = self.refunds.len() < MAX_REFUNDS;
-        self.refunds
-            .extend(has_room.then_some((cost, amount, receipt)));
+        self.refunds.extend(has_room.then_some(refund));
         has_room
     }
 
@@ -143,7 +154,7 @@ impl Late {
     }
 
     pub fn refunded(&self) -> u64 {
-        self.refunds.iter().map(|(_, amount, _)| amount).sum()
+        self.refunds.iter().map(|refund| refund.amount).sum()
     }
 
     pub fn is_behind(&self) -> bool {
@@ -158,20 +169,17 @@ impl Late {
         !self.refunds.is_empty()
     }
 
-    /// Each that is not run has to be kept again.
-    pub fn take_refunds(&mut self, charge: &Charge) -> impl Iterator<Item = (Action, Charge)> {
-        (self.refunds.drain(..)).map(|(cost, amount, receipt)| {
-            (Action::Refund { amount, receipt }, charge.costing(cost))
-        })
-    }
-
-    pub fn charges(
-        &mut self,
-        charge: &Charge,
-        heard: &Heard,
-    ) -> impl Iterator<Item = (Action, Charge)> {
-        let behind = self.totals.iter_mut().filter(|total| total.is_behind());
-        behind.map(|total| {
+    /// The refunds and then the charges. Each refund that is not run has to be kept again.
+    pub fn take_unsent(&mut self, charge: &Charge, heard: &Heard, to_send: &mut ToSend) {
+        for Refund {
+            cost,
+            amount,
+            receipt,
+        } in self.refunds.drain(..)
+        {
+            to_send.push((Action::Refund { amount, receipt }, charge.costing(cost)));
+        }
+        for total in self.totals.iter_mut().filter(|total| total.is_behind()) {
             total.is_unconfirmed = true;
             total.sent.serial = total.sent.serial.saturating_add(1);
             total.sent.spent_at = heard.store_time(total.last);
@@ -179,14 +187,13 @@ impl Late {
                 rule: charge.rule.coarsened(),
                 ..charge.costing(total.permits)
             };
-            (Action::LateCharge(total.sent), debt)
-        })
+            to_send.push((Action::LateCharge(total.sent), debt));
+        }
     }
 
     pub fn confirm(&mut self, late: &LateCharge, permits: u64) {
-        if let Some(total) = self
-            .total_of(late)
-            .filter(|total| total.sent.confirmed_serial < late.serial)
+        if let Some(total) = self.total_of(late)
+            && total.sent.confirmed_serial < late.serial
         {
             (total.sent.confirmed, total.sent.confirmed_serial) = (permits, late.serial);
             total.is_unconfirmed = late.serial != total.sent.serial;
@@ -195,10 +202,10 @@ impl Late {
 
     /// The store has surely not run it.
     pub fn recall(&mut self, late: &LateCharge) {
-        let is_only_try = |total: &&mut Total| {
-            total.sent.serial == late.serial && total.sent.confirmed_serial + 1 == late.serial
-        };
-        if let Some(total) = self.total_of(late).filter(is_only_try) {
+        if let Some(total) = self.total_of(late)
+            && total.sent.serial == late.serial
+            && total.sent.confirmed_serial + 1 == late.serial
+        {
             (total.sent.serial, total.is_unconfirmed) = (late.serial - 1, false);
         }
     }
@@ -208,9 +215,4 @@ impl Late {
             .iter_mut()
             .find(|total| total.sent.id == late.id)
     }
-}
-
-/// A forked child inherits the generator's state, and a double holds 53 bits.
-fn random_id() -> u64 {
-    (fastrand::u64(..) ^ u64::from(std::process::id())) % (1 << 52)
 }

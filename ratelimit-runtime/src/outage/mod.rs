@@ -4,9 +4,11 @@
 mod alerts;
 mod alone;
 mod announcements;
+mod fall;
 mod fleet;
 mod heard;
 mod late;
+mod losses;
 mod part;
 mod pauses;
 mod policy;
@@ -17,11 +19,15 @@ mod sender;
 mod unsent;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::task::Waker;
+
+use parking_lot::Mutex;
 
 use self::alerts::Alerts;
 use self::announcements::Announcements;
 pub(crate) use self::fleet::{Callers, Fleet};
+use self::losses::GivenUp;
 use self::record::Record;
 pub(crate) use self::restoring::Restoring;
 use self::sender::Sender;
@@ -39,8 +45,11 @@ pub(crate) struct Outage {
     pub alerts: Alerts,
     /// A shard's mark is the id of the last record that heard of something worth restoring.
     records: Bounded<Record>,
-    sender: Sender,
-    announcements: Announcements,
+    sender: Mutex<Sender>,
+    /// Some record is behind, or has been a moment ago.
+    is_sending: AtomicBool,
+    announcements: Mutex<Announcements>,
+    given_up: Mutex<GivenUp>,
     default_policy: OnOutage,
     holdings: Arc<Holdings>,
     clock: Clock,
@@ -68,8 +77,10 @@ impl Outage {
             restoring: Restoring::new(settings.restores, settings.is_shared),
             records: Bounded::new(settings.max_keys),
             alerts: Alerts::default(),
-            sender: Sender::default(),
-            announcements: Announcements::default(),
+            sender: Mutex::default(),
+            is_sending: AtomicBool::new(false),
+            announcements: Mutex::default(),
+            given_up: Mutex::default(),
             default_policy: settings.default_policy,
             holdings,
             clock,
@@ -92,13 +103,13 @@ impl Outage {
         loop {
             self.send_now(store);
             store.flush().await;
-            if self.sender.is_clear()? {
+            if self.sender.lock().is_clear()? {
                 // The resets among them are announced only now.
                 if self.announce_now(store) {
                     store.flush().await;
                 }
                 self.flush_alerts(store).await?;
-                return self.sender.take_loss().map_or(Ok(()), Err);
+                return self.given_up.lock().failure.take().map_or(Ok(()), Err);
             }
         }
     }
@@ -132,7 +143,7 @@ impl Outage {
         change: impl FnOnce(&mut Record) -> T,
     ) -> Result<T, Full> {
         let id = charge.budget.id;
-        let mut shard = self.records.lock(self.records.shard_of(id));
+        let mut shard = self.records.lock_for(id);
         let record = match shard.by_id(id) {
             Some(record) => record,
             None => (self.records).insert(&mut shard, Record::new(charge), |_| false, now)?,
@@ -150,9 +161,13 @@ impl Outage {
         Ok(result)
     }
 
-    fn visit<T>(&self, id: u64, visit: impl FnOnce(&mut Record) -> T) -> Option<T> {
-        let mut shard = self.records.lock(self.records.shard_of(id));
-        shard.by_id(id).map(visit)
+    /// Without a record, the result is false or nothing.
+    fn visit<T: Default>(&self, id: u64, visit: impl FnOnce(&mut Record) -> T) -> T {
+        self.records
+            .lock_for(id)
+            .by_id(id)
+            .map(visit)
+            .unwrap_or_default()
     }
 }
 
@@ -193,8 +208,8 @@ impl Listener for Outage {
             record.end_part_unless(|| self.holds_back(charge, received));
             news
         });
-        let is_news = news.as_ref().map_or(true, |news| !news.is_private);
-        if is_news
+        let news = news.unwrap_or_default();
+        if !news.is_private
             && matches!(
                 action,
                 Action::Reset | Action::LateReset(_) | Action::Resume
@@ -202,7 +217,9 @@ impl Listener for Outage {
         {
             self.add_announcement(action, &charge.budget, answer.at);
         }
-        if let (Action::Restore(memory), Ok(record::News { was_lost: true, .. })) = (action, news) {
+        if let Action::Restore(memory) = action
+            && news.was_lost
+        {
             self.note_restored(memory, answer, received);
         }
     }
@@ -226,18 +243,17 @@ impl Listener for Outage {
         let keep = |record: &mut Record| record.keep_settlement(action, charge, now);
         match may_keep.then(|| self.change(charge, now, keep)) {
             Some(Ok(true)) => {}
-            Some(Err(Full)) => self.sender.give_up(charge, Overload::Keys.into(), now),
-            _ => self.sender.give_up(charge, failure, now),
+            Some(Err(Full)) => self.give_up(charge, Overload::Keys.into(), now),
+            _ => self.give_up(charge, failure, now),
         }
     }
 
     fn may_lease(&self, charge: &Charge, now: Micros) -> bool {
-        !self.is_wary()
-            || (!self.holds_back(charge, now)
-                && self.visit(charge.budget.id, |record| record.is_behind()) != Some(true))
+        let is_behind = || self.visit(charge.budget.id, |record| record.is_behind());
+        !(self.is_wary() && (self.holds_back(charge, now) || is_behind()))
     }
 
     fn has_admitted(&self, charge: &Charge) -> bool {
-        self.visit(charge.budget.id, |record| record.resolve_doubt(charge.cost)) == Some(true)
+        self.visit(charge.budget.id, |record| record.resolve_doubt(charge.cost))
     }
 }

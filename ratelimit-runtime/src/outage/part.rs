@@ -1,6 +1,8 @@
 //! One process's part of a budget, which it spends without the store.
 
-use super::heard::{Heard, OwnGrants};
+use smallvec::{SmallVec, smallvec};
+
+use super::heard::Heard;
 use crate::model::operation::{Action, Answer, Charge};
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
@@ -24,28 +26,46 @@ pub(super) struct Part {
 }
 
 impl Part {
-    pub fn of(
-        heard: &Heard,
-        rule: &Rule,
-        own: Option<&OwnGrants>,
-        processes: u32,
-        now: Micros,
-    ) -> Self {
+    /// One of `processes` equal parts, which has as much room as that part of what is left.
+    pub fn of(heard: &Heard, rule: &Rule, processes: u32, now: Micros) -> Self {
+        let (shared, parts) = (rule.shared_between(processes), u64::from(processes));
+        let in_part = |at| match heard.most_at(rule, at) {
+            used if used > rule.capacity => shared.capacity + (used - rule.capacity) / parts,
+            used => shared.capacity - (rule.capacity - used).div_ceil(parts),
+        };
+        let at = heard.store_time(now);
+        let mut falls: SmallVec<[Micros; 2]> = smallvec![heard.ends];
+        if rule.is_sliding() {
+            falls.push(heard.eases_at);
+            let slices = heard.own.iter().flat_map(|own| own.slices(rule));
+            let used = slices.filter(|(_, permits)| *permits > 0);
+            falls.extend(used.map(|(ends, _)| ends.end));
+        }
+        falls.retain(|fall| at < *fall && *fall <= heard.ends);
+        falls.sort_unstable();
+
+        // A stamp is rounded up to a slice, and these are to end when they do.
+        let exact = Rule {
+            slice: Micros(1),
+            ..shared
+        };
+        let (mut ledger, mut used) = (Ledger::new(&shared), in_part(at));
+        for fall in falls {
+            let ended = used.saturating_sub(in_part(fall));
+            ledger.owe(&exact, ended, Some(fall), at, fastrand::u64(..));
+            used -= ended;
+        }
         Self {
-            ledger: heard.part(rule, own, processes, heard.store_time(now)),
+            ledger,
             processes,
-            basis: *heard,
+            basis: Heard {
+                own: None,
+                ..*heard
+            },
             is_local: false,
             began: now,
             spent: 0,
             turned_away: 0,
-        }
-    }
-
-    pub fn local(rule: &Rule, processes: u32, now: Micros) -> Self {
-        Self {
-            is_local: true,
-            ..Self::of(&Heard::default(), rule, None, processes, now)
         }
     }
 
@@ -72,6 +92,10 @@ impl Part {
         answer
     }
 
+    pub fn owe(&mut self, charge: &Charge, permits: u64, now: Micros) {
+        self.apply(Action::Owe, &charge.costing(permits), now);
+    }
+
     pub fn used(&self, rule: &Rule, now: Micros) -> u64 {
         let rule = rule.shared_between(self.processes);
         self.ledger.used(&rule, self.basis.store_time(now))
@@ -86,10 +110,8 @@ impl Part {
         if rule.per <= LONG_WINDOW || !self.is_guess(now) {
             return None;
         }
-        let (processes, share) = (
-            u64::from(self.processes),
-            rule.limit.div_ceil(self.processes.into()),
-        );
+        let processes = u64::from(self.processes);
+        let share = rule.limit.div_ceil(processes);
         let tenth = match has_reached_store {
             true => rule.limit.div_ceil(10 * processes),
             false => rule.limit / (10 * processes),

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use super::heard::Heard;
-use crate::model::operation::{Answer, Memory};
+use crate::model::operation::{Action, Answer, Memory};
 use crate::model::time::Micros;
 use crate::store::memory::Strikes;
 
 /// Its times are the store's.
-#[derive(Default)]
 pub(super) struct Pauses {
+    /// Those of the budget's lockout, by which strikes are forgotten.
+    pub steps: &'static [Duration],
     plain: Option<Pause>,
     /// The latest. Its strikes count long after it has ended.
     lockout: Option<Pause>,
@@ -38,13 +37,6 @@ enum Standing {
 }
 
 impl Pause {
-    fn counts_until(&self, steps: &[Duration]) -> Micros {
-        match self.strikes {
-            0 => self.ends,
-            _ => Strikes::new(1, self.ends, steps).forgotten_at,
-        }
-    }
-
     fn memory(&self) -> Memory {
         Memory::Pause {
             ends: self.ends,
@@ -55,6 +47,22 @@ impl Pause {
 }
 
 impl Pauses {
+    pub const NONE: Self = Self {
+        steps: &[],
+        plain: None,
+        lockout: None,
+        reset: None,
+        resume: None,
+    };
+
+    fn counts_until(&self, pause: &Pause) -> Micros {
+        match pause.strikes {
+            0 => pause.ends,
+            _ => Strikes::new(1, pause.ends, self.steps).forgotten_at,
+        }
+    }
+
+    #[inline]
     fn both(&self) -> impl Iterator<Item = &Pause> {
         self.plain.iter().chain(&self.lockout)
     }
@@ -67,6 +75,7 @@ impl Pauses {
     }
 
     /// Whether the store has to be told of a pause, or asked about one.
+    #[inline]
     pub fn is_behind(&self) -> bool {
         self.both().any(|pause| pause.standing != Standing::Heard)
     }
@@ -76,18 +85,18 @@ impl Pauses {
     }
 
     /// Until when it holds anything worth keeping.
-    pub fn matters_until(&self, steps: &[Duration]) -> Micros {
+    pub fn matters_until(&self) -> Micros {
         let traces = (self.reset.iter().chain(&self.resume)).map(|&(_, until)| until);
-        let pauses = self.both().map(|pause| pause.counts_until(steps));
+        let pauses = self.both().map(|pause| self.counts_until(pause));
         traces.chain(pauses).max().unwrap_or_default()
     }
 
-    /// `restored` is what the answer is to. Returns whether that had been made here.
-    pub fn hear(&mut self, answer: &Answer, restored: Option<Memory>, restores: bool) -> bool {
+    /// Returns whether the answer is to a pause that was made here.
+    pub fn hear(&mut self, action: Action, answer: &Answer, restores: bool) -> bool {
         let (ends, mut was_unsent) = (answer.pause_ends(), false);
         for place in [&mut self.plain, &mut self.lockout] {
             let Some(pause) = place else { continue };
-            let is_about_it = restored == Some(pause.memory());
+            let is_about_it = action == Action::Restore(pause.memory());
             was_unsent |= is_about_it && pause.standing == Standing::Unsent;
             // Calls that share a script share its time, and their callers wake in any order.
             if !is_about_it && (pause.standing == Standing::Unsent || answer.at <= pause.heard_at) {
@@ -132,31 +141,29 @@ impl Pauses {
         }
     }
 
-    /// Drops a lockout, or else a plain pause, that the store has yet to hear of.
-    pub fn withdraw(&mut self, is_lockout: bool) {
-        let place = if is_lockout {
-            &mut self.lockout
-        } else {
-            &mut self.plain
+    /// Drops what a resume or a reset would end, if the store has yet to hear of it.
+    pub fn withdraw(&mut self, action: Action) {
+        let place = match action {
+            Action::Resume => &mut self.plain,
+            _ => &mut self.lockout,
         };
         place.take_if(|pause| pause.standing == Standing::Unsent);
     }
 
     /// A lockout that is still unsent was earned after the reset that has landed at this time.
     pub fn put_after(&mut self, reset_at: Micros) {
-        if let Some(lockout) = self
-            .lockout
-            .as_mut()
-            .filter(|one| one.standing == Standing::Unsent)
+        if let Some(lockout) = &mut self.lockout
+            && lockout.standing == Standing::Unsent
         {
             lockout.heard_at = reset_at + Micros(1);
         }
     }
 
     /// The call would have fitted at `fits_at`.
-    pub fn strike(&mut self, steps: &[Duration], fits_at: Micros, at: Micros) {
-        let earlier = (self.lockout).map(|one| Strikes::new(one.strikes.into(), one.ends, steps));
-        let strikes = Strikes::after(earlier, steps, fits_at, at);
+    pub fn strike(&mut self, fits_at: Micros, at: Micros) {
+        let earlier =
+            (self.lockout).map(|one| Strikes::new(one.strikes.into(), one.ends, self.steps));
+        let strikes = Strikes::after(earlier, self.steps, fits_at, at);
         self.lockout = Some(Pause {
             ends: strikes.lockout_ends,
             heard_at: at,
@@ -180,14 +187,8 @@ impl Pauses {
     }
 
     /// The usage of `generation` was remembered until `usage_ends`.
-    pub fn note_reset(
-        &mut self,
-        at: Micros,
-        generation: u64,
-        usage_ends: Micros,
-        steps: &[Duration],
-    ) {
-        let until = self.matters_until(steps).max(usage_ends);
+    pub fn note_reset(&mut self, at: Micros, generation: u64, usage_ends: Micros) {
+        let until = self.matters_until().max(usage_ends);
         let lockout = self.lockout.take_if(|lockout| lockout.heard_at <= at);
         let lockout_ends = lockout.map_or(Micros::ZERO, |lockout| lockout.ends);
         self.plain.take_if(|pause| pause.ends == lockout_ends);
@@ -213,23 +214,18 @@ impl Pauses {
     /// Pauses that were made by this process's clock get the store's.
     pub fn set_clock(&mut self, heard: &Heard) {
         for pause in self.plain.iter_mut().chain(&mut self.lockout) {
-            (pause.ends, pause.heard_at) = (
-                heard.store_time(pause.ends),
-                heard.store_time(pause.heard_at),
-            );
+            pause.ends = heard.store_time(pause.ends);
+            pause.heard_at = heard.store_time(pause.heard_at);
         }
     }
 
     /// What the store should have. Without `all`, only what it seems to lack.
-    pub fn memories(&self, all: bool, steps: &[Duration], at: Micros) -> SmallVec<[Memory; 2]> {
-        let traces = self.reset.iter().chain(&self.resume);
-        let traces = traces
-            .filter(|&&(_, until)| all && until > at)
-            .map(|&(trace, _)| trace);
-        let pauses = self.both().filter(|pause| match pause.standing {
-            Standing::Unsent | Standing::Missing => true,
-            Standing::Heard => all && pause.counts_until(steps) > at,
+    pub fn memories(&self, all: bool, at: Micros) -> impl Iterator<Item = Memory> {
+        let traces = self.reset.into_iter().chain(self.resume);
+        let traces = traces.filter_map(move |(trace, until)| (all && until > at).then_some(trace));
+        let pauses = self.both().filter(move |pause| {
+            pause.standing != Standing::Heard || (all && self.counts_until(pause) > at)
         });
-        traces.chain(pauses.map(Pause::memory)).collect()
+        traces.chain(pauses.map(Pause::memory))
     }
 }

@@ -1,7 +1,7 @@
 //! Applies each limit's outage policy.
 
 use super::Outage;
-use super::alone::{Division, Shortfall};
+use super::alone::{Division, Refused};
 use super::record::Record;
 use crate::model::call::{Grant, Resolved};
 use crate::model::error::RateLimitError;
@@ -12,15 +12,8 @@ use crate::model::refusal::{Denial, Origin, Refusal};
 use crate::model::status::DecidedBy;
 use crate::model::time::Micros;
 use crate::store::Undecided;
-use crate::store::bounded::Full;
 
 const BY_POLICY: Origin = Origin::Store(DecidedBy::Outage);
-
-/// Why the policy does not admit a call on one limit.
-enum Refused {
-    Exceeded(Answer),
-    Failed(Failure),
-}
 
 impl Outage {
     /// Grants or refuses the limits that the store left undecided. After a refusal the caller gives
@@ -36,7 +29,7 @@ impl Outage {
             .filter(|(_, limit)| limit.charge.enforced)
             .filter_map(|(limit, Resolved { charge, .. })| {
                 let answer =
-                    self.visit(charge.budget.id, |record| record.known_refusal(charge, now))??;
+                    self.visit(charge.budget.id, |record| record.known_refusal(charge, now))?;
                 Some(Denial { limit, answer })
             });
         if let Some(denial) = known.reduce(Denial::longer) {
@@ -56,6 +49,7 @@ impl Outage {
         let (mut denial, mut failure) = (None, None);
         for (limit, Resolved { charge, .. }) in undecided.unanswered.of(limits) {
             grants[limit] = Grant::free(DecidedBy::Outage, charge);
+            let mut fail = |cause| _ = failure.get_or_insert_with(|| failed(limit, charge, cause));
             match self.follow_policy(charge, fault, now) {
                 Ok(None) => {}
                 Ok(Some(answer)) => grants[limit] = Grant::counted(DecidedBy::Outage, answer),
@@ -64,16 +58,12 @@ impl Outage {
                     denial = (denial.into_iter().chain([Denial { limit, answer }]))
                         .reduce(Denial::longer);
                 }
-                Err(Refused::Failed(cause)) => {
-                    _ = failure.get_or_insert_with(|| failed(limit, charge, cause))
-                }
+                Err(Refused::Unavailable) => fail(Failure::Outage(fault.clone())),
+                Err(Refused::Full) => fail(Overload::Keys.into()),
             }
         }
-        match (denial, failure) {
-            (Some(denial), _) => Err(denial.refusal(limits, BY_POLICY)),
-            (None, Some(failure)) => Err(failure),
-            (None, None) => Ok(()),
-        }
+        let denial = denial.map(|denial| denial.refusal(limits, BY_POLICY));
+        denial.or(failure).map_or(Ok(()), Err)
     }
 
     /// `None` admits the call without counting it.
@@ -83,22 +73,21 @@ impl Outage {
         fault: &Fault,
         now: Micros,
     ) -> Result<Option<Answer>, Refused> {
-        let unavailable = || Refused::Failed(Failure::Outage(fault.clone()));
         let (policy, division) = (self.policy_of(charge), self.division_of(charge));
         match policy {
             _ if charge.cost == 0 => Ok(None),
-            OnOutage::Deny => Err(unavailable()),
+            OnOutage::Deny => Err(Refused::Unavailable),
             _ if charge.rule.is_slots() => {
-                let equal_part = charge.rule.capacity.div_ceil(division.processes.into());
                 let part = |record: &mut Record| {
                     record.follow(charge);
                     record.part_of_slots(division.processes, now)
                 };
                 let most = match policy {
-                    OnOutage::Allow => u64::MAX,
-                    OnOutage::Share => self.visit(charge.budget.id, part).unwrap_or(equal_part),
-                    _ => equal_part,
+                    OnOutage::Allow => Some(u64::MAX),
+                    OnOutage::Share => self.visit(charge.budget.id, part),
+                    _ => None,
                 };
+                let most = most.unwrap_or(charge.rule.capacity.div_ceil(division.processes.into()));
                 match self.holdings.take_alone(charge, most, now) {
                     answer @ Answer { granted: 0, .. } => Err(Refused::Exceeded(answer)),
                     answer => Ok(Some(answer)),
@@ -107,21 +96,15 @@ impl Outage {
             OnOutage::Allow => Ok(None),
             OnOutage::Share | OnOutage::Local => {
                 let in_doubt = fault.may_have_run && !division.is_local;
-                match self.change(charge, now, |record| {
-                    record.decide_alone(charge, division, in_doubt, now)
-                }) {
-                    Ok(Ok(answer)) => {
-                        if in_doubt {
-                            self.sender
-                                .give_up(charge, Failure::Outage(fault.clone()), now);
-                        }
-                        Ok(Some(answer))
-                    }
-                    Ok(Err(Shortfall::Exceeded(answer))) => Err(Refused::Exceeded(answer)),
-                    // That is no "never", whatever the cost: the call passes once Redis is back.
-                    Ok(Err(Shortfall::BeyondPart)) => Err(unavailable()),
-                    Err(Full) => Err(Refused::Failed(Overload::Keys.into())),
+                let decide =
+                    |record: &mut Record| record.decide_alone(charge, division, in_doubt, now);
+                let answer = self
+                    .change(charge, now, decide)
+                    .unwrap_or(Err(Refused::Full))?;
+                if in_doubt {
+                    self.give_up(charge, Failure::Outage(fault.clone()), now);
                 }
+                Ok(Some(answer))
             }
         }
     }
@@ -146,7 +129,7 @@ impl Outage {
             _ => record.settle_alone(action, charge, grant, is_local, now),
         };
         if self.change(charge, now, settle).is_err() {
-            self.sender.give_up(charge, Overload::Keys.into(), now);
+            self.give_up(charge, Overload::Keys.into(), now);
         }
     }
 }

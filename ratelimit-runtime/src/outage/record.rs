@@ -5,7 +5,8 @@
 
 use super::alerts::Raised;
 use super::alone::Alone;
-use super::heard::{Heard, OwnGrants};
+use super::fall::Fall;
+use super::heard::Heard;
 use super::part::FRESH;
 use super::pauses::Pauses;
 use crate::model::key::Budget;
@@ -18,12 +19,10 @@ pub(super) struct Record {
     /// For its budget, its latest rule and its lockout.
     pub charge: Charge,
     pub heard: Heard,
-    pub own: Option<Box<OwnGrants>>,
     pub pauses: Option<Box<Pauses>>,
     pub alone: Option<Box<Alone>>,
     pub raised: Option<Box<Raised>>,
-    /// What was heard before the usage fell, until the store has said whether it lost that.
-    pub before_fall: Option<Box<Heard>>,
+    pub fall: Option<Box<Fall>>,
     /// The store seems to have undone a reset.
     pub must_check: bool,
     /// The store's time when a late charge or restoring last added to the usage.
@@ -52,16 +51,26 @@ impl Record {
                 ..charge.costing(0)
             },
             heard: Heard::default(),
-            own: None,
             pauses: None,
             alone: None,
             raised: None,
-            before_fall: None,
+            fall: None,
             must_check: false,
             raised_at: Micros::ZERO,
             is_queued: false,
             turns: 0,
         }
+    }
+
+    #[inline]
+    pub fn pauses(&self) -> &Pauses {
+        self.pauses.as_deref().unwrap_or(&Pauses::NONE)
+    }
+
+    pub fn pauses_mut(&mut self) -> &mut Pauses {
+        let pauses = self.pauses.get_or_insert_with(|| Box::new(Pauses::NONE));
+        pauses.steps = self.charge.lockout;
+        pauses
     }
 
     #[inline]
@@ -91,24 +100,31 @@ impl Record {
         restores: bool,
     ) -> News {
         let mut news = News::default();
-        if !matches!(action, Action::Take | Action::Lease { .. }) {
-            news = self.hear_of_change(action, charge, answer, received);
-        }
+        let granted = match action {
+            Action::Take => answer.granted.min(1) * charge.cost,
+            Action::Lease { .. } => answer.granted,
+            _ => {
+                self.hear_of_change(action, charge, answer, received, &mut news);
+                0
+            }
+        };
         if !self.heard.supersedes(action, answer, sent) && !self.is_void(action, answer) {
             if restores && self.heard.can_be_restored(&charge.rule) && answer.at > self.heard.at {
-                self.look_for_fall(action, charge, answer);
+                self.look_for_fall(action, charge, answer, granted);
             }
             let was_known = self.heard.is_known;
             self.heard.update(action, charge, answer, received);
-            if answer.is_paused || self.pauses.is_some() || self.alone.is_some() {
-                self.hear_the_rest(action, answer, was_known, restores, &mut news);
+            if !was_known {
+                self.set_clock();
             }
+            if answer.is_paused || self.pauses.is_some() {
+                news.was_lost &= !self.hear_of_pause(action, answer, restores);
+            }
+            news.is_back = self.hear_while_alone();
         }
-        if charge.rule.is_sliding()
-            && !answer.is_paused
-            && let granted @ 1.. = granted_by(action, charge, answer)
-        {
-            (self.own.get_or_insert_default()).add(&charge.rule, answer.receipt.stamp, granted);
+        if charge.rule.is_sliding() && !answer.is_paused && granted > 0 {
+            let own = self.heard.own.get_or_insert_default();
+            own.add(&charge.rule, answer.receipt.stamp, granted);
         }
         news
     }
@@ -128,7 +144,7 @@ impl Record {
                 ends: answer.at + self.charge.rule.per,
                 at: answer.at,
                 received,
-                eases: (Micros::ZERO, own.min(answer.used)),
+                eases_to: own.min(answer.used),
                 is_known: true,
                 has_refused: action == Action::Take && answer.granted == 0,
                 ..Heard::default()
@@ -139,62 +155,12 @@ impl Record {
     /// Whether the answer is from before a reset that has been heard of.
     #[inline]
     fn is_void(&mut self, action: Action, answer: &Answer) -> bool {
-        let Some(pauses) = self
-            .pauses
-            .as_ref()
-            .filter(|one| one.shows_ended_usage(answer))
-        else {
+        if !self.pauses().shows_ended_usage(answer) {
             return false;
-        };
-        let is_earlier = pauses.has_reset_since(answer.at);
+        }
+        let is_earlier = self.pauses().has_reset_since(answer.at);
         self.must_check |= !is_earlier && !matches!(action, Action::Restore(_));
         is_earlier
-    }
-
-    /// Another process may have refunded or reset what is missing. Only the store can tell.
-    #[inline]
-    fn look_for_fall(&mut self, action: Action, charge: &Charge, answer: &Answer) {
-        let (heard, granted) = (&self.heard, granted_by(action, charge, answer));
-        let before = match action {
-            Action::Refund { amount, .. } => answer.used.saturating_add(amount),
-            Action::Owe => answer.used.saturating_sub(charge.cost),
-            Action::Reset | Action::LateReset(_) | Action::Restore(Memory::Usage { .. }) => return,
-            _ => answer.used.saturating_sub(granted),
-        };
-        let is_same = answer.used > 0 && answer.receipt.generation == heard.generation;
-        let has_fallen = heard.used > 0
-            && heard.ends > answer.at
-            && match is_same || charge.rule.is_bucket() || matches!(action, Action::Refund { .. }) {
-                true => before < heard.least_at(&charge.rule, self.own.as_deref(), answer.at),
-                false => true,
-            };
-        if has_fallen {
-            self.note_fall(is_same);
-        }
-        if let Some(earlier) = &mut self.before_fall {
-            match (action, earlier.generation == answer.receipt.generation) {
-                // The store cannot tell this call from those that it has lost.
-                (_, true) => earlier.used = earlier.used.saturating_add(granted),
-                (Action::Refund { amount, receipt }, _)
-                    if receipt.generation == earlier.generation =>
-                {
-                    earlier.used = earlier.used.saturating_sub(amount);
-                }
-                _ => {}
-            }
-        }
-    }
-
-    #[cold]
-    fn note_fall(&mut self, is_same: bool) {
-        let is_newer = |earlier: &Heard| !is_same && earlier.generation == self.heard.generation;
-        if self.before_fall.as_deref().is_none_or(is_newer) {
-            self.before_fall = Some(Box::new(Heard {
-                // The answer has already shown that the key lacks grants, however new it is.
-                written_at: Micros(1 << 53),
-                ..self.heard
-            }));
-        }
     }
 
     #[cold]
@@ -204,10 +170,12 @@ impl Record {
         charge: &Charge,
         answer: &Answer,
         now: Micros,
-    ) -> News {
-        let mut news = News::default();
+        news: &mut News,
+    ) {
         match action {
-            Action::Refund { amount, receipt } => self.forget_own(receipt.stamp, amount),
+            Action::Refund { amount, receipt } => {
+                self.heard.forget_own(&charge.rule, receipt.stamp, amount)
+            }
             Action::Reset | Action::LateReset(_) => {
                 let heard = &self.heard;
                 news.is_private = !charge.rule.is_long()
@@ -217,120 +185,103 @@ impl Record {
                     && heard.used < charge.rule.capacity;
                 if let (Action::LateReset(asked_at), Some(alone)) = (action, &mut self.alone) {
                     alone.reset.take_if(|at| *at == asked_at);
-                    (self.pauses.iter_mut()).for_each(|pauses| pauses.put_after(answer.at));
+                    if let Some(pauses) = &mut self.pauses {
+                        pauses.put_after(answer.at);
+                    }
                 } else {
                     self.forget_alone(answer.at);
                 }
-                let ended =
-                    Some(answer.receipt.generation).filter(|&one| one > 0 && answer.used == 0);
-                self.note_reset(answer.at, ended, !news.is_private);
+                if !news.is_private {
+                    let ended = match answer.receipt.generation {
+                        ended @ 1.. if answer.used == 0 => ended,
+                        _ => self.heard.generation,
+                    };
+                    self.note_reset(answer.at, ended);
+                }
+                self.forget_usage();
             }
-            Action::Resume => (self.pauses.iter_mut()).for_each(|one| one.note_resume(answer.at)),
+            Action::Resume => self.note_resume(answer.at),
             Action::LateCharge(late) => {
                 self.raised_at = answer.at;
-                (self.alone.iter_mut()).for_each(|alone| alone.late.confirm(&late, charge.cost));
+                if let Some(alone) = &mut self.alone {
+                    alone.late.confirm(&late, charge.cost);
+                }
             }
             Action::Restore(memory) => {
                 (news.was_lost, self.must_check) = (answer.granted > 0, false);
                 if let Memory::Usage { heard_at, .. } = memory {
-                    self.before_fall.take_if(|earlier| earlier.at == heard_at);
+                    self.fall.take_if(|fall| fall.before.at == heard_at);
                     self.raised_at = answer.at;
                 }
             }
             _ => {}
         }
-        news
     }
 
+    /// The first answer has come, so the times that were this process's become the store's.
+    fn set_clock(&mut self) {
+        if let Some(pauses) = &mut self.pauses {
+            pauses.set_clock(&self.heard);
+        }
+        if let Some(alone) = &mut self.alone {
+            alone.late.set_clock(&self.charge.rule, &self.heard);
+            alone.reset = alone.reset.map(|at| self.heard.store_time(at));
+        }
+    }
+
+    /// Returns whether the answer is to a pause that was made here.
     #[cold]
-    fn hear_the_rest(
-        &mut self,
-        action: Action,
-        answer: &Answer,
-        was_known: bool,
-        restores: bool,
-        news: &mut News,
-    ) {
-        if !was_known {
-            (self.pauses.iter_mut()).for_each(|pauses| pauses.set_clock(&self.heard));
+    fn hear_of_pause(&mut self, action: Action, answer: &Answer, restores: bool) -> bool {
+        let pauses = self.pauses_mut();
+        let was_unsent = pauses.hear(action, answer, restores);
+        if pauses.matters_until() <= answer.at && !pauses.is_behind() {
+            self.pauses = None;
         }
-        if answer.is_paused || self.pauses.is_some() {
-            let restored = match action {
-                Action::Restore(memory) => Some(memory),
-                _ => None,
-            };
-            let pauses = self.pauses.get_or_insert_default();
-            news.was_lost &= !pauses.hear(answer, restored, restores);
-            if pauses.matters_until(self.charge.lockout) <= answer.at && !pauses.is_behind() {
-                self.pauses = None;
-            }
-        }
-        news.is_back = self.hear_while_alone(was_known);
+        was_unsent
     }
 
     /// Another process has reset the budget, at that time of the store's.
     pub fn hear_of_reset(&mut self, at: Micros, now: Micros) {
-        if self
-            .pauses
-            .as_ref()
-            .is_some_and(|one| one.has_reset_since(at))
-        {
+        if self.pauses().has_reset_since(at) {
             return;
         }
         if self.heard.at > at {
-            self.before_fall.take_if(|earlier| earlier.at <= at);
-            let (steps, ends) = (self.charge.lockout, self.heard.ends);
-            return (self.pauses.get_or_insert_default()).note_reset(at, 0, ends, steps);
+            self.fall.take_if(|fall| fall.before.at <= at);
+            return self.note_reset(at, 0);
         }
         self.forget_alone(at);
-        self.note_reset(at, None, true);
-        let heard = &self.heard;
-        (self.heard.received, self.heard.at) = (now.min(heard.received + (at - heard.at)), at);
+        self.note_reset(at, self.heard.generation);
+        self.forget_usage();
+        let heard = &mut self.heard;
+        (heard.received, heard.at) = (now.min(heard.received + (at - heard.at)), at);
     }
 
-    fn note_reset(&mut self, at: Micros, ended: Option<u64>, is_remembered: bool) {
-        if is_remembered {
-            let (generation, ends) = (ended.unwrap_or(self.heard.generation), self.heard.ends);
-            (self.pauses.get_or_insert_default()).note_reset(
-                at,
-                generation,
-                ends,
-                self.charge.lockout,
-            );
+    fn note_reset(&mut self, at: Micros, generation: u64) {
+        let usage_ends = self.heard.ends;
+        self.pauses_mut().note_reset(at, generation, usage_ends);
+    }
+
+    pub fn note_resume(&mut self, at: Micros) {
+        if let Some(pauses) = &mut self.pauses {
+            pauses.note_resume(at);
         }
-        self.forget_usage();
     }
 
     pub fn forget_usage(&mut self) {
         (self.heard.used, self.heard.ends, self.heard.has_refused) = (0, Micros::ZERO, false);
-        (self.own, self.before_fall) = (None, None);
-    }
-
-    pub fn forget_own(&mut self, stamp: Micros, permits: u64) {
-        (self.own.iter_mut()).for_each(|own| own.remove(&self.charge.rule, stamp, permits));
+        (self.heard.own, self.fall) = (None, None);
     }
 
     /// Whether a grant by the store may have left out usage or a pause that this process knows of.
     pub fn doubts(&self, charge: &Charge, answer: &Answer, now: Micros) -> bool {
-        let overflows = |earlier: &Heard| {
-            let since = match earlier.generation == self.heard.generation {
-                true => 0,
-                false => self.heard.used,
-            };
-            let used = earlier.most_at(&charge.rule, self.own.as_deref(), answer.at);
-            used.saturating_add(since) > charge.rule.capacity
-        };
-        self.pauses
-            .as_ref()
-            .is_some_and(|pauses| pauses.is_behind())
-            || self.before_fall.as_deref().is_some_and(overflows)
+        self.pauses().is_behind()
+            || self.may_have_lost_too_much(&charge.rule, answer.at)
             || !self.has_room_for(charge, answer, now)
     }
 
     /// Whether the grant fits beside what the store has been told since, or has yet to be.
     pub fn has_room_for(&self, charge: &Charge, answer: &Answer, now: Micros) -> bool {
-        let at = self.heard.store_time(now);
-        (self.pauses.as_ref()).is_none_or(|pauses| pauses.in_force(at).is_none())
+        self.pauses().in_force(self.heard.store_time(now)).is_none()
             && self.whole_usage(answer, now) <= charge.rule.capacity
     }
 
@@ -343,16 +294,6 @@ impl Record {
     }
 }
 
-/// The permits that the answer has handed over.
-#[inline]
-fn granted_by(action: Action, charge: &Charge, answer: &Answer) -> u64 {
-    match action {
-        Action::Take => answer.granted.min(1) * charge.cost,
-        Action::Lease { .. } => answer.granted,
-        _ => 0,
-    }
-}
-
 impl Entry for Record {
     #[inline]
     fn budget(&self) -> &Budget {
@@ -362,19 +303,24 @@ impl Entry for Record {
     /// Pauses and unsent charges are kept, and then the budgets that are used most.
     fn worth(&self, now: Micros) -> Worth {
         let (rule, at) = (&self.charge.rule, self.heard.store_time(now));
-        let pauses = self.pauses.as_deref();
-        let (used_alone, is_spent) = self.use_of_part(now);
-        if pauses.is_some_and(|pauses| pauses.in_force(at).is_some())
-            || is_spent
-            || (rule.is_long() && self.is_behind())
+        let mut used = self.heard.roughly_at(rule, at);
+        if let Some(alone) = &self.alone
+            && let Some(part) = &alone.part
         {
+            // How much of the whole its part's usage stands for.
+            let as_whole = part.used(rule, now).saturating_mul(part.processes.into());
+            if part.spent > 0 && as_whole >= rule.capacity {
+                return Worth::Everything;
+            }
+            used = used.max(as_whole);
+        }
+        if self.pauses().in_force(at).is_some() || (rule.is_long() && self.is_behind()) {
             return Worth::Everything;
         }
-        let used = self.heard.most_at(rule, None, at).max(used_alone);
         let is_of_use = used > 0
             || self.is_behind()
             || (rule.is_long() && now < self.heard.received + FRESH)
-            || pauses.is_some_and(|pauses| pauses.matters_until(self.charge.lockout) > at);
+            || self.pauses().matters_until() > at;
         match is_of_use {
             true => Worth::Some {
                 share: used as f64 / rule.capacity.max(1) as f64,

@@ -21,6 +21,8 @@ const LEAST_CHECKS: usize = 2;
 const CHECK_INTERVAL: Micros = Micros::from_millis(900);
 /// The most records that one round of checks looks through for those that are worth restoring.
 const MAX_VISITS: usize = 4_096;
+/// The rest of one lap through the records, and a whole one.
+const LAPS: u8 = 2;
 /// A record that was heard of so lately is likely to be again, which is check enough.
 const IN_USE: Micros = Micros::from_millis(500);
 /// A process that has not synced for this long may have missed a reset.
@@ -34,6 +36,7 @@ const MAX_REST: Micros = Micros::from_millis(120_000);
 const QUIET: Micros = Micros::from_millis(500);
 const WARNING_INTERVAL: Micros = Micros::from_millis(5_000);
 
+#[derive(Default)]
 pub(crate) struct Restoring {
     is_on: bool,
     /// What was heard until then may have been reset, with nothing left to show it.
@@ -41,8 +44,6 @@ pub(crate) struct Restoring {
     /// Until then this process counts as following the resets of the fleet.
     awake_until: AtomicU64,
     has_slept: AtomicBool,
-    /// Some record may be worth restoring.
-    is_watching: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -50,26 +51,44 @@ pub(crate) struct Restoring {
 struct State {
     to_check: VecDeque<u64>,
     failed: foldhash::HashSet<u64>,
+    /// The checks under way.
+    checking: usize,
     check_at: Micros,
     /// The shard and the place in it where the checks in turn go on.
-    cursor: (usize, usize),
-    /// Whether they have met anything worth restoring since they were last at the start.
-    has_met_any: bool,
+    shard: usize,
+    place: usize,
+    /// How often they will come round to the start before nothing counts as worth restoring.
+    laps_left: u8,
     sweep: Option<Sweep>,
     /// The store's time of the last loss that a sweep was planned for.
     swept_for: Micros,
     /// No sweep begins until then.
     rested_at: Micros,
-    /// The store's time of a loss that the board has not been told of.
-    unreported: Option<Micros>,
+    /// The store's time of a loss that the board has not been told of, or zero.
+    unreported: Micros,
     totals: Totals,
     warn_at: Option<Micros>,
-    warned_at: Option<Micros>,
+    silent_until: Micros,
 }
 
 impl State {
     fn retry_checks(&mut self) {
         self.to_check.extend(self.failed.drain());
+    }
+
+    /// Plans a check of every record that was heard of until the store's time `lost_at`.
+    fn sweep(&mut self, lost_at: Micros) {
+        self.swept_for = self.swept_for.max(lost_at);
+        // One that is under way will do for the others' news of the same loss.
+        if !self.is_sweeping() {
+            // It covers those that are waiting too.
+            self.to_check.clear();
+            self.sweep = Some(Sweep {
+                lost_at,
+                next_shard: 0,
+                began: None,
+            });
+        }
     }
 
     fn is_sweeping(&self) -> bool {
@@ -84,7 +103,7 @@ struct Sweep {
     began: Option<Micros>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Totals {
     budgets: u64,
     permits: u64,
@@ -104,11 +123,8 @@ impl Restoring {
     pub(super) fn new(is_on: bool, is_shared: bool) -> Self {
         Self {
             is_on,
-            trusted_after: AtomicU64::new(0),
             awake_until: AtomicU64::new(if is_shared { 0 } else { u64::MAX }),
-            has_slept: AtomicBool::new(false),
-            is_watching: AtomicBool::new(false),
-            state: Mutex::default(),
+            ..Self::default()
         }
     }
 
@@ -148,46 +164,39 @@ impl Restoring {
 
     /// Whether the process should go on syncing, though it has no calls.
     pub fn is_watching(&self, has_overrides: bool) -> bool {
-        self.is_on && (has_overrides || self.is_watching.load(Ordering::Relaxed))
+        self.is_on && (has_overrides || self.state.lock().laps_left > 0)
     }
 
-    pub fn unreported_loss(&self) -> Option<Micros> {
+    pub fn unreported_loss(&self) -> Micros {
         self.state.lock().unreported
     }
 
     pub fn note_reported(&self, lost_at: Micros) {
-        self.state.lock().unreported.take_if(|at| *at == lost_at);
+        let mut state = self.state.lock();
+        if state.unreported == lost_at {
+            state.unreported = Micros::ZERO;
+        }
     }
 
     /// The store has lost all or much of its data, by its time `at`.
     pub fn note_wipe(&self, at: Micros) {
         let mut state = self.state.lock();
-        (state.unreported, state.sweep, state.rested_at) = (Some(at), None, Micros::ZERO);
-        drop(state);
-        self.sweep(at);
+        (state.unreported, state.sweep, state.rested_at) = (at, None, Micros::ZERO);
+        state.sweep(at);
     }
 
     /// Some process has found data lost, at the store's time `at`.
     pub fn note_loss(&self, at: Micros) {
-        if at > self.state.lock().swept_for {
-            self.sweep(at);
+        let mut state = self.state.lock();
+        if at > state.swept_for {
+            state.sweep(at);
         }
     }
 
-    /// Checks every record that was heard of until the store's time `lost_at`.
-    pub fn sweep(&self, lost_at: Micros) {
-        let mut state = self.state.lock();
-        state.swept_for = state.swept_for.max(lost_at);
-        // One that is under way will do for the others' news of the same loss.
-        if self.is_on && !state.is_sweeping() {
-            // It covers those that are waiting too.
-            state.to_check.clear();
-            state.sweep = Some(Sweep {
-                lost_at,
-                next_shard: 0,
-                began: None,
-            });
-        }
+    /// This process may have missed a reset, so it reads again what it heard until the store's time `at`.
+    pub fn note_gap(&self, at: Micros, now: Micros) {
+        self.distrust_until(now);
+        self.state.lock().sweep(at);
     }
 
     /// Whether records are still being checked after a loss.
@@ -199,12 +208,18 @@ impl Restoring {
         if overrides > 0 {
             let mut state = self.state.lock();
             state.totals.overrides += overrides;
-            (state.warn_at, state.unreported) = (Some(now + QUIET), Some(at));
+            (state.warn_at, state.unreported) = (Some(now + QUIET), at);
         }
     }
 
-    pub(super) fn check_again(&self, id: u64) {
-        self.state.lock().failed.insert(id);
+    pub(super) fn checking(&self) -> usize {
+        self.state.lock().checking
+    }
+
+    pub(super) fn note_checked(&self, id: u64, has_failed: bool) {
+        let mut state = self.state.lock();
+        state.checking -= 1;
+        state.failed.extend(has_failed.then_some(id));
     }
 
     pub(super) fn retry_checks(&self) {
@@ -222,73 +237,68 @@ impl Outage {
         state.check_at = now + CHECK_INTERVAL;
         let most = (CHECKS / self.fleet.live_processes() as usize).max(LEAST_CHECKS);
         let mut latest = Vec::new();
-        for shard in 0..self.records.shards() {
-            let mut shard = self.records.lock(shard);
+        for mut shard in self.records.each_shard() {
             let mark = shard.mark;
             let record = shard.by_id(mark).filter(|one| one.is_worth_restoring(now));
             latest.extend(record.map(|record| (now - record.heard.received, mark)));
         }
-        let mut is_watching = !latest.is_empty();
+        if !latest.is_empty() {
+            state.laps_left = LAPS;
+        }
         latest.retain(|&(age, _)| age >= IN_USE);
         latest.sort_unstable();
         let mut picked: Vec<u64> = latest.iter().take(most / 2).map(|&(_, id)| id).collect();
 
         let (mut visits, mut shards) = (0, 0);
         while picked.len() < most && visits < MAX_VISITS && shards <= self.records.shards() {
-            let shard = self.records.lock(state.cursor.0);
-            let mut rest = shard.entries.iter().skip(state.cursor.1);
+            let shard = self.records.lock(state.shard);
+            let mut rest = shard.entries.iter().skip(state.place);
             while picked.len() < most
                 && let Some(record) = rest.next()
             {
-                (visits, state.cursor.1) = (visits + 1, state.cursor.1 + 1);
+                visits += 1;
+                state.place += 1;
                 if record.is_worth_restoring(now) {
-                    (is_watching, state.has_met_any) = (true, true);
+                    state.laps_left = LAPS;
                     let id = record.budget().id;
                     let is_due = now >= record.heard.received + IN_USE && !picked.contains(&id);
                     picked.extend(is_due.then_some(id));
                 }
             }
             if rest.next().is_none() {
-                (state.cursor, shards) = (
-                    ((state.cursor.0 + 1) % self.records.shards(), 0),
-                    shards + 1,
-                );
-                if state.cursor.0 == 0 && !std::mem::take(&mut state.has_met_any) {
-                    self.restoring.is_watching.store(false, Ordering::Relaxed);
+                shards += 1;
+                (state.shard, state.place) = ((state.shard + 1) % self.records.shards(), 0);
+                if state.shard == 0 {
+                    state.laps_left = state.laps_left.saturating_sub(1);
                 }
             }
         }
-        (self.restoring.is_watching).fetch_or(is_watching, Ordering::Relaxed);
         if state.to_check.is_empty() {
             state.retry_checks();
         }
-        let to_check = &mut state.to_check;
         // Checks wait behind late charges, which a dead node of a Cluster can hold up for good.
-        if to_check.len() < CHECKS {
-            picked.into_iter().for_each(|id| to_check.push_front(id));
+        if state.to_check.len() < CHECKS {
+            picked
+                .into_iter()
+                .for_each(|id| state.to_check.push_front(id));
         }
     }
 
-    /// The id of a record to check, or when there may next be one.
+    /// The id of a record whose check is now under way, or when there may next be one.
     pub(super) fn next_to_check(&self, now: Micros) -> Result<u64, Micros> {
-        let is_checking = self.sender.is_checking();
-        let State {
-            to_check,
-            sweep: place,
-            rested_at,
-            ..
-        } = &mut *self.restoring.state.lock();
-        while to_check.is_empty()
-            && let Some(sweep) = place
+        let state = &mut *self.restoring.state.lock();
+        while self.restoring.is_on
+            && state.to_check.is_empty()
+            && let Some(sweep) = &mut state.sweep
         {
-            if now < *rested_at {
-                return Err(*rested_at);
+            if now < state.rested_at {
+                return Err(state.rested_at);
             }
             let began = *sweep.began.get_or_insert(now);
             if sweep.next_shard == self.records.shards() {
-                if !is_checking {
-                    *rested_at = rest_after(*rested_at, began, now);
-                    *place = None;
+                if state.checking == 0 {
+                    state.rested_at = rest_after(state.rested_at, began, now);
+                    state.sweep = None;
                 }
                 break;
             }
@@ -296,10 +306,14 @@ impl Outage {
             let unheard = (shard.entries.iter())
                 .filter(|one| one.heard.at <= sweep.lost_at || one.pauses.is_some())
                 .filter(|one| one.is_worth_restoring(now));
-            to_check.extend(unheard.map(|record| record.budget().id));
+            state
+                .to_check
+                .extend(unheard.map(|record| record.budget().id));
             sweep.next_shard += 1;
         }
-        to_check.pop_front().ok_or(Micros::MAX)
+        let id = state.to_check.pop_front().ok_or(Micros::MAX)?;
+        state.checking += 1;
+        Ok(id)
     }
 
     /// The store has been given something that it had lost.
@@ -309,19 +323,16 @@ impl Outage {
         let totals = &mut state.totals;
         match memory {
             Memory::Usage { .. } => {
-                (totals.budgets, totals.permits) = (
-                    totals.budgets + 1,
-                    totals.permits.saturating_add(answer.granted),
-                );
+                totals.budgets += 1;
+                totals.permits = totals.permits.saturating_add(answer.granted);
             }
             Memory::Pause { .. } => totals.pauses += 1,
             Memory::Reset { .. } | Memory::Resume { .. } => totals.resets += 1,
         }
         state.warn_at = Some(now + QUIET);
         if state.sweep.is_none() {
-            state.unreported = Some(answer.at);
-            drop(state);
-            self.restoring.sweep(answer.at);
+            state.unreported = answer.at;
+            state.sweep(answer.at);
             self.scheduler.wake_by_ref();
         }
     }
@@ -332,30 +343,20 @@ impl Outage {
         let Some(due) = state.warn_at.filter(|_| !state.is_sweeping()) else {
             return Micros::MAX;
         };
-        let due = due.max(
-            state
-                .warned_at
-                .map_or(Micros::ZERO, |at| at + WARNING_INTERVAL),
-        );
+        let due = due.max(state.silent_until);
         if now < due {
             return due;
         }
-        (state.warn_at, state.warned_at) = (None, Some(self.clock.now()));
-        let Totals {
-            budgets,
-            permits,
-            pauses,
-            resets,
-            overrides,
-        } = std::mem::take(&mut state.totals);
-        metrics::restored(permits);
+        (state.warn_at, state.silent_until) = (None, self.clock.now() + WARNING_INTERVAL);
+        let totals = std::mem::take(&mut state.totals);
+        metrics::restored(totals.permits);
         telemetry::defer(move || {
             tracing::warn!(
-                budgets,
-                permits,
-                pauses,
-                resets,
-                overrides,
+                budgets = totals.budgets,
+                permits = totals.permits,
+                pauses = totals.pauses,
+                resets = totals.resets,
+                overrides = totals.overrides,
                 "Redis has lost data, and this process has put back what it knew"
             );
         });

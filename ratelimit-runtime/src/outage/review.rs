@@ -1,6 +1,7 @@
 //! While the store may lack usage that this process or the fleet knows of, its grants are checked.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures_util::future::join_all;
 
@@ -17,7 +18,7 @@ impl Outage {
     /// False while the store is known to be up to date, as it nearly always is.
     #[inline]
     pub fn is_wary(&self) -> bool {
-        self.sender.is_busy() || self.fleet.is_recovering()
+        self.is_sending.load(Ordering::Acquire) || self.fleet.is_recovering()
     }
 
     /// Whether this process has to keep to its part of the budget.
@@ -29,16 +30,12 @@ impl Outage {
     /// the limits on which a grant could only be given back.
     pub fn prepare(self: &Arc<Self>, store: &Store, limits: &[Resolved], asked: Subset) -> Subset {
         let now = self.clock.now();
-        (asked.of(limits))
-            .filter(|(_, Resolved { charge, .. })| {
-                self.send_ahead(store, charge.budget.id);
-                can_refuse(charge)
-                    && self.holds_back(charge, now)
-                    && self.visit(charge.budget.id, |one| one.is_beyond_part(charge, now))
-                        == Some(true)
-            })
-            .map(|(index, _)| index)
-            .collect()
+        select(limits, asked, |_, charge| {
+            self.send_ahead(store, charge.budget.id);
+            can_refuse(charge)
+                && self.holds_back(charge, now)
+                && self.visit(charge.budget.id, |one| one.is_beyond_part(charge, now))
+        })
     }
 
     /// The limits whose grants have no room, once the store has caught up on their budgets.
@@ -49,69 +46,55 @@ impl Outage {
         asked: Subset,
         grants: &mut [Grant],
     ) -> Subset {
-        let now = self.clock.now();
-        let doubted: Subset = granted(limits, asked, grants)
-            .filter(|&(index, charge)| {
-                let doubts = self.visit(charge.budget.id, |one| {
-                    one.doubts(charge, &grants[index].answer, now)
-                });
-                doubts == Some(true)
+        let (now, granted) = (self.clock.now(), granted(limits, asked, grants));
+        let doubted = select(limits, granted, |index, charge| {
+            self.visit(charge.budget.id, |one| {
+                one.doubts(charge, &grants[index].answer, now)
             })
-            .map(|(index, _)| index)
-            .collect();
-        let catch_up =
-            |(_, limit): (usize, &Resolved)| self.catch_up(store, limit.charge.budget.id);
-        join_all(Vec::from_iter(doubted.of(limits).map(catch_up))).await;
+        });
+        let catch_up = |index: usize| self.catch_up(store, limits[index].charge.budget.id);
+        join_all(Vec::from_iter(doubted.indexes().map(catch_up))).await;
 
-        let (now, mut overdrawn) = (self.clock.now(), Subset::NONE);
-        let granted: Subset = granted(limits, asked, grants)
-            .map(|(index, _)| index)
-            .collect();
-        for (index, Resolved { charge, .. }) in granted.of(limits) {
+        let now = self.clock.now();
+        select(limits, granted, |index, charge| {
             let answer = &mut grants[index].answer;
             self.visit(charge.budget.id, |record| {
-                if doubted.contains(index) && !record.has_room_for(charge, answer, now) {
-                    overdrawn = overdrawn | Subset::only(index);
-                }
+                let is_overdrawn =
+                    doubted.contains(index) && !record.has_room_for(charge, answer, now);
                 answer.used = record.whole_usage(answer, now);
                 answer.remaining = charge.rule.capacity.saturating_sub(answer.used);
-            });
-        }
-        overdrawn
+                is_overdrawn
+            })
+        })
     }
 
     /// Counts the grants against this process's parts, and returns the limits that they exceed.
     pub fn beyond_parts(&self, limits: &[Resolved], asked: Subset, grants: &[Grant]) -> Subset {
         let now = self.clock.now();
-        granted(limits, asked, grants)
-            .filter(|(_, charge)| {
-                self.holds_back(charge, now) && {
-                    let division = self.division_of(charge);
-                    self.visit(charge.budget.id, |one| {
-                        one.keep_to_part(charge, division, now)
-                    }) == Some(false)
-                }
-            })
-            .map(|(index, _)| index)
-            .collect()
+        select(limits, granted(limits, asked, grants), |_, charge| {
+            self.holds_back(charge, now)
+                && self.visit(charge.budget.id, |one| {
+                    one.count_in_part(charge, self.division_of(charge), now)
+                })
+        })
     }
 }
 
 /// The rates among those `asked` that the store has granted, and that could have refused.
-fn granted<'a>(
-    limits: &'a [Resolved],
-    asked: Subset,
-    grants: &'a [Grant],
-) -> impl Iterator<Item = (usize, &'a Charge)> {
-    let charges = asked
-        .of(limits)
-        .map(|(index, limit)| (index, &limit.charge));
-    charges.filter(|&(index, charge)| {
-        let Grant {
-            counted,
-            decided_by,
-            ..
-        } = grants[index];
-        counted && decided_by == DecidedBy::Redis && can_refuse(charge) && !charge.rule.is_slots()
+fn granted(limits: &[Resolved], asked: Subset, grants: &[Grant]) -> Subset {
+    select(limits, asked, |index, charge| {
+        let is_by_store = grants[index].counted && grants[index].decided_by == DecidedBy::Redis;
+        is_by_store && can_refuse(charge) && !charge.rule.is_slots()
     })
+}
+
+fn select(
+    limits: &[Resolved],
+    among: Subset,
+    mut is_one: impl FnMut(usize, &Charge) -> bool,
+) -> Subset {
+    (among
+        .indexes()
+        .filter(|&index| is_one(index, &limits[index].charge)))
+    .collect()
 }

@@ -1,8 +1,8 @@
 //! What a record keeps for the store, and the order in which it sends that.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::late::Late;
+use super::late::{Late, Refund};
 use super::record::Record;
 use crate::model::failure::Failure;
 use crate::model::operation::{Action, Answer, Charge};
@@ -15,15 +15,22 @@ impl Record {
     pub fn keep_settlement(&mut self, action: Action, charge: &Charge, now: Micros) -> bool {
         match action {
             Action::Refund { amount, receipt } => {
-                self.forget_own(receipt.stamp, amount);
+                self.heard.forget_own(&charge.rule, receipt.stamp, amount);
                 let alone = self.alone.get_or_insert_default();
                 alone.is_cut_off = true;
-                return (alone.late).keep_refund(&charge.rule, charge.cost, amount, receipt);
+                let refund = Refund {
+                    cost: charge.cost,
+                    amount,
+                    receipt,
+                };
+                return alone.late.keep_refund(&charge.rule, refund);
             }
             Action::Reset => {
                 self.keep_request(action, now);
-                (self.pauses.iter_mut()).for_each(|pauses| pauses.forgive());
-                (self.alone.iter_mut()).for_each(|alone| alone.part = None);
+                if let Some(pauses) = &mut self.pauses {
+                    pauses.forgive();
+                }
+                self.alone.get_or_insert_default().part = None;
                 self.forget_usage();
             }
             _ => self.settle_alone(action, charge, &Answer::default(), false, now),
@@ -35,36 +42,34 @@ impl Record {
     /// A resume only withdraws a pause that is still waiting.
     pub fn keep_request(&mut self, action: Action, now: Micros) {
         let at = self.heard.store_time(now);
-        match action {
-            Action::Pause(span) => self.pauses.get_or_insert_default().pause_here(span, at),
-            Action::Resume => (self.pauses.iter_mut()).for_each(|pauses| pauses.withdraw(false)),
-            Action::Reset => {
-                (self.pauses.iter_mut()).for_each(|pauses| pauses.withdraw(true));
-                let alone = self.alone.get_or_insert_default();
-                (alone.late, alone.reset) = (Late::default(), Some(at));
-            }
-            _ => {}
+        if let Action::Pause(span) = action {
+            return self.pauses_mut().pause_here(span, at);
+        }
+        if let Some(pauses) = &mut self.pauses {
+            pauses.withdraw(action);
+        }
+        if action == Action::Reset {
+            let alone = self.alone.get_or_insert_default();
+            (alone.late, alone.reset) = (Late::default(), Some(at));
         }
     }
 
-    /// Takes back what [`Self::next_to_send`] gave and the store has not confirmed. False if it is lost.
-    pub fn keep_again(
+    /// Takes back what [`Self::next_to_send`] gave and the store has not confirmed. Returns whether
+    /// it is lost.
+    pub fn take_back(
         &mut self,
         action: Action,
         charge: &Charge,
         failure: &Failure,
         now: Micros,
     ) -> bool {
-        match (action, &mut self.alone) {
-            (Action::Refund { .. }, _) => {
-                !failure.may_have_run() && self.keep_settlement(action, charge, now)
-            }
-            (Action::LateCharge(late), Some(alone)) if !failure.may_have_run() => {
-                alone.late.recall(&late);
-                true
-            }
-            _ => true,
+        if let (Action::LateCharge(late), Some(alone)) = (action, &mut self.alone)
+            && !failure.may_have_run()
+        {
+            alone.late.recall(&late);
         }
+        matches!(action, Action::Refund { .. })
+            && (failure.may_have_run() || !self.keep_settlement(action, charge, now))
     }
 
     /// Whether the store has to be told or asked something.
@@ -72,25 +77,18 @@ impl Record {
     pub fn is_behind(&self) -> bool {
         self.has_doubts()
             || self.alone.as_ref().is_some_and(|alone| alone.is_behind())
-            || self
-                .pauses
-                .as_ref()
-                .is_some_and(|pauses| pauses.is_behind())
+            || self.pauses().is_behind()
     }
 
     /// Whether the store seems to have lost usage or a reset.
     #[inline]
     fn has_doubts(&self) -> bool {
-        self.must_check || self.before_fall.is_some()
+        self.must_check || self.fall.is_some()
     }
 
     /// Whether it holds something that the store has never had.
     pub fn has_unsent(&self) -> bool {
-        self.alone.as_ref().is_some_and(|alone| alone.is_behind())
-            || self
-                .pauses
-                .as_ref()
-                .is_some_and(|pauses| pauses.has_unsent())
+        self.alone.as_ref().is_some_and(|alone| alone.is_behind()) || self.pauses().has_unsent()
     }
 
     /// True if the caller has to queue it.
@@ -103,13 +101,13 @@ impl Record {
 
     /// Whether the store should hold something of it.
     pub fn is_worth_restoring(&self, now: Micros) -> bool {
-        let (at, rule) = (self.heard.store_time(now), &self.charge.rule);
-        (rule.is_long() && self.heard.used > 0 && self.heard.ends > at)
-            || (self.pauses.as_ref()).is_some_and(|one| one.matters_until(self.charge.lockout) > at)
+        let at = self.heard.store_time(now);
+        (self.charge.rule.is_long() && self.heard.used > 0 && self.heard.ends > at)
+            || self.pauses().matters_until() > at
     }
 
     /// The operations that bring the store up to date, in order. Each that fails has to come back
-    /// through [`Self::keep_again`].
+    /// through [`Self::take_back`].
     pub fn next_to_send(&mut self, restores: bool, now: Micros) -> ToSend {
         self.forget_ended(now);
         let Some(alone) = self.alone.as_ref().filter(|alone| alone.is_behind()) else {
@@ -124,15 +122,15 @@ impl Record {
         if !self.heard.is_known || (alone.is_cut_off && alone.late.has_refunds()) {
             return self.peek();
         }
-        let reset = alone.reset.map(|at| (Action::LateReset(at), self.charge));
         // A late charge would hide a loss, so restoring goes first.
-        let mut to_send = match reset {
-            Some(reset) => [reset].into_iter().collect(),
+        let mut to_send = match alone.reset {
+            Some(at) => smallvec![(Action::LateReset(at), self.charge)],
             None => self.memories(restores || self.has_doubts(), now),
         };
         if let Some(alone) = &mut self.alone {
-            to_send.extend(alone.late.take_refunds(&self.charge));
-            to_send.extend(alone.late.charges(&self.charge, &self.heard));
+            alone
+                .late
+                .take_unsent(&self.charge, &self.heard, &mut to_send);
         }
         to_send
     }
@@ -147,27 +145,32 @@ impl Record {
     }
 
     fn peek(&self) -> ToSend {
-        [(Action::Peek, self.charge)].into_iter().collect()
+        smallvec![(Action::Peek, self.charge)]
     }
 
     /// Without `all`, only the pauses that the store lacks.
     fn memories(&self, all: bool, now: Micros) -> ToSend {
-        let (charge, at) = (&self.charge, self.heard.store_time(now));
-        let pauses =
-            (self.pauses.iter()).flat_map(|pauses| pauses.memories(all, charge.lockout, at));
-        let usage = self.before_fall.as_deref().unwrap_or(&self.heard);
-        let usage = usage
-            .memory(&charge.rule, self.own.as_deref(), now)
-            .filter(|_| all);
+        let pauses = self.pauses().memories(all, self.heard.store_time(now));
+        let heard = self.fall.as_ref().map_or(&self.heard, |fall| &fall.before);
+        let usage = heard.memory(&self.charge.rule, now).filter(|_| all);
         (pauses.map(|memory| (memory, 0)).chain(usage))
-            .map(|(memory, used)| (Action::Restore(memory), charge.costing(used)))
+            .map(|(memory, used)| (Action::Restore(memory), self.charge.costing(used)))
             .collect()
     }
 
     fn forget_ended(&mut self, now: Micros) {
-        let (rule, own) = (&self.charge.rule, self.own.as_deref());
-        (self.before_fall).take_if(|earlier| earlier.memory(rule, own, now).is_none());
-        self.forget_ended_alone(now);
+        let rule = &self.charge.rule;
+        self.fall
+            .take_if(|fall| fall.before.memory(rule, now).is_none());
+        if let Some(alone) = &mut self.alone {
+            alone.late.forget_ended(self.heard.store_time(now));
+            if let Some(part) = &alone.part
+                && !part.is_local
+                && rule.is_bucket()
+            {
+                alone.late.owe_at_most(part.used(rule, now));
+            }
+        }
         self.must_check = self.must_check && !self.memories(true, now).is_empty();
     }
 }

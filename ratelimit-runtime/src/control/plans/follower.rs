@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use super::{CurrentPlans, Edition, Step, Transfer};
 use crate::model::plans::Head;
 use crate::model::time::Micros;
+use crate::steering::reply::marked;
 use crate::store::board::{BoardRequest, HISTORY, PlansRequest};
 use crate::telemetry::{self, warning};
 
@@ -32,11 +33,20 @@ pub(in crate::steering) struct Follower {
 }
 
 impl Follower {
-    /// Takes in a sync's word on the board's plans.
-    pub fn hear(&mut self, current: &CurrentPlans, reply: &str, process: &str, now: Micros) {
-        let line = reply.lines().find_map(|line| line.strip_prefix("= "));
-        let (head, own) = (line.and_then(Head::parse), current.plans());
-        self.transfer = match (own, head) {
+    /// Takes in a sync's word on the board's plans. If it `is_wiped`, it has lost their uses too.
+    pub fn hear(
+        &mut self,
+        current: &CurrentPlans,
+        reply: &str,
+        process: &str,
+        is_wiped: bool,
+        now: Micros,
+    ) {
+        if is_wiped {
+            self.unsent.extend(self.used.keys().cloned());
+        }
+        let head = marked(reply, "= ").find_map(Head::parse);
+        self.transfer = match (current.plans(), head) {
             (Some(own), head) if head.is_none_or(|head| head.version < own.version()) => Some(
                 Transfer::publish(own, head, process, "brought by a process"),
             ),
@@ -57,11 +67,6 @@ impl Follower {
             let with_span = |name| Some((*self.used.get(&name)? - now, name));
             self.sending = unsent.filter_map(with_span).collect();
         }
-    }
-
-    /// The board has lost what it was told of the plans' use.
-    pub fn note_wipe(&mut self) {
-        self.unsent.extend(self.used.keys().cloned());
     }
 
     pub fn is_fetching(&self) -> bool {
@@ -88,9 +93,9 @@ impl Follower {
                 current.edition.store(Some(Arc::new(Edition::new(plans))));
                 self.is_noted.clear();
                 self.lags = false;
-                current
-                    .check()
-                    .unwrap_or_else(|error| report(error.to_string()));
+                if let Err(error) = current.check() {
+                    report(error.to_string());
+                }
             }
             Some(Step::Unreadable(head)) => {
                 self.unreadable = Some(head);

@@ -3,20 +3,11 @@
 
 use crate::model::plans::{Head, Plans};
 use crate::steering::record::{Effect, Record};
-use crate::store::board::{BoardRequest, PlansRequest};
+use crate::store::board::{BoardRequest, PlansRequest, Publication};
 
 pub(crate) enum Transfer {
-    Fetch {
-        head: Head,
-        pages: Vec<String>,
-    },
-    Publish {
-        plans: Plans,
-        replaces: Option<Head>,
-        /// Once all pages are there, it commits.
-        page: usize,
-        log_entry: Box<Record>,
-    },
+    Fetch { head: Head, pages: Vec<String> },
+    Publish(Publication),
 }
 
 pub(crate) enum Step {
@@ -37,40 +28,24 @@ impl Transfer {
     }
 
     pub fn publish(plans: Plans, replaces: Option<Head>, author: &str, reason: &str) -> Self {
-        Self::Publish {
-            log_entry: Box::new(Record {
-                author: author.to_owned(),
-                reason: reason.to_owned(),
-                ..Record::new(Effect::Plans(plans.version()))
-            }),
+        let log_entry = Record {
+            author: author.to_owned(),
+            reason: reason.to_owned(),
+            ..Record::new(Effect::Plans(plans.version()))
+        };
+        Self::Publish(Publication {
             plans,
             replaces,
             page: 0,
-        }
+            identity: log_entry.identity(),
+            details: log_entry.details(),
+        })
     }
 
     pub fn request(&self) -> BoardRequest {
-        BoardRequest::Plans(match *self {
-            Self::Fetch { head, ref pages } => PlansRequest::Get(head, pages.len()),
-            Self::Publish {
-                ref plans,
-                replaces,
-                page,
-                ref log_entry,
-            } => match plans.pages().get(page) {
-                Some(text) => PlansRequest::Put {
-                    head: plans.head(),
-                    replaces,
-                    page,
-                    text: text.clone(),
-                },
-                None => PlansRequest::Commit {
-                    head: plans.head(),
-                    replaces,
-                    identity: log_entry.identity(),
-                    details: log_entry.details(),
-                },
-            },
+        BoardRequest::Plans(match self {
+            Self::Fetch { head, pages } => PlansRequest::Get(*head, pages.len()),
+            Self::Publish(publication) => PlansRequest::Publish(publication.clone()),
         })
     }
 
@@ -84,10 +59,10 @@ impl Transfer {
                     return plans.map_or(Step::Unreadable(*head), Step::Fetched);
                 }
             }
-            Self::Publish { plans, page, .. } if *page == plans.pages().len() => {
+            Self::Publish(publication) if publication.text().is_none() => {
                 return reply.parse().map_or(Step::Overtaken, Step::Published);
             }
-            Self::Publish { page, .. } => *page += 1,
+            Self::Publish(publication) => publication.page += 1,
         }
         Step::More(self)
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::memory_alerts::MemoryAlerts;
 use super::{BUCKET, BoardRequest, HISTORY, MAX_OVERRIDES, PlansRequest, Statistics, spaced};
-use crate::model::plans::Head;
+use crate::model::plans::Plans;
 use crate::model::time::Micros;
 
 const MAX_LOG: usize = 1_000;
@@ -23,9 +23,7 @@ pub(crate) struct MemoryBoard {
     /// Each with when it was last reported. The one process goes on reporting all that it has met.
     quotas: BTreeMap<String, Micros>,
     lost_at: Micros,
-    plans: Option<Head>,
-    /// By their plans' version and digest, and their number.
-    pages: BTreeMap<(u64, u64, usize), String>,
+    plans: Option<Plans>,
     /// Each with when it no longer counts.
     plan_uses: BTreeMap<String, Micros>,
     alerts: MemoryAlerts,
@@ -36,21 +34,21 @@ impl MemoryBoard {
         match request {
             BoardRequest::Sync {
                 process,
-                is_live,
                 revision,
                 standing,
                 statistics,
                 ..
             } => {
-                self.process = is_live.then(|| (revision.unwrap_or_default(), process));
-                (statistics.into_iter()).for_each(|statistics| self.add(statistics, now));
+                let obeyed = revision.unwrap_or_default();
+                self.process = standing.is_live.then_some((obeyed, process));
+                if let Some(statistics) = statistics {
+                    self.add(statistics, now);
+                }
                 self.lost_at = self.lost_at.max(standing.lost_at);
-                let plans = self.plans.map(|head| format!("\n= {head}"));
-                let changes = match revision
-                    .filter(|&obeyed| standing.restores && obeyed > self.revision())
-                {
-                    Some(obeyed) => format!("{} 1 {obeyed} {obeyed} 0\t\n! 0 0 0 0 0 0 0 1", now.0),
-                    None => self.missed_changes(revision, now),
+                let plans = self.plans.as_ref().map(|one| format!("\n= {}", one.head()));
+                let changes = match standing.restores && obeyed > self.revision() {
+                    true => format!("{} 1 {obeyed} {obeyed} 0\t\n! 0 0 0 0 0 0 0 1", now.0),
+                    false => self.missed_changes(revision, now),
                 };
                 changes + &plans.unwrap_or_default()
             }
@@ -88,14 +86,12 @@ impl MemoryBoard {
                 let mut lines = vec![format!("{} {}\t", now.0, self.revision())];
                 let found = identities.iter().filter_map(|one| self.overrides.get(one));
                 lines.extend(found.map(|(_, record)| format!("o 0 {record}")));
-                for (part, from) in cursor
-                    .split(' ')
-                    .filter_map(|word| word.split_at_checked(1))
-                {
-                    let from = from.parse().unwrap_or_default();
-                    let records = self.read(part, now - history, now).into_iter();
-                    let records = records.filter(|&(score, _)| score >= from);
-                    lines.extend(records.map(|(score, record)| format!("{part} {score} {record}")));
+                for (part, from) in cursor.split(' ').flat_map(|word| word.split_at_checked(1)) {
+                    for (score, record) in self.read(part, now - history, now) {
+                        if score >= from.parse().unwrap_or_default() {
+                            lines.push(format!("{part} {score} {record}"));
+                        }
+                    }
                 }
                 lines.join("\n")
             }
@@ -103,40 +99,26 @@ impl MemoryBoard {
     }
 
     fn run_on_plans(&mut self, request: PlansRequest, now: Micros) -> Option<String> {
+        let in_force = self.plans.as_ref().map(Plans::head);
         match request {
-            PlansRequest::Head => self.plans.map(|head| head.to_string()),
+            PlansRequest::Head => Some(in_force?.to_string()),
             PlansRequest::Use(uses) => {
                 self.plan_uses.retain(|_, ends| now < *ends);
                 (self.plan_uses).extend(uses.into_iter().map(|(span, one)| (one, now + span)));
                 None
             }
-            PlansRequest::Get(head, page) => {
-                self.pages.get(&(head.version, head.digest, page)).cloned()
+            PlansRequest::Get(head, page) if Some(head) == in_force => {
+                self.plans.as_ref()?.pages().get(page).cloned()
             }
-            PlansRequest::Put { replaces, .. } | PlansRequest::Commit { replaces, .. }
-                if replaces != self.plans =>
-            {
-                None
+            PlansRequest::Publish(one) if one.replaces == in_force => {
+                if one.text().is_some() {
+                    return Some("1".to_owned());
+                }
+                self.plans = Some(one.plans);
+                let revision = self.change(one.identity, Micros::ZERO, &one.details, now);
+                Some(revision.to_string())
             }
-            PlansRequest::Put {
-                head, page, text, ..
-            } => {
-                self.pages.insert((head.version, head.digest, page), text);
-                Some("1".to_owned())
-            }
-            PlansRequest::Commit {
-                head,
-                identity,
-                details,
-                ..
-            } => {
-                self.plans = Some(head);
-                (self.pages).retain(|key, _| (key.0, key.1) == (head.version, head.digest));
-                Some(
-                    self.change(identity, Micros::ZERO, &details, now)
-                        .to_string(),
-                )
-            }
+            _ => None,
         }
     }
 
@@ -173,17 +155,12 @@ impl MemoryBoard {
     }
 
     fn change(&mut self, identity: String, span: Micros, details: &str, now: Micros) -> u64 {
+        let is_block = |identity: &str| identity.starts_with("block ");
         let is_new = !span.is_zero() && !self.overrides.contains_key(&identity);
-        let is_full = |overrides: &BTreeMap<String, _>| {
-            let is_block = |identity: &str| identity.starts_with("block ");
-            let rivals = overrides
-                .keys()
-                .filter(|other| is_block(other) == is_block(&identity));
-            overrides.len() >= MAX_OVERRIDES && rivals.count() >= MAX_OVERRIDES
-        };
-        if is_new && is_full(&self.overrides) {
+        if is_new && self.overrides.len() >= MAX_OVERRIDES {
             self.overrides.retain(|_, (ends, _)| now < *ends);
-            if is_full(&self.overrides) {
+            let rivals = (self.overrides.keys()).filter(|one| is_block(one) == is_block(&identity));
+            if rivals.count() >= MAX_OVERRIDES {
                 return 0;
             }
         }
@@ -204,9 +181,7 @@ impl MemoryBoard {
 
     /// Each record behind its score.
     fn read(&self, part: &str, since: Micros, now: Micros) -> Vec<(u64, String)> {
-        let (latest, current) = (self.latest.iter(), |record: &String| {
-            (now.0, record.clone())
-        });
+        let current = |record: &String| (now.0, record.clone());
         match part {
             "o" => (self.overrides.values().map(|(_, record)| current(record))).collect(),
             "a" => self.alerts.list().collect(),
@@ -220,8 +195,12 @@ impl MemoryBoard {
                 .map(|((at, name), calls)| (at.0, format!("{name} {} {}", at.0, spaced(calls))))
                 .collect(),
             "q" => self.quotas.keys().map(current).collect(),
-            "m" => latest.map(|latest| current(&latest.met)).collect(),
-            "s" => latest.map(|latest| current(&latest.subjects)).collect(),
+            "m" => self.latest.iter().map(|one| current(&one.met)).collect(),
+            "s" => self
+                .latest
+                .iter()
+                .map(|one| current(&one.subjects))
+                .collect(),
             "x" => vec![(0, format!("{} 0", self.lost_at.0))],
             _ => Vec::new(),
         }

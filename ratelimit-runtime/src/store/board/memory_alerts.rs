@@ -1,6 +1,6 @@
 //! The twin of `alerts.lua`.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
@@ -16,7 +16,7 @@ const MAX_MARKERS: usize = 1_000_000;
 #[derive(Default)]
 pub(super) struct MemoryAlerts {
     /// By when each may be offered, and then in the order of their coming.
-    queue: BTreeSet<(Place, String)>,
+    queue: BTreeMap<Place, String>,
     places: HashMap<String, Place>,
     arrivals: u64,
     markers: HashMap<String, Micros>,
@@ -33,15 +33,18 @@ impl MemoryAlerts {
                 crossings.into_iter().for_each(|one| self.raise(one, now));
             }
             AlertsRequest::Take => {
-                let first = self.queue.first().filter(|((at, _), _)| *at <= now);
-                let alert = first.map(|(_, alert)| alert.clone()).unwrap_or_default();
-                self.hold(alert.clone(), now);
-                return alert;
+                let first = self.list().next();
+                if let Some((at, alert)) = first
+                    && at <= now.0
+                {
+                    self.hold(alert.clone(), now);
+                    return alert;
+                }
             }
             AlertsRequest::Hold(alerts) => alerts.into_iter().for_each(|one| self.hold(one, now)),
-            AlertsRequest::Ack(alert) => drop(self.remove(alert)),
+            AlertsRequest::Ack(alert) => _ = self.remove(&alert),
             AlertsRequest::Status => {
-                let age = self.queue.first().map(|((at, _), _)| now - *at);
+                let age = self.queue.keys().next().map(|&(at, _)| now - at);
                 let (count, at) = self.dropped;
                 return format!("{count} {} {}", at.0, age.unwrap_or_default().0);
             }
@@ -64,7 +67,7 @@ impl MemoryAlerts {
             return;
         }
         *marked = ends.max(*marked);
-        self.remove(crossing.alert.clone());
+        self.remove(&crossing.alert);
         self.insert(crossing.alert, now);
         if self.queue.len() > MAX_ALERTS
             && let Some((_, oldest)) = self.queue.pop_first()
@@ -88,7 +91,7 @@ impl MemoryAlerts {
     }
 
     fn hold(&mut self, alert: String, now: Micros) {
-        if let Some(alert) = self.remove(alert) {
+        if self.remove(&alert).is_some() {
             self.insert(alert, now + HOLD);
         }
     }
@@ -96,11 +99,10 @@ impl MemoryAlerts {
     fn insert(&mut self, alert: String, from: Micros) {
         self.arrivals += 1;
         self.places.insert(alert.clone(), (from, self.arrivals));
-        self.queue.insert(((from, self.arrivals), alert));
+        self.queue.insert((from, self.arrivals), alert);
     }
 
-    fn remove(&mut self, alert: String) -> Option<String> {
-        let place = self.places.remove(&alert)?;
-        self.queue.take(&(place, alert)).map(|(_, alert)| alert)
+    fn remove(&mut self, alert: &str) -> Option<String> {
+        self.queue.remove(&self.places.remove(alert)?)
     }
 }

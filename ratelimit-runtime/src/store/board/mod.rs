@@ -12,7 +12,7 @@ pub(crate) use self::redis::KEYS;
 pub(super) use self::redis::run_on_redis;
 use crate::model::alert::Crossing;
 use crate::model::failure::Failure;
-use crate::model::plans::Head;
+use crate::model::plans::{Head, Plans};
 use crate::model::time::Micros;
 
 /// Of blocks, and of all other overrides together.
@@ -24,8 +24,6 @@ pub(crate) const HISTORY: Micros = Micros::from_millis(900_000);
 pub(crate) enum BoardRequest {
     Sync {
         process: String,
-        /// False leaves the process out of the live ones.
-        is_live: bool,
         revision: Option<u64>,
         /// Where the last page of overrides ended. Empty unless more are to come.
         cursor: String,
@@ -66,18 +64,24 @@ pub(crate) enum PlansRequest {
     Head,
     Use(Vec<(Micros, String)>),
     Get(Head, usize),
-    Put {
-        head: Head,
-        replaces: Option<Head>,
-        page: usize,
-        text: String,
-    },
-    Commit {
-        head: Head,
-        replaces: Option<Head>,
-        identity: String,
-        details: String,
-    },
+    Publish(Publication),
+}
+
+/// Writes one page of the plans. Once all are there, it commits them and logs that.
+#[derive(Clone)]
+pub(crate) struct Publication {
+    pub plans: Plans,
+    pub replaces: Option<Head>,
+    pub page: usize,
+    pub identity: String,
+    pub details: String,
+}
+
+impl Publication {
+    /// `None` if it commits.
+    pub fn text(&self) -> Option<&String> {
+        self.plans.pages().get(self.page)
+    }
 }
 
 /// `alerts.lua` describes these.
@@ -92,6 +96,8 @@ pub(crate) enum AlertsRequest {
 /// How a process stands with the fleet. Its times are the store's, and zero if there is none.
 #[derive(Clone, Default)]
 pub(crate) struct Standing {
+    /// False leaves the process out of the live ones.
+    pub is_live: bool,
     /// The last news that it has heard.
     pub seen: u64,
     pub registered_at: u64,
@@ -104,15 +110,15 @@ pub(crate) struct Standing {
     pub restores: bool,
     /// The board is to check that it still has this process's registration, and the override `witness`.
     pub checks: bool,
-    pub witness: String,
+    pub witness: Option<String>,
     /// It has yet to fetch the board's plans.
     pub lacks_plans: bool,
     /// The limits to register it for, if that is due.
-    pub limits: String,
+    pub limits: Option<String>,
 }
 
 /// What a process reports besides its heartbeat.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Statistics {
     /// By which the board knows a repeat.
     pub number: u64,

@@ -44,31 +44,26 @@ pub(crate) const KEYS: [&str; 18] = [
 ];
 
 pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, reply: OnReply) {
-    let mut more_keys = Vec::new();
+    let mut keys = Vec::from(KEYS.map(String::from));
     let (script, arguments): (&Script, _) = match request {
         BoardRequest::Sync {
             process,
-            is_live,
             revision,
             cursor,
             standing,
             statistics,
         } => {
-            let revision = revision.map_or("-1".to_owned(), |revision| revision.to_string());
-            let mut arguments = vec![
-                process,
-                u8::from(is_live).to_string(),
-                revision,
-                cursor,
-                spell(&standing),
-            ];
+            let is_live = u8::from(standing.is_live).to_string();
+            let mut arguments = vec![process, is_live, or_none(revision), cursor, spell(standing)];
             if let Some(statistics) = statistics {
-                let line =
-                    |(name, calls): &(String, Vec<u64>)| format!("{name} {}\n", spaced(calls));
-                let counts = statistics.counts.iter().map(line).collect();
-                arguments.push(statistics.number.to_string());
-                let lasting = spell_lasting(&statistics.lasting);
-                arguments.extend([statistics.met, statistics.subjects, counts, lasting]);
+                let line = |(name, calls): (_, Vec<_>)| format!("{name} {}\n", spaced(&calls));
+                arguments.extend([
+                    statistics.number.to_string(),
+                    statistics.met,
+                    statistics.subjects,
+                    statistics.counts.into_iter().map(line).collect(),
+                    spell_lasting(&statistics.lasting),
+                ]);
                 arguments.extend(statistics.quotas);
             }
             (&SYNC, arguments)
@@ -80,30 +75,19 @@ pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, 
             after,
             last,
             records,
-        } => (
-            &RESTORE,
-            vec![
-                process,
-                revision.to_string(),
-                after,
-                last,
-                records.join("\n"),
-            ],
-        ),
+        } => {
+            let (revision, records) = (revision.to_string(), records.join("\n"));
+            (&RESTORE, vec![process, revision, after, last, records])
+        }
         BoardRequest::Change {
             identity,
             span,
             details,
             sweep_from,
-        } => (
-            &CHANGE,
-            vec![
-                identity,
-                span.0.to_string(),
-                details,
-                sweep_from.to_string(),
-            ],
-        ),
+        } => {
+            let (span, rank) = (span.0.to_string(), sweep_from.to_string());
+            (&CHANGE, vec![identity, span, details, rank])
+        }
         BoardRequest::Read {
             cursor,
             history,
@@ -112,11 +96,12 @@ pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, 
             &READ,
             [vec![cursor, history.0.to_string()], identities].concat(),
         ),
-        BoardRequest::Plans(request) => (&PLANS, of_plans(request, &mut more_keys)),
-        BoardRequest::Alerts(request) => (&ALERTS, of_alerts(request, &mut more_keys)),
+        BoardRequest::Plans(request) => (&PLANS, of_plans(request, &mut keys)),
+        BoardRequest::Alerts(request) => (&ALERTS, of_alerts(request, &mut keys)),
     };
-    let keys = KEYS.into_iter().chain(more_keys.iter().map(String::as_str));
-    let keys = keys.map(|key| format!("{}:{{control}}:{key}", store.prefix()));
+    let keys = keys
+        .iter()
+        .map(|key| format!("{}:{{control}}:{key}", store.prefix()));
     let arguments = arguments.into_iter().map(String::into_bytes).collect();
     let read = move |replies: Vec<NodeReply>| {
         reply(match replies.into_iter().next().map(|reply| reply.value) {
@@ -131,7 +116,6 @@ pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, 
 /// Returns the script's arguments, and adds its keys.
 fn of_plans(request: PlansRequest, keys: &mut Vec<String>) -> Vec<String> {
     let key = |head: Head, page| format!("plans:{}:{:016x}:{page}", head.version, head.digest);
-    let spell = |head: Option<Head>| head.map(|head| head.to_string()).unwrap_or_default();
     match request {
         PlansRequest::Head => vec!["head".into()],
         PlansRequest::Use(uses) => vec!["use".into(), spell_lasting(&uses)],
@@ -139,33 +123,21 @@ fn of_plans(request: PlansRequest, keys: &mut Vec<String>) -> Vec<String> {
             keys.push(key(head, page));
             vec!["get".into(), head.to_string()]
         }
-        PlansRequest::Put {
-            head,
-            replaces,
-            page,
-            text,
-        } => {
-            keys.push(key(head, page));
-            vec!["put".into(), spell(replaces), text]
-        }
-        PlansRequest::Commit {
-            head,
-            replaces,
-            identity,
-            details,
-        } => {
-            for head in [head].into_iter().chain(replaces) {
+        PlansRequest::Publish(one) => {
+            let head = one.plans.head();
+            let old = one
+                .replaces
+                .map(|head| head.to_string())
+                .unwrap_or_default();
+            if let Some(text) = one.text() {
+                keys.push(key(head, one.page));
+                return vec!["put".into(), old, text.clone()];
+            }
+            for head in [head].into_iter().chain(one.replaces) {
                 keys.extend((0..head.pages).map(|page| key(head, page)));
             }
             let (new, pages) = (head.to_string(), head.pages.to_string());
-            vec![
-                "commit".into(),
-                spell(replaces),
-                new,
-                pages,
-                identity,
-                details,
-            ]
+            vec!["commit".into(), old, new, pages, one.identity, one.details]
         }
     }
 }
@@ -193,21 +165,22 @@ fn spell_lasting(records: &[(Micros, String)]) -> String {
     records.iter().map(line).collect()
 }
 
-fn spell(standing: &Standing) -> String {
-    let Standing {
-        seen,
-        registered_at,
-        limits,
-        witness,
-        ..
-    } = standing;
-    let uncharged = (standing.uncharged).map_or("-1".to_owned(), |permits| permits.to_string());
-    let rest = spaced(&[
+fn or_none(number: Option<u64>) -> String {
+    number.map_or("-1".to_owned(), |number| number.to_string())
+}
+
+fn spell(standing: Standing) -> String {
+    format!(
+        "{} {} {} {} {} {} {} {}\n{}\n{}",
+        standing.seen,
+        standing.registered_at,
+        or_none(standing.uncharged),
         standing.returned_at.0,
         standing.lost_at.0,
-        standing.restores.into(),
-        standing.checks.into(),
-        standing.lacks_plans.into(),
-    ]);
-    format!("{seen} {registered_at} {uncharged} {rest}\n{limits}\n{witness}")
+        u8::from(standing.restores),
+        u8::from(standing.checks),
+        u8::from(standing.lacks_plans),
+        standing.limits.unwrap_or_default(),
+        standing.witness.unwrap_or_default(),
+    )
 }

@@ -1,0 +1,66 @@
+//! Usage that is less than a record last heard. Another process may have refunded or reset what is
+//! missing, and only the store can tell whether it was lost.
+
+use super::heard::Heard;
+use super::record::Record;
+use crate::model::operation::{Action, Answer, Charge, Memory};
+use crate::model::quota::Rule;
+use crate::model::time::Micros;
+
+/// It is kept until the store has said whether it lost what was heard `before`.
+pub(super) struct Fall {
+    pub before: Heard,
+}
+
+impl Record {
+    /// Compares an answer, which has `granted` so much, with an earlier one.
+    #[inline]
+    pub(super) fn look_for_fall(
+        &mut self,
+        action: Action,
+        charge: &Charge,
+        answer: &Answer,
+        granted: u64,
+    ) {
+        let (heard, generation) = (&self.heard, answer.receipt.generation);
+        let used_before = match action {
+            Action::Refund { amount, .. } => answer.used.saturating_add(amount),
+            Action::Owe => answer.used.saturating_sub(charge.cost),
+            Action::Reset | Action::LateReset(_) | Action::Restore(Memory::Usage { .. }) => return,
+            _ => answer.used.saturating_sub(granted),
+        };
+        let is_same = answer.used > 0 && generation == heard.generation;
+        let has_fallen =
+            match is_same || charge.rule.is_bucket() || matches!(action, Action::Refund { .. }) {
+                true => used_before < heard.least_at(&charge.rule, answer.at),
+                false => heard.used > 0 && heard.ends > answer.at,
+            };
+        let is_newer = |fall: &Fall| !is_same && fall.before.generation == heard.generation;
+        if has_fallen && self.fall.as_deref().is_none_or(is_newer) {
+            let mut before = heard.clone();
+            // The answer has already shown that the key lacks grants, however new it is.
+            before.written_at = Micros(1 << 53);
+            self.fall = Some(Box::new(Fall { before }));
+        }
+        let Some(Fall { before, .. }) = self.fall.as_deref_mut() else {
+            return;
+        };
+        if before.generation == generation {
+            // The store cannot tell this call from those that it has lost.
+            before.used = before.used.saturating_add(granted);
+        } else if let Action::Refund { amount, receipt } = action
+            && receipt.generation == before.generation
+        {
+            before.used = before.used.saturating_sub(amount);
+        }
+    }
+
+    /// Whether the budget would be overdrawn if what is missing were put back.
+    pub(super) fn may_have_lost_too_much(&self, rule: &Rule, at: Micros) -> bool {
+        self.fall.as_deref().is_some_and(|Fall { before, .. }| {
+            let is_same = before.generation == self.heard.generation;
+            let since = if is_same { 0 } else { self.heard.used };
+            before.most_at(rule, at).saturating_add(since) > rule.capacity
+        })
+    }
+}
