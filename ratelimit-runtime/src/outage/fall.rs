@@ -3,13 +3,16 @@
 
 use super::heard::Heard;
 use super::record::Record;
-use crate::model::operation::{Action, Answer, Charge, Memory};
+use crate::model::operation::{Action, Answer, Charge, Memory, Receipt};
 use crate::model::quota::Rule;
 use crate::model::time::Micros;
 
 /// It is kept until the store has said whether it lost what was heard `before`.
 pub(super) struct Fall {
     pub before: Heard,
+    /// The answer that showed it, and how much of it no refund has explained.
+    shown_by: Answer,
+    missing: u64,
 }
 
 impl Record {
@@ -30,17 +33,23 @@ impl Record {
             _ => answer.used.saturating_sub(granted),
         };
         let is_same = answer.used > 0 && generation == heard.generation;
-        let has_fallen =
-            match is_same || charge.rule.is_bucket() || matches!(action, Action::Refund { .. }) {
-                true => used_before < heard.least_at(&charge.rule, answer.at),
-                false => heard.used > 0 && heard.ends > answer.at,
-            };
+        let is_comparable =
+            is_same || charge.rule.is_bucket() || matches!(action, Action::Refund { .. });
+        let missing = match heard.least_at(&charge.rule, answer.at) {
+            least if is_comparable => least.saturating_sub(used_before),
+            _ if heard.used > 0 && heard.ends > answer.at => u64::MAX,
+            _ => 0,
+        };
         let is_newer = |fall: &Fall| !is_same && fall.before.generation == heard.generation;
-        if has_fallen && self.fall.as_deref().is_none_or(is_newer) {
+        if missing > 0 && self.fall.as_deref().is_none_or(is_newer) {
             let mut before = heard.clone();
             // The answer has already shown that the key lacks grants, however new it is.
             before.written_at = Micros(1 << 53);
-            self.fall = Some(Box::new(Fall { before }));
+            self.fall = Some(Box::new(Fall {
+                before,
+                shown_by: *answer,
+                missing,
+            }));
         }
         let Some(Fall { before, .. }) = self.fall.as_deref_mut() else {
             return;
@@ -52,6 +61,17 @@ impl Record {
             && receipt.generation == before.generation
         {
             before.used = before.used.saturating_sub(amount);
+        }
+    }
+
+    /// Refunds that run as one share an answer, so the first seems to fall by the amounts of the rest.
+    pub(super) fn explain_fall(&mut self, amount: u64, receipt: Receipt, answer: &Answer) {
+        if let Some(fall) = &mut self.fall
+            && fall.shown_by == *answer
+            && fall.before.generation == receipt.generation
+        {
+            fall.missing = fall.missing.saturating_sub(amount);
+            self.fall.take_if(|fall| fall.missing == 0);
         }
     }
 

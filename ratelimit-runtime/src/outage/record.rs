@@ -174,7 +174,8 @@ impl Record {
     ) {
         match action {
             Action::Refund { amount, receipt } => {
-                self.heard.forget_own(&charge.rule, receipt.stamp, amount)
+                self.heard.forget_own(&charge.rule, receipt.stamp, amount);
+                self.explain_fall(amount, receipt, answer);
             }
             Action::Reset | Action::LateReset(_) => {
                 let heard = &self.heard;

@@ -11,7 +11,7 @@ use super::{START, charge};
 use crate::control::{Control, Override, Subject};
 use crate::model::operation::Action;
 use crate::model::time::Micros;
-use crate::{Config, Limiter, Quota};
+use crate::{Algorithm, Config, Limiter, Permit, Quota};
 
 const TICK: Micros = Micros::from_millis(25);
 
@@ -120,4 +120,32 @@ fn a_process_that_fell_idle_in_an_outage_restores_what_it_charged_after_it() {
             .used,
         7
     );
+}
+
+#[test]
+fn refunds_that_merge_are_not_taken_for_a_loss_and_hide_none() {
+    let mut redis = TimedRedis::start();
+    for algorithm in [Algorithm::Counter, Algorithm::SlidingLog] {
+        for has_lost in [false, true] {
+            let quota = Quota::per_hour(1_000).algorithm(algorithm);
+            let mut idler = Idler::start(&mut redis, false);
+            let limiter = Limiter::new("test", quota).with_runtime(&idler.process.runtime);
+            idler.forget();
+            let spend = |idler: &mut Idler, cost| {
+                let call = limiter.claim("acme").cost(cost).acquire();
+                idler.finish(call).unwrap()
+            };
+            spend(&mut idler, 100);
+            let permits = [10, 20, 30].map(|cost| spend(&mut idler, cost));
+            let snapshot = idler.network.redis.snapshot();
+            spend(&mut idler, 40);
+            if has_lost {
+                idler.network.redis.roll_back(&snapshot);
+            }
+            permits.into_iter().for_each(Permit::refund);
+            idler.tick();
+            idler.process.advance(TICK);
+            assert_eq!(idler.process.is_quiet(), !has_lost, "{algorithm:?}");
+        }
+    }
 }
