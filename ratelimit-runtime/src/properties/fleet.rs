@@ -12,10 +12,7 @@ use super::redis::TimedRedis;
 use super::{START, charge, seeds};
 use crate::model::operation::{Action, Receipt};
 use crate::model::time::Micros;
-use crate::{
-    Algorithm, Config, DecidedBy, ErrorKind, Limiter, OnOutage, Permit, Quota, RateLimitError,
-    acquire_all,
-};
+use crate::{Algorithm, DecidedBy, ErrorKind, Limiter, Permit, Quota, RateLimitError, acquire_all};
 
 const PER: Micros = Micros::SECOND;
 const TICK: Micros = Micros(500);
@@ -188,13 +185,12 @@ fn with_every_speed_up_on_a_fleet_is_never_over_the_limit() {
         let mut rng = Rng::with_seed(seed);
         let algorithm = Algorithm::ALL[seed as usize % 5];
         let limit = [300, 700, 1_500][rng.usize(..3)];
-        let config = Config::new("redis://simulated")
-            .on_outage(OnOutage::Deny)
-            .control(false);
         let mut fleet: Vec<_> = (0..rng.usize(2..6))
-            .map(|_| Process::start(config.clone(), Micros(rng.u64(..1 << 40))))
-            .map(|process| (process, Vec::new(), true))
+            .map(|_| (Process::strict(&mut rng), Vec::new(), true))
             .collect();
+        if seed % 2 == 1 {
+            fleet.iter().for_each(|(process, ..)| process.find_shards());
+        }
         let mut world = World {
             subject: seed,
             metered_subject: seed + seed % 2 * 1_000_000,

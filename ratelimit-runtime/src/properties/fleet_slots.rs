@@ -11,21 +11,13 @@ use super::redis::TimedRedis;
 use super::{START, charge, seeds};
 use crate::model::operation::Action;
 use crate::model::time::Micros;
-use crate::{
-    Algorithm, ConcurrencyLimiter, Config, ErrorKind, Limiter, OnOutage, Quota, RateLimitError,
-    Slot,
-};
+use crate::{Algorithm, ConcurrencyLimiter, ErrorKind, Limiter, Quota, RateLimitError, Slot};
 
 const TICK: Micros = Micros::from_millis(10);
 const TICKS_A_SECOND: u64 = 100;
 const SLOTS: u64 = 8;
 
 type Calls<T> = Vec<BoxFuture<'static, Result<T, RateLimitError>>>;
-
-fn process(rng: &mut Rng) -> Process {
-    let config = Config::new("redis://simulated").on_outage(OnOutage::Deny);
-    Process::start(config.control(false), Micros(rng.u64(..1 << 40)))
-}
 
 fn network<'a>(redis: &'a mut TimedRedis, rng: &mut Rng) -> Network<'a> {
     Network::new(redis, START, Micros(rng.u64(2_000..30_000)), rng.fork())
@@ -56,7 +48,7 @@ struct Member {
 impl Member {
     fn start(rng: &mut Rng) -> Self {
         Self {
-            process: process(rng),
+            process: Process::strict(rng),
             calls: Vec::new(),
             slots: Vec::new(),
         }
@@ -149,7 +141,7 @@ fn a_fleet_of_guessers_earns_one_strike_for_each_burst() {
         let quota =
             Quota::new(20, Duration::from_secs(3)).algorithm(Algorithm::ALL[seed as usize % 5]);
         let limiter = Limiter::new("test", quota).lockout(&STEPS);
-        let mut fleet = [(); 4].map(|()| (process(&mut rng), Calls::new()));
+        let mut fleet = [(); 4].map(|()| (Process::strict(&mut rng), Calls::new()));
         let mut grants = Vec::new();
         for _ in 0..15 * TICKS_A_SECOND {
             network.now = network.now + TICK;

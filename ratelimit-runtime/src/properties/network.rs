@@ -8,42 +8,49 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::redis::TimedRedis;
-use crate::model::failure::{Cause, Failure, Fault};
-use crate::model::key::Budget;
+use crate::model::failure::{Cause, Failure};
 use crate::model::operation::{Answers, Operation};
 use crate::model::time::{Clock, Micros};
 use crate::runtime::assemble::assemble;
-use crate::store::redis::transport::{
-    Command, NodeReply, OnReplies, Reclaim, Submission, Transport,
-};
-use crate::{Config, Runtime};
+use crate::store::redis::command::Command;
+use crate::store::redis::endpoint::Topology;
+use crate::store::redis::group::Member;
+use crate::store::redis::job::Job;
+use crate::store::redis::transport::{Known, NodeReply, Reclaim, Transport};
+use crate::{Config, OnOutage, Runtime};
 
-/// What the store has handed to the transport since the network last looked.
-#[derive(Clone, Default)]
-struct Outbox(
-    Arc<Mutex<Vec<Submission>>>,
-    Arc<Mutex<Vec<(Command, OnReplies)>>>,
-);
+#[derive(Default)]
+struct Outbox {
+    /// What the store has handed to the transport since the network last looked.
+    operations: Mutex<Vec<Job>>,
+    commands: Mutex<Vec<Job>>,
+    known: Known,
+}
 
-impl Transport for Outbox {
-    fn submit(&self, submission: Submission) {
-        self.0.lock().push(submission);
+impl Transport for Arc<Outbox> {
+    fn submit(&self, job: Job) {
+        match job.command() {
+            Some(_) => self.commands.lock().push(job),
+            None => self.operations.lock().push(job),
+        }
     }
 
-    fn run(&self, command: Command, _: Micros, reply: OnReplies) {
-        self.1.lock().push((command, reply));
+    fn ask(&self, operation: Operation, queued: Micros, deadline: Micros) -> Member {
+        let (job, member) = Job::for_caller(operation, queued, deadline);
+        self.submit(job);
+        member
     }
 
-    fn outage(&self) -> Option<Fault> {
-        None
-    }
-
-    fn shares_script(&self, first: &Budget, second: &Budget) -> bool {
-        first.shares_hash_tag(second)
+    fn known(&self) -> &Known {
+        &self.known
     }
 
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>> {
         panic!("the simulation does not ping");
+    }
+
+    fn inspect(&self, _: redis::Cmd) -> BoxFuture<'_, Vec<NodeReply>> {
+        panic!("the simulation inspects no server");
     }
 
     fn drain(&self) -> BoxFuture<'_, ()> {
@@ -51,19 +58,18 @@ impl Transport for Outbox {
     }
 }
 
-struct Reply {
-    submission: Submission,
-    answers: Option<Answers>,
+fn take(jobs: &Mutex<Vec<Job>>) -> Vec<Job> {
+    std::mem::take(&mut *jobs.lock())
 }
 
 pub struct Process {
     pub runtime: Runtime,
     clock: Clock,
-    outbox: Outbox,
+    outbox: Arc<Outbox>,
     reclaim: Reclaim,
-    /// In order, each with the time at which it arrives.
-    outbound: VecDeque<(Micros, Submission)>,
-    inbound: VecDeque<(Micros, Reply)>,
+    /// In order, each with the time at which it arrives. A reply that is lost has no answers.
+    outbound: VecDeque<(Micros, Job)>,
+    inbound: VecDeque<(Micros, Job, Option<Answers>)>,
 }
 
 /// A network that delays, stalls and loses replies.
@@ -81,7 +87,7 @@ pub struct Network<'a> {
 impl Process {
     /// Its clock runs at the true rate, from an origin of its own.
     pub fn start(config: Config, origin: Micros) -> Self {
-        let (clock, outbox, mut reclaim) = (Clock::manual(origin), Outbox::default(), None);
+        let (clock, outbox, mut reclaim) = (Clock::manual(origin), Arc::<Outbox>::default(), None);
         let connect = Box::new(|given| {
             reclaim = Some(given);
             Box::new(outbox.clone()) as Box<dyn Transport>
@@ -97,6 +103,17 @@ impl Process {
         }
     }
 
+    /// One that has no board, and refuses what Redis does not decide.
+    pub fn strict(rng: &mut Rng) -> Self {
+        let config = Config::new("redis://simulated").on_outage(OnOutage::Deny);
+        Self::start(config.control(false), Micros(rng.u64(..1 << 40)))
+    }
+
+    /// From now on, no script of this process holds the limits of two subjects.
+    pub fn find_shards(&self) {
+        self.outbox.known.topology.store(Some(Topology::Tags));
+    }
+
     /// Moves its clock, and runs what its scheduler would.
     pub fn advance(&self, span: Micros) {
         self.clock.advance(span);
@@ -105,64 +122,34 @@ impl Process {
 
     /// Fails all that it has sent, as a server that goes down does.
     pub fn refuse_connection(&mut self) {
-        let unsent = std::mem::take(&mut *self.outbox.0.lock());
-        let unreachable = || Failure::Outage(Cause::Unreachable.into());
-        let outbound = self
-            .outbound
-            .drain(..)
-            .map(|(_, submission)| (submission, lost()));
-        for (submission, failure) in
-            outbound.chain(unsent.into_iter().map(|one| (one, unreachable())))
-        {
-            drop(submission.recipient.deliver(Err(failure)));
+        let unsent = take(&self.outbox.operations);
+        for (_, mut job) in self.outbound.drain(..) {
+            job.fail_with(&Cause::ConnectionLost.into());
         }
-        for (_, reply) in self.outbox.take_commands() {
-            reply(vec![NodeReply {
-                node: String::new(),
-                value: Err(unreachable()),
-            }]);
+        for mut job in unsent.into_iter().chain(take(&self.outbox.commands)) {
+            job.fail_with(&Cause::Unreachable.into());
         }
         self.receive(Micros::MAX);
     }
 
     /// Delivers the replies that have arrived, and returns whether there were any.
     fn receive(&mut self, now: Micros) -> bool {
-        let arrived = self
-            .inbound
-            .iter()
-            .take_while(|(arrives, _)| *arrives <= now)
-            .count();
-        for (
-            _,
-            Reply {
-                submission,
-                answers,
-            },
-        ) in self.inbound.drain(..arrived)
-        {
-            for answers in submission.recipient.deliver(answers.ok_or_else(lost)) {
-                (submission.operation.undo(&answers)).for_each(&self.reclaim);
+        let arrived = (self.inbound.iter()).take_while(|(arrives, ..)| *arrives <= now);
+        let arrived = arrived.count();
+        for (_, mut job, answers) in self.inbound.drain(..arrived) {
+            match answers {
+                Some(answers) => job.succeed(answers, &self.reclaim),
+                None => job.fail_with(&Cause::ConnectionLost.into()),
             }
         }
         arrived > 0
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.outbound.is_empty() && self.inbound.is_empty() && self.outbox.0.lock().is_empty()
+        self.outbound.is_empty()
+            && self.inbound.is_empty()
+            && self.outbox.operations.lock().is_empty()
     }
-}
-
-impl Outbox {
-    fn take_commands(&self) -> Vec<(Command, OnReplies)> {
-        std::mem::take(&mut *self.1.lock())
-    }
-}
-
-fn lost() -> Failure {
-    Failure::Outage(Fault {
-        may_have_run: true,
-        ..Cause::ConnectionLost.into()
-    })
 }
 
 impl<'a> Network<'a> {
@@ -180,22 +167,16 @@ impl<'a> Network<'a> {
 
     /// The scripts of the board take no time.
     fn run_commands(&mut self, outbox: &Outbox) {
-        for (command, reply) in outbox.take_commands() {
-            let Command::Script {
+        for mut job in take(&outbox.commands) {
+            if let Some(Command::Script {
                 script,
                 keys,
                 arguments,
-            } = command
-            else {
-                panic!("the simulation inspects no server");
-            };
-            let value = Ok(self
-                .redis
-                .eval(self.now, script.text, (keys.len(), keys, arguments)));
-            reply(vec![NodeReply {
-                node: String::new(),
-                value,
-            }]);
+            }) = job.command()
+            {
+                let value = (self.redis).eval(self.now, script.text, (keys.len(), keys, arguments));
+                job.reply(Ok(value));
+            }
         }
     }
 
@@ -214,11 +195,14 @@ impl<'a> Network<'a> {
 
     /// Takes what the process has sent, and has Redis run what has arrived, as one batch.
     fn send(&mut self, process: &mut Process) {
-        for submission in process.outbox.0.lock().drain(..) {
-            process.outbound.push_back((self.arrival(), submission));
+        for mut job in take(&process.outbox.operations) {
+            job.is_sent = true;
+            process.outbound.push_back((self.arrival(), job));
         }
         let arrived = (process.outbound.iter()).take_while(|(arrives, _)| *arrives <= self.now);
-        let operations: Vec<_> = arrived.map(|(_, sent)| (*sent.operation).clone()).collect();
+        let operations: Vec<_> = arrived
+            .filter_map(|(_, job)| job.operation().cloned())
+            .collect();
         if operations.is_empty() {
             return;
         }
@@ -226,15 +210,11 @@ impl<'a> Network<'a> {
         let (arrives, is_lost) = (self.arrival(), self.rng.u16(..self.loses_one_in) == 0);
         self.lost_replies += u64::from(is_lost);
         let batch = process.outbound.drain(..operations.len());
-        for ((_, submission), (_, answers)) in batch.zip(replies) {
+        for (((_, job), operation), (_, answers)) in batch.zip(&operations).zip(replies) {
             if is_lost {
-                self.lost.extend(submission.operation.undo(&answers));
+                self.lost.extend(operation.undo(&answers));
             }
-            let reply = Reply {
-                submission,
-                answers: (!is_lost).then_some(answers),
-            };
-            process.inbound.push_back((arrives, reply));
+            (process.inbound).push_back((arrives, job, (!is_lost).then_some(answers)));
         }
     }
 

@@ -7,7 +7,7 @@ use test_servers::Server;
 
 use crate::model::operation::{Action, Answer, Answers, Charge, Operation};
 use crate::model::time::Micros;
-use crate::store::redis::script::{Position, Reply, Request, Source};
+use crate::store::redis::script::{Position, Reply, Request};
 
 /// Shadows `redis`, to answer `TIME` and to note each expiry, which Redis 6.2 cannot tell exactly.
 const PRELUDE: &str = "
@@ -65,7 +65,7 @@ impl TimedRedis {
             .map(|operation| request.add(operation, 1))
             .collect();
         self.seed += 1_000;
-        let command = request.command(Source::Cached, "ratelimit", self.seed, now);
+        let command = request.command(false, "ratelimit", self.seed, now);
         let arguments = command
             .args_iter()
             .skip(2)

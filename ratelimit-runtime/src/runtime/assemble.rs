@@ -13,10 +13,10 @@ use crate::steering::Controller;
 use crate::steering::plans::CurrentPlans;
 use crate::store::Store;
 use crate::store::memory::MemoryStore;
+use crate::store::redis::RedisStore;
 use crate::store::redis::driver::{Driver, Options};
 use crate::store::redis::endpoint::Endpoint;
 use crate::store::redis::transport::{Reclaim, Transport};
-use crate::store::redis::{RedisStore, Settings};
 use crate::telemetry::tally::Tallies;
 
 pub(crate) type Connect<'a> = Box<dyn FnOnce(Reclaim) -> Box<dyn Transport> + 'a>;
@@ -27,14 +27,7 @@ pub(super) fn live(config: &Config, endpoint: Endpoint) -> Arc<Admission> {
     let connect: Option<Connect<'_>> = match endpoint {
         Endpoint::Memory => None,
         Endpoint::Redis(servers) => Some(Box::new(move |reclaim| {
-            let options = Options {
-                prefix: config.prefix.clone(),
-                timeout: config.timeout.into(),
-                connect_timeout: config.connect_timeout.max(config.timeout).into(),
-                queue_capacity: config.queue_capacity,
-                reads_when_full: config.reads_when_full,
-            };
-            Box::new(Driver::start(*servers, options, clock, reclaim))
+            Box::new(Driver::start(*servers, options(config), clock, reclaim))
         })),
     };
     Arc::new_cyclic(|admission| {
@@ -78,23 +71,28 @@ pub(crate) fn assemble(
             waker.clone(),
         ))
     });
+    let listener = Arc::clone(&outage) as _;
     let store = match connect {
-        None => {
-            let listener = Arc::clone(&outage) as _;
-            Store::Memory(MemoryStore::new(max_keys, clock.clone(), listener))
-        }
-        Some(connect) => {
-            let settings = Settings {
-                prefix: config.prefix.clone(),
-                timeout: config.timeout.into(),
-                remember_denials: config.remember_denials,
-                clock: clock.clone(),
-                listener: Arc::clone(&outage) as _,
-                scheduler: waker,
-            };
-            Store::Redis(RedisStore::new(settings, connect))
-        }
+        None => Store::Memory(MemoryStore::new(max_keys, clock.clone(), listener)),
+        Some(connect) => Store::Redis(RedisStore::new(
+            connect,
+            options(config),
+            config.remember_denials,
+            clock.clone(),
+            listener,
+            waker,
+        )),
     };
     let observer = Observer::new(tallies, is_controlled, scheduler);
     Admission::new(clock, store, plans, controller, outage, holdings, observer)
+}
+
+fn options(config: &Config) -> Options {
+    Options {
+        prefix: config.prefix.clone(),
+        timeout: config.timeout.into(),
+        connect_timeout: config.connect_timeout.max(config.timeout).into(),
+        queue_capacity: config.queue_capacity,
+        reads_when_full: config.reads_when_full,
+    }
 }

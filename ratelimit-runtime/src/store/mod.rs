@@ -14,9 +14,10 @@ use self::board::{BoardRequest, OnReply};
 pub(crate) use self::decision::{AtHand, Decision, Undecided};
 pub(crate) use self::listener::Listener;
 use self::memory::MemoryStore;
+pub(crate) use self::redis::Pending;
+use self::redis::RedisStore;
 use self::redis::endpoint::Topology;
 use self::redis::transport::NodeReply;
-use self::redis::{RedisStore, Ticket};
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::{Failure, Overload};
 use crate::model::key::Budget;
@@ -34,27 +35,14 @@ pub(crate) enum Store {
 /// Whoever waits for a settlement is woken when this is dropped.
 pub(crate) type Waiter = Box<dyn Send + Sync>;
 
-/// A call that the store has begun, and that only [`Store::submit`] can finish.
-pub(crate) struct Pending(Ticket);
-
-impl Pending {
-    pub fn limits(&self) -> Subset {
-        self.0.limits
-    }
-
-    /// The same call, for other limits of its stack, within the same deadline.
-    pub fn for_limits(&self, limits: Subset) -> Self {
-        Self(self.0.for_limits(limits))
-    }
-
-    /// The same call, with a deadline that runs from an earlier time.
-    pub fn since(mut self, began: Micros) -> Self {
-        self.0.started = began;
-        self
-    }
-}
-
 impl Store {
+    fn redis(&self) -> Option<&RedisStore> {
+        match self {
+            Self::Memory(_) => None,
+            Self::Redis(store) => Some(store),
+        }
+    }
+
     /// The answer that [`Self::answer_now`] would give to a lone limit, if nothing else comes of
     /// it. It gives up if `now` is `None`.
     #[inline(always)]
@@ -80,7 +68,7 @@ impl Store {
     ) -> Result<Decision, Pending> {
         match self {
             Self::Memory(store) => Ok(store.take(limits, open, grants, now)),
-            Self::Redis(store) => store.answer_now(limits, open, grants, now).map_err(Pending),
+            Self::Redis(store) => store.answer_now(limits, open, grants, now),
         }
     }
 
@@ -95,7 +83,7 @@ impl Store {
     ) -> Result<Decision, Pending> {
         match self {
             Self::Memory(store) => Ok(store.take(limits, open, grants, now)),
-            Self::Redis(store) => store.begin_afresh(open, now).map_err(Pending),
+            Self::Redis(store) => store.unless_down(Pending::new(open, now)),
         }
     }
 
@@ -111,13 +99,13 @@ impl Store {
     pub async fn submit(
         &self,
         limits: &[Resolved],
-        Pending(ticket): &Pending,
+        pending: &Pending,
         queued: Option<&Arc<Queued>>,
         grants: &mut [Grant],
     ) -> Decision {
         match self {
-            Self::Memory(store) => store.take(limits, ticket.limits, grants, ticket.started),
-            Self::Redis(store) => store.submit(limits, ticket, queued, grants).await,
+            Self::Memory(store) => store.take(limits, pending.limits(), grants, pending.started),
+            Self::Redis(store) => store.submit(limits, pending, queued, grants).await,
         }
     }
 
@@ -144,10 +132,8 @@ impl Store {
 
     /// Returns permits to the lease that they came from. False if that has ended.
     pub fn return_to_lease(&self, charge: &Charge, receipt: Receipt) -> bool {
-        match self {
-            Self::Memory(_) => false,
-            Self::Redis(store) => store.return_to_lease(charge, receipt),
-        }
+        self.redis()
+            .is_some_and(|store| store.return_to_lease(charge, receipt))
     }
 
     /// Reads, resets, pauses or resumes one budget, by a deadline that runs from `began`.
@@ -179,74 +165,63 @@ impl Store {
 
     /// What is behind the URL, once that is known. `None` for the in-process store too.
     pub fn topology(&self) -> Option<Topology> {
-        match self {
-            Self::Memory(_) => None,
-            Self::Redis(store) => store.topology(),
-        }
+        self.redis()?.topology()
     }
 
-    /// Runs a command on every primary. The in-process store has none.
+    /// Runs a command on every primary that a ping has found. The in-process store has none.
     pub async fn inspect(&self, command: ::redis::Cmd) -> Vec<NodeReply> {
         match self {
             Self::Memory(_) => Vec::new(),
-            Self::Redis(store) => store.inspect(command).await,
+            Self::Redis(store) => store.transport.inspect(command).await,
         }
     }
 
     /// The longest that a call waits for it.
     pub fn timeout(&self) -> Micros {
-        match self {
-            Self::Memory(_) => Micros::ZERO,
-            Self::Redis(store) => store.timeout(),
-        }
+        self.redis()
+            .map_or(Micros::ZERO, |store| store.options.timeout)
     }
 
     /// The same, for a call that has to wait for a connection first.
     pub fn longest_wait(&self) -> Micros {
-        match self {
-            Self::Memory(_) => Micros::ZERO,
-            Self::Redis(store) => store.longest_wait(),
-        }
+        self.timeout()
+            + self
+                .redis()
+                .map_or(Micros::ZERO, |store| store.options.connect_timeout)
     }
 
     /// When it last showed that it is answering.
     pub fn heard_at(&self) -> Micros {
-        match self {
-            Self::Memory(_) => Micros::ZERO,
-            Self::Redis(store) => store.heard_at(),
-        }
+        self.redis().map_or(Micros::ZERO, |store| {
+            store.transport.known().heard_at.load()
+        })
     }
 
     /// How many refunds, debts and resets are on their way.
     pub fn unconfirmed(&self) -> usize {
-        match self {
-            Self::Memory(_) => 0,
-            Self::Redis(store) => store.unconfirmed(),
-        }
+        self.redis()
+            .map_or(0, |store| Arc::strong_count(&store.settlements) - 1)
     }
 
     /// Checks that it can decide limits now.
     pub async fn ping(&self) -> Result<(), Failure> {
         match self {
             Self::Memory(store) => store.ping(),
-            Self::Redis(store) => store.ping().await,
+            Self::Redis(store) => store.transport.ping().await,
         }
     }
 
     /// Gives back every lease, and waits for the fate of every settlement.
     pub async fn flush(&self) {
-        match self {
-            Self::Memory(_) => {}
-            Self::Redis(store) => store.flush().await,
+        if let Self::Redis(store) = self {
+            store.flush().await;
         }
     }
 
     /// Does its background work, and returns when it next has some.
     pub fn maintain(&self, now: Micros) -> Micros {
-        match self {
-            Self::Memory(_) => Micros::MAX,
-            Self::Redis(store) => store.maintain(now),
-        }
+        self.redis()
+            .map_or(Micros::MAX, |store| store.maintain(now))
     }
 
     /// Whether other processes draw on its budgets, and its answers take time.

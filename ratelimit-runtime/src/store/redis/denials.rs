@@ -19,7 +19,7 @@ const EPOCHS: usize = 1 << 12;
 /// How soon a reset or a refund in another process is seen.
 pub(super) const RECHECK: Micros = Micros::from_millis(100);
 
-pub(crate) struct Denials {
+pub(super) struct Denials {
     places: Box<[AtomicCell<Entry>]>,
     /// A byte of the fingerprint in each place. These fit the CPU's cache and the places do not, so
     /// most calls that were never denied find that out here.
@@ -31,7 +31,7 @@ pub(crate) struct Denials {
 /// A whole call: its budgets, quotas and costs. So a smaller cost or a raised limit is another
 /// call, and is not refused for this one's sake.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Fingerprint {
+pub(super) struct Fingerprint {
     call: u64,
     /// The sum of its budgets' epochs, read before Redis was asked.
     epoch: u32,
@@ -53,7 +53,7 @@ struct Entry {
     recheck_at: Micros,
 }
 
-pub(crate) enum Recall {
+pub(super) enum Recall {
     Denied(Denial),
     /// Denied, but it falls to this caller to ask again. The others go on being refused.
     Recheck,
@@ -94,7 +94,7 @@ impl Denials {
                 // It may be refused for the sake of other waiters, and no other call is.
                 call.write_i32(charge.priority);
             }
-            epoch = epoch.wrapping_add(self.epoch_of(budget).load(Ordering::Acquire));
+            epoch = epoch.wrapping_add(self.epoch(budget));
         }
         Fingerprint {
             call: call.finish(),
@@ -122,18 +122,13 @@ impl Denials {
         let Some(entry) = self.live_entry(fingerprint, now) else {
             return Recall::Unknown;
         };
-        if now >= entry.recheck_at {
-            let postponed = Entry {
-                recheck_at: now + RECHECK,
-                ..entry
-            };
-            if self
-                .place_of(fingerprint)
-                .compare_exchange(entry, postponed)
-                .is_ok()
-            {
-                return Recall::Recheck;
-            }
+        let postponed = || Entry {
+            recheck_at: now + RECHECK,
+            ..entry
+        };
+        let place = &self.places[fingerprint.place()];
+        if now >= entry.recheck_at && place.compare_exchange(entry, postponed()).is_ok() {
+            return Recall::Recheck;
         }
         Recall::Denied(entry.denial(now))
     }
@@ -145,7 +140,7 @@ impl Denials {
         sent: Micros,
         received: Micros,
     ) {
-        self.place_of(fingerprint).store(Entry {
+        self.places[fingerprint.place()].store(Entry {
             fingerprint,
             limit: denial.limit,
             remaining: denial.answer.remaining,
@@ -161,6 +156,7 @@ impl Denials {
     }
 
     /// Changes whenever this process does something that may have freed permits of the budget.
+    #[inline(always)]
     pub fn epoch(&self, budget: &Budget) -> u32 {
         self.epoch_of(budget).load(Ordering::Acquire)
     }
@@ -175,13 +171,8 @@ impl Denials {
         if !self.may_hold(fingerprint) {
             return None;
         }
-        let entry = self.place_of(fingerprint).load();
+        let entry = self.places[fingerprint.place()].load();
         (entry.fingerprint == fingerprint && now < entry.until).then_some(entry)
-    }
-
-    #[inline]
-    fn place_of(&self, fingerprint: Fingerprint) -> &AtomicCell<Entry> {
-        &self.places[fingerprint.place()]
     }
 
     #[inline]

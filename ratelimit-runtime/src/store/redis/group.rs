@@ -9,12 +9,12 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use crate::model::failure::{Cause, Failure};
+use crate::model::failure::Failure;
 use crate::model::operation::{Answers, Operation};
 
 pub(crate) type Outcome = Result<Answers, Failure>;
 
-/// The transport's end. If it is dropped unanswered, the calls fail.
+/// The job's end.
 pub(crate) struct Group {
     shared: Arc<Shared>,
     size: usize,
@@ -91,14 +91,6 @@ impl Group {
     }
 }
 
-impl Drop for Group {
-    fn drop(&mut self) {
-        if self.shared.outcome.get().is_none() {
-            self.deliver(Err(stopped()));
-        }
-    }
-}
-
 impl Shared {
     #[inline]
     fn outcome_of(&self, number: usize) -> Option<Outcome> {
@@ -163,13 +155,6 @@ impl Drop for Member {
 /// Runs a waker or a callback, which may be the application's code and may panic.
 pub(super) fn shielded(recipient: impl FnOnce()) {
     let _ = catch_unwind(AssertUnwindSafe(recipient));
-}
-
-/// An operation was dropped before it had an answer.
-pub(super) fn stopped() -> Failure {
-    Failure::Outage(
-        Cause::ConnectionLost.because("the connection was closed with the call in hand"),
-    )
 }
 
 #[cfg(test)]

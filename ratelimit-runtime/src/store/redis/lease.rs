@@ -242,15 +242,14 @@ impl Lease {
         true
     }
 
+    /// Returns false if the permits' block has ended, so the caller must refund them.
     pub fn put_back(&mut self, cost: u64, receipt: Receipt) -> bool {
         // Blocks that share a receipt were charged to one window or slice, so any of them will do.
-        let mut matching = self
-            .blocks
-            .iter_mut()
-            .filter(|block| block.receipt == receipt);
-        matching.next().map(|block| block.left += cost).is_some()
+        let block = (self.blocks.iter_mut()).find(|block| block.receipt == receipt);
+        block.map(|block| block.left += cost).is_some()
     }
 
+    /// Notes usage, and returns whether it leaves no room for the permits that are leased.
     pub fn is_overdrawn_by(&mut self, usage: u64) -> bool {
         let room = self.remaining;
         self.owed = self.owed.saturating_add(usage);
@@ -270,6 +269,12 @@ impl Lease {
             now < block.expires && block.left > 0
         });
         refunds
+    }
+
+    /// Takes all permits out, and returns their refunds. `None` if none can have got a call refused.
+    pub fn empty(&mut self) -> Option<Vec<Operation>> {
+        let unspent = self.take_unspent(Micros::MAX);
+        (std::mem::take(&mut self.has_declined) || !unspent.is_empty()).then_some(unspent)
     }
 
     /// Whether it holds nothing, expects nothing, and has seen too little demand to matter.

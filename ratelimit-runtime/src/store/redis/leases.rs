@@ -9,17 +9,18 @@ use once_cell::sync::Lazy;
 use super::lease::{Lease, Renewal};
 use super::portions::Portions;
 use crate::model::key::Budget;
-use crate::model::operation::{Answer, Charge, Operation, Receipt};
+use crate::model::operation::{Answer, Charge, Operation};
 use crate::model::time::Micros;
 
 /// Budgets beyond this are decided by Redis, call by call, until some lease falls idle.
 const MAX_LEASES: usize = 32_768;
 
-pub(crate) struct Leases {
+pub(super) struct Leases {
     /// By [`Budget::id`], which keeps the table in the CPU's cache. Should two ids collide, the
     /// second budget goes without a lease.
     table: DashMap<u64, Box<Lease>, foldhash::fast::RandomState>,
-    portions: Lazy<Portions>,
+    /// Permits that can be spent with nothing else falling due.
+    pub(super) portions: Lazy<Portions>,
     /// The table's own `len` locks every shard.
     len: AtomicUsize,
     /// When the next sweep is due; `MAX` while there is nothing to sweep.
@@ -41,12 +42,6 @@ impl Default for Leases {
 impl Leases {
     fn len(&self) -> usize {
         self.len.load(Ordering::Relaxed)
-    }
-
-    /// Spends permits of a lease's portion, after which nothing is due.
-    #[inline(always)]
-    pub fn spend_at_hand(&self, charge: &Charge, now: Micros) -> Option<Answer> {
-        self.portions.spend(charge, now)
     }
 
     #[inline(always)]
@@ -77,38 +72,6 @@ impl Leases {
         let spent = lease.spend(charge, now);
         lease.lend(&self.portions, now);
         spent
-    }
-
-    /// Returns false if no lease took the permits, so the caller must refund them.
-    pub fn receive(&self, budget: &Budget, answer: &Answer, sent: Micros) -> bool {
-        self.of(budget)
-            .is_some_and(|mut lease| lease.receive(answer, sent))
-    }
-
-    /// Returns false if no lease took the permits, so the caller must refund them.
-    pub fn put_back(&self, charge: &Charge, receipt: Receipt) -> bool {
-        self.of(&charge.budget)
-            .is_some_and(|mut lease| lease.put_back(charge.cost, receipt))
-    }
-
-    /// Notes usage, and returns whether it leaves no room for the permits that are leased.
-    pub fn is_overdrawn_by(&self, usage: &Charge) -> bool {
-        // A process without leases pays for no lock.
-        self.len() > 0
-            && self
-                .of(&usage.budget)
-                .is_some_and(|mut lease| lease.is_overdrawn_by(usage.cost))
-    }
-
-    pub fn note_declined(&self, budget: &Budget) {
-        (self.of(budget).into_iter()).for_each(|mut lease| lease.has_declined = true);
-    }
-
-    /// Takes all permits out of a lease, and returns their refunds. `None` if none were in the way.
-    pub fn empty(&self, budget: &Budget) -> Option<Vec<Operation>> {
-        let mut lease = self.of(budget)?;
-        let unspent = lease.take_unspent(Micros::MAX);
-        (std::mem::take(&mut lease.has_declined) || !unspent.is_empty()).then_some(unspent)
     }
 
     /// Ends a lease at once, and returns the refunds for what it held.
@@ -167,7 +130,11 @@ impl Leases {
     }
 
     /// The budget's lease, with all of its permits in it.
-    fn of(&self, budget: &Budget) -> Option<RefMut<'_, u64, Box<Lease>>> {
+    pub fn of(&self, budget: &Budget) -> Option<RefMut<'_, u64, Box<Lease>>> {
+        // A process without leases pays for no lock.
+        if self.len() == 0 {
+            return None;
+        }
         let mut lease = (self.table.get_mut(&budget.id)).filter(|lease| lease.is_for(budget))?;
         lease.recall(&self.portions);
         Some(lease)
@@ -207,7 +174,7 @@ mod tests {
             ..Answer::default()
         };
         while (leases.spend(call, now).1).is_none_or(|renewal| renewal.request.is_none()) {}
-        assert!(leases.receive(&call.budget, &block, now));
+        assert!(leases.of(&call.budget).unwrap().receive(&block, now));
     }
 
     #[test]
@@ -222,7 +189,7 @@ mod tests {
         let spent_after_revoking = || {
             let is_spent = |call: &&Charge| {
                 leases.revoke(&call.budget);
-                leases.spend_at_hand(call, now).is_some()
+                leases.portions.spend(call, now).is_some()
             };
             calls.iter().filter(is_spent).count()
         };

@@ -1,10 +1,8 @@
 //! What leases need of Redis: drawing permits ahead of need, and returning those left unspent.
 
-use std::sync::Arc;
-
 use super::RedisStore;
 use super::lease::Renewal;
-use super::transport::{Outcome, Recipient, Submission};
+use crate::model::key::Budget;
 use crate::model::operation::{Action, Answer, Charge, Operation, Receipt};
 use crate::model::time::Micros;
 
@@ -20,20 +18,28 @@ impl RedisStore {
     }
 
     pub fn return_to_lease(&self, charge: &Charge, receipt: Receipt) -> bool {
-        self.leases.put_back(charge, receipt)
+        (self.leases.of(&charge.budget))
+            .is_some_and(|mut lease| lease.put_back(charge.cost, receipt))
+    }
+
+    pub(super) fn end_lease(&self, budget: &Budget) {
+        self.give_back(self.leases.revoke(budget));
     }
 
     /// Notes a debt, or a call that Redis granted, and ends a lease for which it leaves no room.
     /// A call that ran ahead of the lease's request counts twice, which can only end it early.
     pub(super) fn charged_beside_lease(&self, usage: &Charge) {
-        if self.leases.is_overdrawn_by(usage) {
-            self.give_back(self.leases.revoke(&usage.budget));
+        if (self.leases.of(&usage.budget))
+            .is_some_and(|mut lease| lease.is_overdrawn_by(usage.cost))
+        {
+            self.end_lease(&usage.budget);
         }
     }
 
-    /// Gives back the permits that this process holds of a budget, and returns whether it had any.
-    pub(super) fn reclaim_lease(&self, charge: &Charge) -> bool {
-        let unspent = self.leases.empty(&charge.budget);
+    /// Gives back the permits that this process holds of a budget, and returns whether any may have
+    /// got a call refused.
+    pub(super) fn reclaim_lease(&self, budget: &Budget) -> bool {
+        let unspent = self.leases.of(budget).and_then(|mut lease| lease.empty());
         unspent.map(|refunds| self.give_back(refunds)).is_some()
     }
 
@@ -46,34 +52,32 @@ impl RedisStore {
         let Some(request) = renewal.request else {
             return;
         };
-        let action = Action::Lease { life: request.life };
         let (store, charge) = (self.this.clone(), charge.costing(request.permits));
-        let receive = move |outcome: Outcome| {
-            let Some(store) = store.upgrade() else { return };
-            let answers = outcome.unwrap_or_default();
-            let answer = answers.first().copied().unwrap_or_default();
-            let now = store.clock.now();
-            if !answers.is_empty() {
-                (store.listener).answered(action, &charge, &answer, sent, now);
-            }
-            let granted = if store.listener.may_lease(&charge, now) {
-                answer.granted
-            } else {
-                0
-            };
-            if !(store.leases).receive(&charge.budget, &Answer { granted, ..answer }, sent) {
-                store.give_back(Operation::single(action, charge).undo(&answers));
-                if answer.granted > 0 {
-                    store.leases.note_declined(&charge.budget);
+        self.send(
+            Action::Lease { life: request.life },
+            charge,
+            sent,
+            move |answer| {
+                if let Some(store) = store.upgrade() {
+                    store.receive_lease(&charge, answer.unwrap_or_default(), sent);
                 }
+            },
+        );
+    }
+
+    fn receive_lease(&self, charge: &Charge, mut answer: Answer, sent: Micros) {
+        let block = charge.costing(answer.granted);
+        if !self.listener.may_lease(charge, self.clock.now()) {
+            answer.granted = 0;
+        }
+        let lease = || self.leases.of(&charge.budget);
+        if !lease().is_some_and(|mut lease| lease.receive(&answer, sent)) && block.cost > 0 {
+            self.give_back([Operation::refund(block, answer.receipt)]);
+            // Only now, so that a call which asks again is behind the refund.
+            if let Some(mut lease) = lease() {
+                lease.has_declined = true;
             }
-        };
-        self.transport.submit(Submission {
-            operation: Arc::new(Operation::single(action, charge)),
-            queued: sent,
-            deadline: sent + self.timeout,
-            recipient: Recipient::Callback(Box::new(receive)),
-        });
+        }
     }
 
     /// A key that has gone quiet makes no call that could return its permits, so the scheduler does.

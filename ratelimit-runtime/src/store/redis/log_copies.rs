@@ -29,6 +29,7 @@ const MAX_COPIES: usize = 256;
 pub(super) struct LogCopies(Mutex<HashMap<u64, Watched>>);
 
 /// A log that has refused a costly call.
+#[derive(Default)]
 struct Watched {
     refused_at: Micros,
     read_at: Micros,
@@ -75,20 +76,13 @@ impl RedisStore {
             return;
         };
         let mut logs = self.log_copies.0.lock();
-        let Some(log) = logs.get_mut(&budget.id) else {
+        if logs.len() >= MAX_COPIES && !logs.contains_key(&budget.id) {
+            logs.retain(|_, log| now < log.refused_at + RECHECK);
             if logs.len() >= MAX_COPIES {
-                logs.retain(|_, log| now < log.refused_at + RECHECK);
+                return;
             }
-            if logs.len() < MAX_COPIES {
-                let log = Watched {
-                    refused_at: now,
-                    read_at: Micros::ZERO,
-                    copy: None,
-                };
-                logs.insert(budget.id, log);
-            }
-            return;
-        };
+        }
+        let log = logs.entry(budget.id).or_default();
         let is_repeated = now < std::mem::replace(&mut log.refused_at, now) + RECHECK / 2;
         if !is_repeated || now < log.read_at + RECHECK / 2 {
             return;
@@ -97,7 +91,7 @@ impl RedisStore {
         drop(logs);
 
         let mut key = String::new();
-        budget.write_redis_key(&self.prefix, &mut key);
+        budget.write_redis_key(self.prefix(), &mut key);
         let (store, epoch) = (self.this.clone(), denials.epoch(&budget));
         let receive = move |replies: Vec<NodeReply>| {
             if let Some(store) = store.upgrade()

@@ -1,29 +1,33 @@
 //! The store that a fleet shares: Redis, and what this process knows of it without asking.
 
+pub(crate) mod command;
 mod denials;
 pub(crate) mod driver;
 pub(crate) mod endpoint;
-mod group;
+pub(crate) mod group;
+pub(crate) mod job;
 mod lease;
 mod leases;
 mod leasing;
 mod log_copies;
+mod period;
 mod portions;
 mod round_trip;
 pub(crate) mod script;
 mod settlement;
+mod thread;
 pub(crate) mod transport;
 
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
-use futures_channel::oneshot;
-
+use self::command::{Command, OnReply, Script};
 use self::denials::{Denials, Fingerprint, Recall};
 use self::endpoint::Topology;
+use self::job::Job;
 use self::leases::Leases;
 use self::log_copies::{LogCopies, is_costly};
-use self::transport::{Command, NodeReply, OnReplies, Reclaim, Script, Transport};
+use self::transport::{NodeReply, Options, Reclaim, Transport};
 use super::decision::{AtHand, Decision, Undecided};
 use super::listener::Listener;
 use crate::model::call::{Grant, Resolved};
@@ -36,74 +40,85 @@ use crate::model::subset::Subset;
 use crate::model::time::{Clock, Micros};
 
 pub(crate) struct RedisStore {
-    transport: Box<dyn Transport>,
+    pub(super) transport: Box<dyn Transport>,
+    pub(super) options: Options,
     denials: Option<Denials>,
     log_copies: LogCopies,
     leases: Leases,
     /// Each settlement under way holds a clone.
-    settlements: Arc<()>,
-    prefix: String,
-    timeout: Micros,
+    pub(super) settlements: Arc<()>,
     clock: Clock,
     listener: Arc<dyn Listener>,
+    /// Asks for a call of [`RedisStore::maintain`].
     scheduler: Waker,
     /// For the replies that no caller waits for.
     this: Weak<Self>,
 }
 
-pub(crate) struct Settings {
-    pub prefix: String,
-    pub timeout: Micros,
-    pub remember_denials: bool,
-    pub clock: Clock,
-    pub listener: Arc<dyn Listener>,
-    /// Asks for a call of [`RedisStore::maintain`].
-    pub scheduler: Waker,
-}
-
-/// What is left of a call that has to go to Redis.
+/// A call that the store has begun, and that only Redis can finish.
 #[derive(Clone, Copy)]
-pub(crate) struct Ticket {
-    pub started: Micros,
-    pub limits: Subset,
+pub(crate) struct Pending {
+    pub(super) started: Micros,
+    limits: Subset,
     fingerprint: Option<Fingerprint>,
     /// It asks again about a remembered denial.
     is_recheck: bool,
 }
 
-impl Ticket {
-    pub fn for_limits(&self, limits: Subset) -> Self {
-        Self { limits, ..*self }
+impl Pending {
+    #[inline(always)]
+    pub(super) fn new(limits: Subset, started: Micros) -> Self {
+        Self {
+            started,
+            limits,
+            fingerprint: None,
+            is_recheck: false,
+        }
+    }
+
+    pub fn limits(&self) -> Subset {
+        self.limits
+    }
+
+    /// The same call, for other limits of its stack, within the same deadline.
+    pub fn for_limits(self, limits: Subset) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// The same call, with a deadline that runs from an earlier time.
+    pub fn since(self, started: Micros) -> Self {
+        Self { started, ..self }
     }
 }
 
 impl RedisStore {
     pub fn new(
-        settings: Settings,
         connect: impl FnOnce(Reclaim) -> Box<dyn Transport>,
+        options: Options,
+        remember_denials: bool,
+        clock: Clock,
+        listener: Arc<dyn Listener>,
+        scheduler: Waker,
     ) -> Arc<Self> {
         Arc::new_cyclic(|this: &Weak<Self>| {
             let store = this.clone();
+            let reclaim = move |refund: Operation| {
+                if let Some(store) = store.upgrade()
+                    && !store.listener.has_admitted(&refund.charges[0])
+                {
+                    store.give_back([refund]);
+                }
+            };
             Self {
-                transport: connect(Box::new(move |refund: Operation| {
-                    if let Some(store) = store.upgrade()
-                        && !refund
-                            .charges
-                            .iter()
-                            .all(|one| store.listener.has_admitted(one))
-                    {
-                        store.give_back([refund]);
-                    }
-                })),
-                denials: settings.remember_denials.then(Denials::new),
+                transport: connect(Box::new(reclaim)),
+                options,
+                denials: remember_denials.then(Denials::new),
                 log_copies: LogCopies::default(),
                 leases: Leases::default(),
                 settlements: Arc::default(),
-                prefix: settings.prefix,
-                timeout: settings.timeout,
-                clock: settings.clock,
-                listener: settings.listener,
-                scheduler: settings.scheduler,
+                clock,
+                listener,
+                scheduler,
                 this: this.clone(),
             }
         })
@@ -127,7 +142,7 @@ impl RedisStore {
         match denied.map(|(denials, call)| denials.peek(call, now)) {
             Some(Recall::Denied(denial)) => Some(AtHand::Denied(denial.answer)),
             None | Some(Recall::Unknown) if limit.lease => {
-                let answer = self.leases.spend_at_hand(charge, now)?;
+                let answer = self.leases.portions.spend(charge, now)?;
                 Some(AtHand::Granted(Grant::counted(DecidedBy::Lease, answer)))
             }
             _ => None,
@@ -142,19 +157,14 @@ impl RedisStore {
         open: Subset,
         grants: &mut [Grant],
         now: Micros,
-    ) -> Result<Decision, Ticket> {
-        let mut ticket = Ticket {
-            started: now,
-            limits: open,
-            fingerprint: None,
-            is_recheck: false,
-        };
+    ) -> Result<Decision, Pending> {
+        let mut pending = Pending::new(open, now);
         if let Some(denials) = &self.denials {
             let call = denials.fingerprint(open.of(limits).map(|(at, limit)| (at, &limit.charge)));
-            ticket.fingerprint = Some(call);
+            pending.fingerprint = Some(call);
             match denials.recall(call, now) {
                 Recall::Denied(denial) => return Ok(Decision::Denied(denial, Origin::Remembered)),
-                recall => ticket.is_recheck = matches!(recall, Recall::Recheck),
+                recall => pending.is_recheck = matches!(recall, Recall::Recheck),
             }
         }
         for (index, limit) in open.of(limits) {
@@ -162,16 +172,16 @@ impl RedisStore {
                 && let Some(answer) = self.spend_lease(&limit.charge, now)
             {
                 grants[index] = Grant::counted(DecidedBy::Lease, answer);
-                ticket.limits = ticket.limits - Subset::only(index);
+                pending.limits = pending.limits - Subset::only(index);
             }
         }
-        if ticket.limits.is_empty() {
-            self.conclude_recheck(limits, &ticket);
+        if pending.limits.is_empty() {
+            self.conclude_recheck(limits, &pending);
             return Ok(Decision::Granted);
         }
         if let Some(limit) = open.single()
             && is_costly(&limits[limit].charge)
-            && !ticket.is_recheck
+            && !pending.is_recheck
             && !limits[limit].lease
             && let Some(answer) = self.denial_from_copy(&limits[limit].charge, now)
         {
@@ -180,31 +190,22 @@ impl RedisStore {
                 Origin::Remembered,
             ));
         }
-        self.unless_down(ticket)
-    }
-
-    pub fn begin_afresh(&self, open: Subset, now: Micros) -> Result<Decision, Ticket> {
-        self.unless_down(Ticket {
-            started: now,
-            limits: open,
-            fingerprint: None,
-            is_recheck: false,
-        })
+        self.unless_down(pending)
     }
 
     #[inline(always)]
-    fn unless_down(&self, ticket: Ticket) -> Result<Decision, Ticket> {
-        let fault = self.transport.outage().ok_or(ticket)?;
-        let undecided = Undecided::because(ticket.limits, Failure::Outage(fault));
+    pub(super) fn unless_down(&self, pending: Pending) -> Result<Decision, Pending> {
+        let cause = self.transport.known().outage.load().ok_or(pending)?;
+        let undecided = Undecided::because(pending.limits, Failure::Outage(cause.into()));
         Ok(Decision::Undecided(undecided))
     }
 
     /// For an admitted call. If it rechecked a denial, permits came back early, and other callers
     /// must stop going by that denial.
     #[inline(always)]
-    fn conclude_recheck(&self, limits: &[Resolved], ticket: &Ticket) {
-        if ticket.is_recheck {
-            (limits.iter()).for_each(|limit| self.forget_denials(&limit.charge));
+    fn conclude_recheck(&self, limits: &[Resolved], pending: &Pending) {
+        if pending.is_recheck {
+            (limits.iter()).for_each(|limit| self.forget_denials(&limit.charge.budget));
         }
     }
 
@@ -217,83 +218,59 @@ impl RedisStore {
     ) -> Result<Answer, Failure> {
         if matches!(action, Action::CapRemaining(_)) {
             // Afterwards, what the lease gave back would be left over and above.
-            self.give_back(self.leases.revoke(&charge.budget));
+            self.end_lease(&charge.budget);
         }
         let sent = self.clock.now();
         let operation = Operation::single(action, *charge);
-        let outcome = (self.transport.ask(operation, began, began + self.timeout)).await;
+        let outcome = (self.transport.ask(operation, began, self.deadline(began))).await;
         if action != Action::Peek {
             self.forget(&charge.budget);
         }
-        let answers = outcome?;
-        let answer = answers.first().copied().unwrap_or_default();
+        let answer = outcome?[0];
         (self.listener).answered(action, charge, &answer, sent, self.clock.now());
         Ok(answer)
     }
 
     pub fn forget(&self, budget: &Budget) {
-        (self.denials.iter()).for_each(|denials| denials.forget(budget));
-        self.give_back(self.leases.revoke(budget));
+        self.forget_denials(budget);
+        self.end_lease(budget);
+    }
+
+    fn forget_denials(&self, budget: &Budget) {
+        if let Some(denials) = &self.denials {
+            denials.forget(budget);
+        }
     }
 
     pub fn prefix(&self) -> &str {
-        &self.prefix
+        &self.options.prefix
     }
 
-    pub fn timeout(&self) -> Micros {
-        self.timeout
+    fn deadline(&self, began: Micros) -> Micros {
+        began + self.options.timeout
     }
 
-    pub fn longest_wait(&self) -> Micros {
-        self.timeout + self.transport.connect_timeout()
+    pub fn topology(&self) -> Option<Topology> {
+        self.transport.known().topology.load()
     }
 
-    pub fn heard_at(&self) -> Micros {
-        self.transport.heard_at()
-    }
-
-    /// Runs a script other than the one for budgets. `reply` runs by the deadline.
+    /// Runs a script other than the one for budgets. `reply` runs by the deadline, unless the script
+    /// is patient.
     pub fn run_script(
         &self,
         script: &'static Script,
         keys: Vec<String>,
         arguments: Vec<Vec<u8>>,
-        reply: OnReplies,
+        reply: Box<dyn FnOnce(Vec<NodeReply>) + Send>,
     ) {
         let command = Command::Script {
             script,
             keys,
             arguments,
         };
-        (self.transport).run(command, self.clock.now() + self.timeout, reply);
-    }
-
-    pub fn topology(&self) -> Option<Topology> {
-        self.transport.topology()
-    }
-
-    pub async fn inspect(&self, command: redis::Cmd) -> Vec<NodeReply> {
-        let (sender, replies) = oneshot::channel();
-        let (command, deadline) = (
-            Command::Everywhere(command),
-            self.clock.now() + self.timeout,
-        );
-        (self.transport).run(
-            command,
-            deadline,
-            Box::new(|replies| drop(sender.send(replies))),
-        );
-        replies.await.unwrap_or_default()
-    }
-
-    pub async fn ping(&self) -> Result<(), Failure> {
-        self.transport.ping().await
-    }
-
-    fn forget_denials(&self, charge: &Charge) {
-        if let Some(denials) = &self.denials {
-            denials.forget(&charge.budget);
-        }
+        let (now, node) = (self.clock.now(), String::new());
+        let reply: OnReply = Box::new(|value| reply(vec![NodeReply { node, value }]));
+        (self.transport).submit(Job::for_command(command, now, self.deadline(now), reply));
     }
 }
 

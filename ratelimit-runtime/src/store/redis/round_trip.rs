@@ -5,9 +5,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::group::Member;
+use super::job::Job;
 use super::log_copies::is_costly;
-use super::transport::{Recipient, Submission};
-use super::{RedisStore, Ticket};
+use super::{Pending, RedisStore};
 use crate::model::call::{Grant, Resolved};
 use crate::model::failure::Failure;
 use crate::model::line::{Line, Queued};
@@ -18,98 +18,69 @@ use crate::model::subset::Subset;
 use crate::model::time::Micros;
 use crate::store::decision::{Decision, Undecided};
 
-/// One action on some limits of a call, in one script or in several at once.
-struct Round<'a> {
+struct Call<'a> {
     store: &'a RedisStore,
     limits: &'a [Resolved],
+    pending: &'a Pending,
     queued: Option<&'a Arc<Queued>>,
-    action: Action,
-    sent: Micros,
+    grants: &'a mut [Grant],
+    /// Each limit needs a script of its own.
+    is_apart: bool,
+    /// The scripts of this round. They are undone if the call is dropped.
     awaited: SmallVec<[(Subset, Member); 1]>,
-}
-
-/// What came of a round.
-#[derive(Default)]
-struct Replies {
+    /// What came of the last round.
     denial: Option<Denial>,
     undecided: Undecided,
-    /// The limits cannot share a script after all.
-    is_scattered: bool,
 }
 
 impl RedisStore {
     pub async fn submit(
         &self,
         limits: &[Resolved],
-        ticket: &Ticket,
+        pending: &Pending,
         queued: Option<&Arc<Queued>>,
         grants: &mut [Grant],
     ) -> Decision {
-        let (mut replies, mut sent) = (Replies::default(), ticket.started);
-        let is_together = self.share_a_script(limits, ticket.limits);
-        if is_together {
-            let deadline = ticket.started + self.timeout;
-            for may_retry in [true, false] {
-                let mut round = Round::new(self, limits, queued, Action::Take, sent);
-                round.send(ticket.limits, deadline);
-                round.receive(grants, &mut replies).await;
-                if !(may_retry && self.was_own_lease_in_the_way(limits, &replies)) {
-                    break;
-                }
-                sent = self.clock.now();
+        let mut call = Call {
+            store: self,
+            limits,
+            pending,
+            queued,
+            grants,
+            is_apart: !self.share_a_script(limits, pending.limits),
+            awaited: SmallVec::new(),
+            denial: None,
+            undecided: Undecided::default(),
+        };
+        let deadline = self.deadline(pending.started);
+        if !call.is_apart {
+            call.round(Action::Take, pending.started, deadline).await;
+            if call.reclaim_own_lease() {
+                call.round(Action::Take, self.clock.now(), deadline).await;
             }
         }
-        if !is_together || replies.is_scattered {
-            Box::pin(self.ask_apart(limits, ticket, queued, grants, &mut replies)).await;
+        if call.is_apart {
+            Box::pin(call.ask_apart(deadline)).await;
         }
 
-        if let Some(denial) = replies.denial {
-            if let Some((denials, call)) = self.denials.as_ref().zip(ticket.fingerprint)
+        if let Some(denial) = call.denial {
+            if let Some((denials, call)) = self.denials.as_ref().zip(pending.fingerprint)
                 && !denial.answer.retry_after.is_zero()
             {
-                denials.remember(call, denial, ticket.started, self.clock.now());
+                denials.remember(call, denial, pending.started, self.clock.now());
             }
             let Resolved { charge, lease, .. } = &limits[denial.limit];
-            if ticket.limits.single().is_some() && is_costly(charge) && !lease && queued.is_none() {
+            if pending.limits.single().is_some() && is_costly(charge) && !lease && queued.is_none()
+            {
                 self.note_costly_denial(charge, self.clock.now());
             }
             return Decision::Denied(denial, Origin::Store(DecidedBy::Redis));
         }
-        if !replies.undecided.failed().is_empty() {
-            return Decision::Undecided(replies.undecided);
+        if !call.undecided.failed().is_empty() {
+            return Decision::Undecided(std::mem::take(&mut call.undecided));
         }
-        self.conclude_recheck(limits, ticket);
+        self.conclude_recheck(limits, pending);
         Decision::Granted
-    }
-
-    /// Reads every limit before it charges any. So a flood on one exhausted limit never charges the
-    /// others, and only a race makes the second round give permits back.
-    async fn ask_apart(
-        &self,
-        limits: &[Resolved],
-        ticket: &Ticket,
-        queued: Option<&Arc<Queued>>,
-        grants: &mut [Grant],
-        replies: &mut Replies,
-    ) {
-        let deadline = ticket.started + self.timeout;
-        let each = |action, deadline| {
-            let mut round = Round::new(self, limits, queued, action, self.clock.now());
-            (ticket.limits.indexes()).for_each(|index| round.send(Subset::only(index), deadline));
-            round
-        };
-        // A node that hangs must leave the others time for the second round.
-        let halfway = deadline - (deadline - self.clock.now()) / 2;
-        each(Action::Check, halfway).receive(grants, replies).await;
-        if self.was_own_lease_in_the_way(limits, replies) {
-            each(Action::Check, halfway).receive(grants, replies).await;
-        }
-        let failed = replies.undecided.failed();
-        if replies.denial.is_some() || !failed.is_empty() {
-            replies.undecided.postponed = ticket.limits - failed;
-            return;
-        }
-        each(Action::Take, deadline).receive(grants, replies).await;
     }
 
     /// Empties a ticket. If that is lost, the ticket expires.
@@ -127,92 +98,99 @@ impl RedisStore {
             ..Operation::single(Action::Peek, charge.costing(0))
         };
         let now = self.clock.now();
-        self.transport.submit(Submission {
-            operation: Arc::new(operation),
-            queued: now,
-            deadline: now + self.timeout,
-            recipient: Recipient::Callback(Box::new(drop)),
-        });
+        (self.transport).submit(Job::in_background(operation, now, self.deadline(now), drop));
     }
 
-    /// Leased permits that are too few for a call may be just what Redis lacked. This returns them.
-    fn was_own_lease_in_the_way(&self, limits: &[Resolved], replies: &Replies) -> bool {
-        replies.denial.is_some_and(|denial| {
-            let limit = &limits[denial.limit];
-            limit.lease && self.reclaim_lease(&limit.charge)
-        })
-    }
-
+    /// As far as is known yet. An operation that proves too wide fails with [`Failure::Scattered`].
     fn share_a_script(&self, limits: &[Resolved], asked: Subset) -> bool {
-        let mut budgets = asked.of(limits).map(|(_, limit)| &limit.charge.budget);
-        (budgets.next())
-            .is_some_and(|first| budgets.all(|other| self.transport.shares_script(first, other)))
+        let charges = asked.of(limits).map(|(_, limit)| &limit.charge);
+        asked.single().is_some()
+            || self
+                .topology()
+                .is_none_or(|one| one.fits_one_script(charges))
     }
 }
 
-impl<'a> Round<'a> {
-    fn new(
-        store: &'a RedisStore,
-        limits: &'a [Resolved],
-        queued: Option<&'a Arc<Queued>>,
-        action: Action,
-        sent: Micros,
-    ) -> Self {
-        Self {
-            store,
-            limits,
-            queued,
-            action,
-            sent,
-            awaited: SmallVec::new(),
+impl Call<'_> {
+    /// Reads every limit before it charges any. So a flood on one exhausted limit never charges the
+    /// others, and only a race makes the second round give permits back.
+    async fn ask_apart(&mut self, deadline: Micros) {
+        let clock = &self.store.clock;
+        // A node that hangs must leave the others time for the second round.
+        let halfway = deadline - (deadline - clock.now()) / 2;
+        self.round(Action::Check, clock.now(), halfway).await;
+        if self.reclaim_own_lease() {
+            self.round(Action::Check, clock.now(), halfway).await;
+        }
+        let failed = self.undecided.failed();
+        if self.denial.is_some() || !failed.is_empty() {
+            self.undecided.postponed = self.pending.limits - failed;
+        } else {
+            self.round(Action::Take, clock.now(), deadline).await;
         }
     }
 
-    fn send(&mut self, asked: Subset, deadline: Micros) {
-        let mut operation = Operation {
-            action: self.action,
-            charges: SmallVec::new(),
-            queued: self.queued.cloned(),
-        };
-        (asked.of(self.limits)).for_each(|(_, limit)| operation.charges.push(limit.charge));
-        let member = self.store.transport.ask(operation, self.sent, deadline);
-        self.awaited.push((asked, member));
+    /// Leased permits that are too few for a call may be just what Redis lacked. This returns them,
+    /// and says whether the call should ask again.
+    fn reclaim_own_lease(&self) -> bool {
+        self.denial.is_some_and(|denial| {
+            let limit = &self.limits[denial.limit];
+            limit.lease && self.store.reclaim_lease(&limit.charge.budget)
+        })
     }
 
-    async fn receive(&mut self, grants: &mut [Grant], replies: &mut Replies) {
-        let limits = self.limits;
-        *replies = Replies::default();
-        // Each stays in the list while it is awaited, to be undone if the round is dropped.
+    /// One action on the call's limits, in one script or in several at once.
+    async fn round(&mut self, action: Action, sent: Micros, deadline: Micros) {
+        (self.denial, self.undecided) = Default::default();
+        let open = self.pending.limits;
+        match self.is_apart {
+            true => {
+                (open.indexes()).for_each(|at| self.send(action, Subset::only(at), sent, deadline))
+            }
+            false => self.send(action, open, sent, deadline),
+        }
+        // Each stays in the list while it is awaited.
         while let Some((asked, member)) = self.awaited.last_mut() {
             let (asked, outcome) = (*asked, member.await);
             self.awaited.pop();
             let answers = match outcome {
                 Ok(answers) => answers,
                 Err(failure) => {
-                    replies.is_scattered |= matches!(failure, Failure::Scattered);
-                    replies.undecided.add(asked, failure);
+                    self.is_apart |= matches!(failure, Failure::Scattered);
+                    self.undecided.add(asked, failure);
                     continue;
                 }
             };
-            let (listener, received) = (&self.store.listener, self.store.clock.now());
+            let (store, limits, received) = (self.store, self.limits, self.store.clock.now());
             for ((_, limit), answer) in asked.of(limits).zip(&answers) {
-                listener.answered(self.action, &limit.charge, answer, self.sent, received);
-                if self.action == Action::Take && answer.granted > 0 {
-                    self.store.charged_beside_lease(&limit.charge);
+                (store.listener).answered(action, &limit.charge, answer, sent, received);
+                if action == Action::Take && answer.granted > 0 {
+                    store.charged_beside_lease(&limit.charge);
                 }
             }
-            let denial = match self.action {
-                Action::Take => Denial::or_grant(limits, asked, &answers, DecidedBy::Redis, grants),
+            let denial = match action {
+                Action::Take => {
+                    Denial::or_grant(limits, asked, &answers, DecidedBy::Redis, self.grants)
+                }
                 _ => Denial::among(limits, asked, &answers),
             };
-            if let Some(denial) = denial {
-                replies.denial = Some(replies.denial.map_or(denial, |other| other.longer(denial)));
-            }
+            self.denial = self.denial.into_iter().chain(denial).reduce(Denial::longer);
         }
+    }
+
+    fn send(&mut self, action: Action, asked: Subset, sent: Micros, deadline: Micros) {
+        let mut operation = Operation {
+            action,
+            charges: SmallVec::new(),
+            queued: self.queued.cloned(),
+        };
+        (asked.of(self.limits)).for_each(|(_, limit)| operation.charges.push(limit.charge));
+        let member = self.store.transport.ask(operation, sent, deadline);
+        self.awaited.push((asked, member));
     }
 }
 
-impl Drop for Round<'_> {
+impl Drop for Call<'_> {
     fn drop(&mut self) {
         for (_, member) in &mut self.awaited {
             self.store.give_back(member.leave());

@@ -2,35 +2,12 @@
 
 use std::sync::Arc;
 
-use super::transport::{Outcome, Recipient, Submission};
-use super::{RedisStore, group};
+use super::RedisStore;
+use super::job::Job;
 use crate::model::failure::Failure;
 use crate::model::operation::{Action, Answer, Charge, Operation};
 use crate::model::time::Micros;
 use crate::store::Waiter;
-
-/// A settlement under way. If it is dropped unanswered, nobody knows whether Redis ran it.
-struct Unconfirmed<F: FnOnce(Result<Answer, Failure>)>(Option<F>);
-
-impl<F: FnOnce(Result<Answer, Failure>)> Unconfirmed<F> {
-    fn conclude(&mut self, outcome: Outcome) {
-        if let Some(done) = self.0.take() {
-            done(outcome.map(|answers| answers.first().copied().unwrap_or_default()));
-        }
-    }
-}
-
-impl<F: FnOnce(Result<Answer, Failure>)> Drop for Unconfirmed<F> {
-    fn drop(&mut self) {
-        if self.0.is_some() {
-            let mut failure = group::stopped();
-            if let Failure::Outage(fault) = &mut failure {
-                fault.may_have_run = true;
-            }
-            self.conclude(Err(failure));
-        }
-    }
-}
 
 impl RedisStore {
     /// Queues a refund or a debt, ahead of this process's next call. The listener hears its fate.
@@ -46,51 +23,48 @@ impl RedisStore {
         });
     }
 
-    pub fn unconfirmed(&self) -> usize {
-        Arc::strong_count(&self.settlements) - 1
-    }
-
     /// As `settle`, but a failure is for `done` to deal with. It is never sent twice.
     pub fn settle_then(
         &self,
         action: Action,
-        &charge: &Charge,
+        charge: &Charge,
         done: impl FnOnce(Result<Answer, Failure>) + Send + 'static,
     ) {
-        let (sent, clock) = (self.clock.now(), self.clock.clone());
-        let listener = Arc::clone(&self.listener);
-        let mut unconfirmed = Unconfirmed(Some(move |outcome: Result<Answer, Failure>| {
-            if let Ok(answer) = &outcome {
-                listener.answered(action, &charge, answer, sent, clock.now());
-            }
-            done(outcome);
-        }));
-        self.transport.submit(Submission {
-            operation: Arc::new(Operation::single(action, charge)),
-            queued: sent,
-            deadline: sent + self.timeout,
-            recipient: Recipient::Callback(Box::new(move |outcome| unconfirmed.conclude(outcome))),
-        });
+        self.send(action, *charge, self.clock.now(), done);
         // In this order, a denial that counts as remembered afterwards was decided after the refund.
         if !charge.rule.is_slots() {
-            self.forget_denials(&charge);
+            self.forget_denials(&charge.budget);
         }
         match action {
-            Action::Reset | Action::LateReset(_) => {
-                self.give_back(self.leases.revoke(&charge.budget))
-            }
-            Action::Owe => self.charged_beside_lease(&charge),
+            Action::Reset | Action::LateReset(_) => self.end_lease(&charge.budget),
+            Action::Owe => self.charged_beside_lease(charge),
             _ => {}
         }
     }
 
+    /// Queues an operation that no caller waits for. The listener hears its answer before `done`.
+    pub(super) fn send(
+        &self,
+        action: Action,
+        charge: Charge,
+        sent: Micros,
+        done: impl FnOnce(Result<Answer, Failure>) + Send + 'static,
+    ) {
+        let (listener, clock) = (Arc::clone(&self.listener), self.clock.clone());
+        let (operation, deadline) = (Operation::single(action, charge), self.deadline(sent));
+        let job = Job::in_background(operation, sent, deadline, move |outcome| {
+            done(outcome.map(|answers| {
+                listener.answered(action, &charge, &answers[0], sent, clock.now());
+                answers[0]
+            }));
+        });
+        self.transport.submit(job);
+    }
+
     /// Settles refunds that the store has made itself.
     pub(super) fn give_back(&self, refunds: impl IntoIterator<Item = Operation>) {
-        for Operation {
-            action, charges, ..
-        } in refunds
-        {
-            (charges.iter()).for_each(|charge| self.settle(action, charge, None));
+        for refund in refunds {
+            (refund.charges.iter()).for_each(|charge| self.settle(refund.action, charge, None));
         }
     }
 

@@ -1,6 +1,6 @@
 //! A node's circuit breaker. It does no I/O, and is handed the time.
 
-use crate::model::failure::Fault;
+use crate::model::failure::{Failure, Fault, Overload};
 use crate::model::time::Micros;
 
 const FAILURES_TO_OPEN: u32 = 3;
@@ -30,7 +30,11 @@ impl Breaker {
         self.fault.as_ref()
     }
 
-    #[cfg(feature = "cluster")]
+    /// What becomes of a job that ran out of time in our own queue.
+    pub fn lateness(&self) -> Failure {
+        (self.fault.clone()).map_or(Overload::Deadline.into(), Failure::Outage)
+    }
+
     pub fn has_failed_since(&self, moment: Micros) -> bool {
         self.fault.is_some() && self.failed_at >= moment
     }

@@ -1,88 +1,77 @@
 //! Which Cluster node owns which key.
 
+use std::ops::RangeInclusive;
+
 use redis::{FromRedisValue, Value};
 
-use super::connect::{Connection, Progress, first_success};
-use super::fault;
-use super::settings::{Settings, ping_charge};
+use super::connect::{Attempt, first_success};
+use super::settings::ping_charge;
 use crate::model::failure::{Cause, Fault};
 use crate::model::key::Budget;
 use crate::model::quota::Algorithm;
+use crate::store::redis::command::Command;
 use crate::store::redis::endpoint::Address;
+use crate::store::redis::job::Job;
 
 const SLOTS: u16 = 16_384;
 
-pub(super) const NO_OWNER: &str = "the slot has no owner, or its owner announces no address";
+pub(super) fn slot_of(job: &Job, scratch: &mut String) -> u16 {
+    match job.command() {
+        None => slot_of_budget(&job.charges()[0].budget, scratch),
+        Some(Command::Script { keys, .. }) => keys.first().map_or(0, |key| slot_of_key(key)),
+        Some(&Command::Plain { slot, .. }) => slot,
+    }
+}
 
-pub(super) fn slot_of(budget: &Budget, scratch: &mut String) -> u16 {
+fn slot_of_budget(budget: &Budget, scratch: &mut String) -> u16 {
     scratch.clear();
     budget.write_hash_tag(scratch);
     slot_of_tag(scratch)
 }
 
-pub(super) fn slot_of_key(key: &str) -> u16 {
-    let tag = key
-        .split_once('{')
-        .and_then(|(_, rest)| rest.split_once('}'));
-    slot_of_tag(
-        tag.map(|(tag, _)| tag)
-            .filter(|tag| !tag.is_empty())
-            .unwrap_or(key),
-    )
+/// Every key of ours has a hash tag, and no brace before it.
+fn slot_of_key(key: &str) -> u16 {
+    slot_of_tag(key.split(['{', '}']).nth(1).unwrap_or(key))
 }
 
+#[cfg(feature = "cluster")]
 fn slot_of_tag(tag: &str) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes()) % SLOTS
 }
 
-/// Whether a server that was asked for the slot map is no part of a Cluster.
-pub(super) fn is_disabled(fault: &Fault) -> bool {
-    (fault.detail.as_ref()).is_some_and(|detail| detail.contains("cluster support disabled"))
+/// Without the feature, a URL that leads to a Cluster is refused before any job is routed.
+#[cfg(not(feature = "cluster"))]
+fn slot_of_tag(_: &str) -> u16 {
+    0
 }
 
+#[derive(Clone, Default)]
 pub(super) struct SlotMap {
-    primaries: Vec<Address>,
+    pub primaries: Vec<Address>,
     /// They can tell of a failover when no primary that we know is left.
     replicas: Vec<Address>,
-    /// For each slot, an index into `primaries`.
+    /// For each slot, an index into `primaries`. It is empty until one is assigned.
     owners: Vec<Option<u16>>,
 }
 
 impl SlotMap {
-    pub fn empty() -> Self {
-        Self {
-            primaries: Vec::new(),
-            replicas: Vec::new(),
-            owners: vec![None; SLOTS.into()],
-        }
-    }
-
-    pub fn primaries(&self) -> &[Address] {
-        &self.primaries
-    }
-
-    pub fn replicas(&self) -> &[Address] {
-        &self.replicas
-    }
-
     pub fn owner(&self, slot: u16) -> Option<&Address> {
-        self.primaries
-            .get(usize::from((*self.owners.get(usize::from(slot))?)?))
+        (self.primaries).get(usize::from((*self.owners.get(usize::from(slot))?)?))
     }
 
-    pub fn assign(&mut self, slots: std::ops::RangeInclusive<u16>, owner: Address) {
-        let index = self
-            .primaries
-            .iter()
-            .position(|known| *known == owner)
-            .unwrap_or_else(|| {
-                self.primaries.push(owner);
-                self.primaries.len() - 1
-            });
-        let slots = usize::from(*slots.start())..=usize::from(*slots.end());
-        if let Some(owners) = self.owners.get_mut(slots) {
-            owners.fill(u16::try_from(index).ok());
+    pub fn assign(&mut self, slots: RangeInclusive<u16>, owner: Address) {
+        let index = u16::try_from(include(&mut self.primaries, owner)).ok();
+        self.owners.resize(SLOTS.into(), None);
+        for slot in slots.take_while(|&slot| slot < SLOTS) {
+            self.owners[usize::from(slot)] = index;
         }
+    }
+
+    /// One of the node's slots.
+    pub fn slot_of(&self, node: &Address) -> u16 {
+        (0..SLOTS)
+            .find(|&slot| self.owner(slot) == Some(node))
+            .unwrap_or(0)
     }
 
     /// A subject whose ping key this node owns. The search is bounded, since it may own none.
@@ -90,14 +79,22 @@ impl SlotMap {
         let mut scratch = String::new();
         let is_owned = |&subject: &u32| {
             let budget = ping_charge(subject, Algorithm::Counter).budget;
-            self.owner(slot_of(&budget, &mut scratch)) == Some(node)
+            self.owner(slot_of_budget(&budget, &mut scratch)) == Some(node)
         };
-        let tries = if self.primaries.contains(node) {
-            u32::from(SLOTS)
-        } else {
-            0
-        };
-        (0..tries).find(is_owned).unwrap_or(0)
+        match self.primaries.contains(node) {
+            true => (0..SLOTS.into()).find(is_owned).unwrap_or(0),
+            false => 0,
+        }
+    }
+
+    /// The nodes that could be asked for a new map, each once.
+    pub fn candidates(&self, seeds: &[Address]) -> Vec<Address> {
+        let mut candidates = self.primaries.clone();
+        fastrand::shuffle(&mut candidates);
+        for other in self.replicas.iter().chain(seeds) {
+            include(&mut candidates, other.clone());
+        }
+        candidates
     }
 
     /// Reads `CLUSTER SLOTS`, as `asked` gave it.
@@ -110,7 +107,7 @@ impl SlotMap {
             let host = String::from_redis_value_ref(host).unwrap_or_default();
             address(&host, number(port)?, asked)
         };
-        let mut map = Self::empty();
+        let mut map = Self::default();
         for range in reply.as_sequence()? {
             let [first, last, primary, replicas @ ..] = range.as_sequence()? else {
                 return None;
@@ -119,13 +116,19 @@ impl SlotMap {
                 map.assign(number(first)?..=number(last)?, primary);
             }
             for replica in replicas.iter().filter_map(node) {
-                if !map.replicas.contains(&replica) {
-                    map.replicas.push(replica);
-                }
+                include(&mut map.replicas, replica);
             }
         }
         Some(map)
     }
+}
+
+/// Adds the node unless it is listed, and returns its index.
+fn include(nodes: &mut Vec<Address>, node: Address) -> usize {
+    (nodes.iter().position(|known| *known == node)).unwrap_or_else(|| {
+        nodes.push(node);
+        nodes.len() - 1
+    })
 }
 
 /// A node that gives no host means the one by which it was reached. `?` is an unknown node, which
@@ -149,22 +152,14 @@ pub(super) fn redirection(target: &str, from: &Address) -> Option<Address> {
 }
 
 /// Takes the word of the first of these nodes to answer.
-pub(super) async fn discover(
-    settings: &Settings,
-    candidates: &[Address],
-    progress: &Progress,
-) -> Result<SlotMap, Fault> {
-    let attempts: Vec<_> = candidates
-        .iter()
-        .map(|node| ask(settings, node, progress))
-        .collect();
-    first_success(attempts).await
+pub(super) async fn discover(attempt: &Attempt, candidates: &[Address]) -> Result<SlotMap, Fault> {
+    first_success(candidates.iter().map(|node| ask(attempt, node)).collect()).await
 }
 
-async fn ask(settings: &Settings, node: &Address, progress: &Progress) -> Result<SlotMap, Fault> {
-    let mut connection = Connection::open(settings, node, progress).await?;
-    let reply = connection.query(redis::cmd("CLUSTER").arg("SLOTS")).await;
-    match SlotMap::parse(&reply.map_err(|error| fault::describe(&error))?, node) {
+async fn ask(attempt: &Attempt, node: &Address) -> Result<SlotMap, Fault> {
+    let mut connection = attempt.open(node).await?;
+    let reply = connection.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
+    match SlotMap::parse(&reply, node) {
         Some(map) if map.primaries.is_empty() => {
             Err(Cause::NoPrimary
                 .because("no slot is assigned to a node that announces its address"))

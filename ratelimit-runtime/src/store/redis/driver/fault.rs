@@ -29,51 +29,58 @@ const DENIED: [&str; 5] = [
 const COMMANDS: &str =
     "EVAL, EVALSHA, TIME, MGET, SET, SETRANGE, DEL, ZADD, ZREM, ZRANGE and PEXPIREAT";
 
-pub(super) fn describe(error: &RedisError) -> Fault {
-    let text = match (error.code(), error.detail()) {
-        (Some(code), Some(detail)) => format!("{code} {detail}"),
-        _ => error.to_string(),
-    };
-    // An error may echo the command's arguments, which hold keys or a password.
-    let echo = [
-        ", with args beginning",
-        "with args beginning",
-        " to access the '",
-    ]
-    .iter()
-    .find_map(|start| text.find(start));
-    let text = &text[..echo.unwrap_or(text.len())];
-    // Redis 6.2 wraps an error inside a script in ERR, and every version so wraps an ACL denial.
-    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    let cause = if says(&FORBIDDEN) {
-        return Cause::Forbidden.because(format_args!("{text}; {}", remedy("enable", text)));
-    } else if error.kind() == ErrorKind::AuthenticationFailed || says(&["NOAUTH", "WRONGPASS"]) {
-        Cause::Password
-    } else if says(&DENIED) {
-        return Cause::Permission.because(format_args!("{text}; {}", remedy("grant", text)));
-    } else if says(&["READONLY"]) {
-        Cause::ReadOnly
-    } else if says(&["OOM "]) {
-        Cause::OutOfMemory
-    } else if says(&["NOREPLICAS"]) {
-        Cause::NoReplicas
-    } else if says(&["MISCONF"]) {
-        Cause::CannotSave
-    } else if says(&["BUSY "]) {
-        Cause::Busy
-    } else if says(&["LOADING"]) {
-        Cause::Loading
-    } else if says(&["MASTERDOWN", "CLUSTERDOWN"]) {
-        Cause::NoPrimary
-    } else if says(&["switch database", "SELECT is not allowed", "DB index"]) {
-        Cause::Database
-    } else if error.is_io_error() {
-        // Under TLS 1.3 a server rejects a client's certificate only after the handshake.
-        return Fault::refused_certificate(text).unwrap_or(Cause::ConnectionLost.because(text));
-    } else {
-        Cause::Unexpected
-    };
-    cause.because(text)
+/// The words of the other causes, in the order in which they are looked for.
+const CAUSES: [(&str, Cause); 11] = [
+    ("READONLY", Cause::ReadOnly),
+    ("OOM ", Cause::OutOfMemory),
+    ("NOREPLICAS", Cause::NoReplicas),
+    ("MISCONF", Cause::CannotSave),
+    ("BUSY ", Cause::Busy),
+    ("LOADING", Cause::Loading),
+    ("MASTERDOWN", Cause::NoPrimary),
+    ("CLUSTERDOWN", Cause::NoPrimary),
+    ("switch database", Cause::Database),
+    ("SELECT is not allowed", Cause::Database),
+    ("DB index", Cause::Database),
+];
+
+/// After these, an error echoes the command's arguments, which hold keys or a password.
+const ECHOES: [&str; 3] = [
+    ", with args beginning",
+    "with args beginning",
+    " to access the '",
+];
+
+impl From<RedisError> for Fault {
+    fn from(error: RedisError) -> Self {
+        let text = match (error.code(), error.detail()) {
+            (Some(code), Some(detail)) => format!("{code} {detail}"),
+            _ => error.to_string(),
+        };
+        let echo = ECHOES.iter().find_map(|start| text.find(start));
+        let text = &text[..echo.unwrap_or(text.len())];
+        // Redis 6.2 wraps an error inside a script in ERR, and every version so wraps an ACL denial.
+        let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
+        if says(&FORBIDDEN) {
+            Cause::Forbidden.because(format_args!("{text}; {}", remedy("enable", text)))
+        } else if error.kind() == ErrorKind::AuthenticationFailed || says(&["NOAUTH", "WRONGPASS"])
+        {
+            Cause::Password.because(text)
+        } else if says(&DENIED) {
+            Cause::Permission.because(format_args!("{text}; {}", remedy("grant", text)))
+        } else if let Some((_, cause)) = CAUSES.iter().find(|(words, _)| text.contains(words)) {
+            cause.because(text)
+        } else if error.is_io_error() {
+            // Under TLS 1.3 a server rejects a client's certificate only after the handshake.
+            Self::refused_certificate(text).unwrap_or(Cause::ConnectionLost.because(text))
+        } else {
+            Cause::Unexpected.because(text)
+        }
+    }
+}
+
+pub(super) fn says(fault: &Fault, words: &str) -> bool {
+    (fault.detail.as_ref()).is_some_and(|detail| detail.contains(words))
 }
 
 fn remedy(verb: &str, text: &str) -> String {

@@ -10,15 +10,16 @@ use foldhash::HashMap;
 use futures_channel::oneshot;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::job::{Job, LineId};
-use super::period::OpenPeriod;
 use super::queue::settlement_capacity;
 use crate::model::failure::Overload;
 use crate::model::operation::Operation;
 use crate::model::time::Micros;
 use crate::store::hot_lock;
 use crate::store::redis::group::Member;
+use crate::store::redis::job::{Job, LineId};
+use crate::store::redis::period::OpenPeriod;
 
+#[derive(Default)]
 pub(super) struct Inbox {
     state: Mutex<State>,
     /// The first budget of the last job, which spares other calls the lock.
@@ -31,6 +32,7 @@ pub(super) struct Inbox {
     settlement_capacity: usize,
 }
 
+#[derive(Default)]
 struct State {
     jobs: Vec<Job>,
     settlements: usize,
@@ -52,21 +54,11 @@ impl State {
 impl Inbox {
     pub fn new(queue_capacity: usize) -> Self {
         Self {
-            state: Mutex::new(State {
-                jobs: Vec::new(),
-                settlements: 0,
-                joined: 0,
-                calls: HashMap::default(),
-                period: OpenPeriod::new(),
-                waker: None,
-                is_closed: false,
-            }),
-            last_budget: AtomicU64::new(0),
-            enough: AtomicUsize::new(0),
             max_group: (queue_capacity / 256).min(256),
             // The inbox only hands over to the nodes' queues, which hold the real bound.
             capacity: 2 * queue_capacity.max(1_024),
             settlement_capacity: settlement_capacity(queue_capacity),
+            ..Self::default()
         }
     }
 
@@ -74,7 +66,7 @@ impl Inbox {
         let mut state = self.state.lock();
         if !self.make_room(&mut state, &job) {
             drop(state);
-            return job.fail(Overload::Queue.into());
+            return job.fail(Overload::Queue);
         }
         job.period = Some(state.period.hold());
         let budget = job.charges().first().map_or(0, |charge| charge.budget.id);
@@ -123,10 +115,9 @@ impl Inbox {
                 *state.calls.entry(call.line).or_default() += call.size;
             }
         }
-        state.calls.entry(job.line).or_default();
-        let share = self.capacity.div_ceil(state.calls.len());
+        let lines = state.calls.len() + usize::from(!state.calls.contains_key(&job.line));
         let own = state.calls.entry(job.line).or_default();
-        let has_room = *own < share;
+        let has_room = *own < self.capacity.div_ceil(lines);
         *own += usize::from(has_room);
         has_room
     }
@@ -138,10 +129,7 @@ impl Inbox {
         (state.settlements, state.joined) = (0, 0);
         state.calls.clear();
         self.wake_only_for(0);
-        state
-            .waker
-            .get_or_insert_with(|| waker.clone())
-            .clone_from(waker);
+        state.waker = Some(waker.clone());
         state.is_closed
     }
 
@@ -164,10 +152,8 @@ mod tests {
     use super::*;
     use crate::model::operation::Action;
     use crate::model::quota::Algorithm;
-    use crate::store::redis::driver::job::numbered;
     use crate::store::redis::driver::ping_charge;
-    use crate::store::redis::group::Group;
-    use crate::store::redis::transport::Recipient;
+    use crate::store::redis::job::numbered;
 
     #[test]
     fn a_call_joins_only_the_same_call_and_passes_no_debt() {
@@ -178,11 +164,7 @@ mod tests {
                 ping_charge(0, Algorithm::Counter).costing(cost),
             )
         };
-        let push = || {
-            let operation = std::sync::Arc::new(call(1));
-            let callers = Recipient::Callers(Group::new(operation.clone()).0);
-            inbox.push(Job::new(operation, Micros::ZERO, Micros::SECOND, callers));
-        };
+        let push = || inbox.push(Job::for_caller(call(1), Micros::ZERO, Micros::SECOND).0);
         let joins = |cost, millis| {
             inbox
                 .join(&call(cost), Micros::from_millis(millis))
@@ -192,13 +174,8 @@ mod tests {
         assert_eq!([joins(2, 1_000), joins(1, 1_010)], [false; 2]);
         assert_eq!([(); 3].map(|()| joins(1, 1_001)), [true, true, false]);
         push();
-        let debt = Operation::single(Action::Owe, call(1).charges[0]).into();
-        inbox.push(Job::new(
-            debt,
-            Micros::ZERO,
-            Micros::SECOND,
-            Recipient::Callback(Box::new(drop)),
-        ));
+        let debt = Operation::single(Action::Owe, call(1).charges[0]);
+        inbox.push(Job::in_background(debt, Micros::ZERO, Micros::SECOND, drop));
         assert!(!joins(1, 1_000));
         push();
         inbox.take(&mut Vec::new(), Waker::noop());

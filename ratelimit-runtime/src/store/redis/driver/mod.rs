@@ -4,56 +4,40 @@
 
 mod batch;
 mod breaker;
-#[cfg(feature = "cluster")]
 mod cluster;
-mod command;
 mod connect;
 mod eviction;
 mod fault;
 mod inbox;
-mod job;
 mod node;
-mod period;
 mod probe;
 mod queue;
 mod rejection;
-#[cfg(feature = "sentinel")]
-mod sentinel;
 mod settings;
 mod silence;
-mod start;
 mod task;
 mod topology;
 mod window;
 
 use std::sync::Arc;
 
+use futures_channel::oneshot;
 use futures_util::future::{BoxFuture, FutureExt, join_all, try_join_all};
 use once_cell::sync::OnceCell;
 
-use command::Part;
-use inbox::Inbox;
-use job::Job;
-use settings::Settings;
-pub(crate) use settings::ping_charge;
-
-use crate::model::failure::{Cause, Failure, Fault};
-use crate::model::key::Budget;
+use self::inbox::Inbox;
+use self::settings::Settings;
+pub(crate) use self::settings::ping_charge;
+use super::command::Command;
+use super::endpoint::{Servers, Topology};
+use super::group::Member;
+use super::job::Job;
+pub(crate) use super::transport::Options;
+use super::transport::{Known, NodeReply, Reclaim, Transport};
+use crate::model::failure::{Cause, Failure, Overload};
 use crate::model::operation::{Action, Operation};
 use crate::model::quota::Algorithm;
 use crate::model::time::{Micros, SteadyClock};
-use crate::store::redis::endpoint::{Servers, Topology};
-use crate::store::redis::group::Member;
-use crate::store::redis::transport::{Command, OnReplies, Reclaim, Submission, Transport};
-
-pub(crate) struct Options {
-    pub prefix: String,
-    pub timeout: Micros,
-    pub connect_timeout: Micros,
-    pub queue_capacity: usize,
-    /// A server that refuses writes is still worth a connection.
-    pub reads_when_full: bool,
-}
 
 /// The task starts on first use, and ends once this is dropped and its work is done.
 pub(crate) struct Driver {
@@ -63,89 +47,85 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub fn start(servers: Servers, options: Options, clock: SteadyClock, reclaim: Reclaim) -> Self {
+        let known = Known::default();
+        known.topology.store(servers.topology);
+        let settings = Settings {
+            servers,
+            options,
+            clock,
+            reclaim,
+            known,
+            slots: Default::default(),
+            eviction: Default::default(),
+        };
         Self {
-            settings: Arc::new(Settings::new(servers, options, clock, reclaim)),
+            settings: Arc::new(settings),
             inbox: OnceCell::new(),
-        }
-    }
-
-    fn push(&self, mut job: Job) {
-        match self.inbox.get_or_try_init(|| start::thread(&self.settings)) {
-            Ok(inbox) => inbox.push(job),
-            Err(error) => job.fail(Failure::Outage(Cause::Unreachable.because(error))),
         }
     }
 
     /// A subject of [`ping_charge`] on each primary, as far as they are known. The shards behind
     /// one endpoint never are, so there it is enough subjects to be nearly sure of them all.
     fn ping_subjects(&self) -> Vec<u32> {
-        match self.settings.topology() {
-            None | Some(Topology::Single) => vec![0],
-            Some(Topology::Cluster) => self.settings.ping_subjects.lock().clone(),
+        if self.settings.topology().is_some_and(Topology::has_shards) {
             // Names that are alike can share a shard.
-            Some(_) => (0..128).map(|n: u32| n.wrapping_mul(0x9E37_79B9)).collect(),
+            return (0..128).map(|n: u32| n.wrapping_mul(0x9E37_79B9)).collect();
+        }
+        let slots = self.settings.slots.lock();
+        match &slots.primaries[..] {
+            [] => vec![0],
+            primaries => primaries
+                .iter()
+                .map(|one| slots.ping_subject(one))
+                .collect(),
         }
     }
 
     async fn write_to_all(&self, subjects: &[u32]) -> Result<(), Failure> {
-        for subjects in subjects.chunks((self.settings.queue_capacity / 2).max(1)) {
-            let now = self.settings.clock.now();
-            try_join_all(subjects.iter().map(|&subject| self.write_to(subject, now))).await?;
+        let options = &self.settings.options;
+        for subjects in subjects.chunks((options.queue_capacity / 2).max(1)) {
+            let (now, mut outcomes) = (self.settings.clock.now(), Vec::new());
+            for &subject in subjects {
+                for action in [Action::Pause(Micros::SECOND), Action::Resume] {
+                    let write = Operation::single(action, ping_charge(subject, Algorithm::Counter));
+                    outcomes.push(self.ask(write, now, now + options.timeout));
+                }
+            }
+            try_join_all(outcomes).await?;
         }
         Ok(())
     }
 
-    async fn write_to(&self, subject: u32, now: Micros) -> Result<(), Failure> {
-        let charge = ping_charge(subject, Algorithm::Counter);
-        let outcomes = [Action::Pause(Micros::SECOND), Action::Resume].map(|action| {
-            let operation = Operation::single(action, charge);
-            self.ask(operation, now, now + self.settings.timeout)
-        });
-        join_all(outcomes)
-            .await
-            .into_iter()
-            .try_for_each(|one| one.map(drop))
+    async fn ask_node(&self, node: String, command: Command) -> NodeReply {
+        let ((sender, value), now) = (oneshot::channel(), self.settings.clock.now());
+        let deadline = now + self.settings.options.timeout;
+        let reply = Box::new(|value| drop(sender.send(value)));
+        self.submit(Job::for_command(command, now, deadline, reply));
+        let value = value.await.unwrap_or(Err(Overload::Deadline.into()));
+        NodeReply { node, value }
     }
 }
 
 impl Transport for Driver {
-    fn submit(&self, submission: Submission) {
-        let Submission {
-            operation,
-            queued,
-            deadline,
-            recipient,
-        } = submission;
-        self.push(Job::new(operation, queued, deadline, recipient));
+    fn submit(&self, mut job: Job) {
+        match self.inbox.get_or_try_init(|| task::start(&self.settings)) {
+            Ok(inbox) => inbox.push(job),
+            Err(error) => job.fail_with(&Cause::Unreachable.because(error)),
+        }
     }
 
-    fn join(&self, operation: &Operation, deadline: Micros) -> Option<Member> {
-        self.inbox.get()?.join(operation, deadline)
+    fn ask(&self, operation: Operation, queued: Micros, deadline: Micros) -> Member {
+        if let Some(member) = (self.inbox.get()).and_then(|inbox| inbox.join(&operation, deadline))
+        {
+            return member;
+        }
+        let (job, member) = Job::for_caller(operation, queued, deadline);
+        self.submit(job);
+        member
     }
 
-    fn run(&self, command: Command, deadline: Micros, reply: OnReplies) {
-        let (part, now) = (Part::new(command, reply), self.settings.clock.now());
-        self.push(Job::command(part, now, deadline));
-    }
-
-    fn topology(&self) -> Option<Topology> {
-        self.settings.topology()
-    }
-
-    fn connect_timeout(&self) -> Micros {
-        self.settings.connect_timeout
-    }
-
-    fn heard_at(&self) -> Micros {
-        self.settings.heard_at.load()
-    }
-
-    fn outage(&self) -> Option<Fault> {
-        self.settings.outage.load().map(Fault::from)
-    }
-
-    fn shares_script(&self, first: &Budget, second: &Budget) -> bool {
-        (self.settings.topology()).is_none_or(|found| topology::shares_script(found, first, second))
+    fn known(&self) -> &Known {
+        &self.settings.known
     }
 
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>> {
@@ -160,6 +140,22 @@ impl Transport for Driver {
         })
     }
 
+    fn inspect(&self, command: redis::Cmd) -> BoxFuture<'_, Vec<NodeReply>> {
+        let ask = |node, slot| {
+            let command = command.clone();
+            self.ask_node(node, Command::Plain { command, slot })
+        };
+        let slots = self.settings.slots.lock();
+        let replies = match &slots.primaries[..] {
+            [] => vec![ask(self.settings.servers.layout.to_string(), 0)],
+            all => all
+                .iter()
+                .map(|one| ask(one.to_string(), slots.slot_of(one)))
+                .collect(),
+        };
+        join_all(replies).boxed()
+    }
+
     fn drain(&self) -> BoxFuture<'_, ()> {
         match self.inbox.get() {
             Some(inbox) => inbox.barrier().map(drop).boxed(),
@@ -170,7 +166,9 @@ impl Transport for Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.inbox.get().into_iter().for_each(|inbox| inbox.close());
+        if let Some(inbox) = self.inbox.get() {
+            inbox.close();
+        }
     }
 }
 

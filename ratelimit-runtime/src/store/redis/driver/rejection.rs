@@ -2,21 +2,13 @@
 
 use redis::RedisError;
 
-use super::fault::describe;
+use super::fault::says;
 use crate::model::failure::{Cause, Fault};
 
-/// Every variant but `Failed` is sent before the script has written anything, so those batches,
-/// and only those, are safe to send again.
+/// A batch is safe to send again only if it was rejected before the script had written anything.
 pub(super) enum Rejection {
     NoScript,
-    /// The server has been demoted, and a new connection may find its successor.
-    ReadOnly(Fault),
-    /// The slot belongs to the node at this `host:port`.
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
-    Moved(String),
-    /// The slot is migrating, and these keys are at this `host:port`.
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
-    Ask(String),
+    Redirected(Redirection),
     /// The slot is migrating, and the keys are not all on one side.
     TryAgain,
     /// The server keeps a script to one slot.
@@ -24,24 +16,26 @@ pub(super) enum Rejection {
     Failed(Fault),
 }
 
-impl Rejection {
-    #[cfg(feature = "cluster")]
-    pub fn is_redirection(&self) -> bool {
-        matches!(self, Self::Moved(_) | Self::Ask(_))
-    }
+pub(super) struct Redirection {
+    /// The `host:port` of the node that has the keys.
+    pub target: String,
+    /// It is an `ASK`, and the rest of the slot is still here.
+    pub is_migrating: bool,
+}
 
+impl Rejection {
     /// Whether it shows that the server is not the only one, or acts as if it were not.
     pub fn is_about_slots(&self) -> bool {
-        matches!(self, Self::Moved(_) | Self::Ask(_) | Self::CrossSlot)
+        matches!(self, Self::Redirected(_) | Self::CrossSlot)
     }
 
     /// For when there is no way to follow it.
     pub fn into_fault(self) -> Fault {
         let detail = match self {
-            Self::ReadOnly(fault) | Self::Failed(fault) => return fault,
+            Self::Failed(fault) => return fault,
             Self::NoScript => "NOSCRIPT",
             Self::TryAgain => "TRYAGAIN",
-            Self::Moved(_) | Self::Ask(_) => {
+            Self::Redirected(_) => {
                 "the server is part of a Cluster: use a plain URL with no `topology` setting"
             }
             Self::CrossSlot => {
@@ -59,6 +53,7 @@ impl Rejection {
         !matches!(
             fault.cause,
             Cause::Password
+                | Cause::ReadOnly
                 | Cause::OutOfMemory
                 | Cause::NoReplicas
                 | Cause::CannotSave
@@ -71,25 +66,19 @@ impl Rejection {
 
 impl From<RedisError> for Rejection {
     fn from(error: RedisError) -> Self {
-        let target = || {
-            error
-                .detail()
-                .and_then(|detail| detail.split(' ').nth(1))
-                .unwrap_or_default()
-        };
-        match (error.code(), describe(&error)) {
-            (Some("NOSCRIPT"), _) => Self::NoScript,
-            (Some("MOVED"), _) => Self::Moved(target().to_owned()),
-            (Some("ASK"), _) => Self::Ask(target().to_owned()),
-            (Some("TRYAGAIN"), _) => Self::TryAgain,
+        let detail = error.detail().unwrap_or_default();
+        match error.code() {
+            Some("NOSCRIPT") => Self::NoScript,
+            Some("TRYAGAIN") => Self::TryAgain,
+            Some(code @ ("MOVED" | "ASK")) => Self::Redirected(Redirection {
+                target: detail.split(' ').nth(1).unwrap_or_default().to_owned(),
+                is_migrating: code == "ASK",
+            }),
             // Some endpoints put `ERR` before it.
-            (_, fault)
-                if (fault.detail.as_ref()).is_some_and(|text| text.contains("CROSSSLOT")) =>
-            {
-                Self::CrossSlot
-            }
-            (_, fault) if fault.cause == Cause::ReadOnly => Self::ReadOnly(fault),
-            (_, fault) => Self::Failed(fault),
+            _ => match Fault::from(error) {
+                fault if says(&fault, "CROSSSLOT") => Self::CrossSlot,
+                fault => Self::Failed(fault),
+            },
         }
     }
 }

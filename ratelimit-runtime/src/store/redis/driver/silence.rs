@@ -17,7 +17,6 @@ pub(super) struct Silence {
 
 impl Silence {
     /// For another server of the same Cluster, which is probably as far away.
-    #[cfg(feature = "cluster")]
     pub fn of_neighbour(self) -> Self {
         Self {
             since: None,

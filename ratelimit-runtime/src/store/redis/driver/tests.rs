@@ -9,7 +9,7 @@ use test_servers::{Nutcracker, Server};
 
 use super::*;
 use crate::store::redis::endpoint::Endpoint;
-use crate::store::redis::transport::{NodeReply, Script};
+use crate::store::redis::transport::Script;
 
 const TIMEOUT: Micros = Micros::from_millis(30_000);
 
@@ -48,25 +48,13 @@ fn abandon_a_call(driver: &Driver, server: &Server) {
     server.run(&["CLIENT", "UNPAUSE"]);
 }
 
-fn run(driver: &Driver, command: Command) -> Vec<NodeReply> {
-    let (sender, replies) = mpsc::channel();
-    let deadline = driver.settings.clock.now() + TIMEOUT;
-    driver.run(
-        command,
-        deadline,
-        Box::new(move |all| drop(sender.send(all))),
-    );
-    replies.recv().unwrap()
-}
-
 fn run_script(driver: &Driver, script: &'static Script, tag: u32) -> Result<Value, Failure> {
     let command = Command::Script {
         script,
         keys: vec![format!("test:{{{tag}}}:a")],
         arguments: vec![b"\0text".to_vec()],
     };
-    let [reply] = <[_; 1]>::try_from(run(driver, command)).ok().unwrap();
-    reply.value
+    block_on(driver.ask_node(String::new(), command)).value
 }
 
 fn assert_scripts_run(driver: &Driver) {
@@ -107,7 +95,7 @@ fn a_script_that_fails_is_no_outage() {
     let driver = driver(&server.url(), drop);
     for _ in 0..10 {
         assert!(run_script(&driver, &BROKEN, 0).is_err());
-        assert!(driver.outage().is_none());
+        assert!(driver.known().outage.load().is_none());
     }
     let connections = server.info("total_connections_received").unwrap();
     assert_scripts_run(&driver);
@@ -120,14 +108,14 @@ fn on_a_cluster_a_script_finds_its_slot_and_a_command_every_primary() {
     let cluster = test_servers::Cluster::start();
     for url in [cluster.url(), cluster.nodes()[0].url()] {
         let driver = driver(&url, drop);
-        let replies = run(&driver, Command::Everywhere(redis::cmd("DBSIZE")));
+        assert_scripts_run(&driver);
+        let replies = block_on(driver.inspect(redis::cmd("DBSIZE")));
         assert_eq!(replies.len(), 3);
         for node in cluster.nodes() {
             let is_its = |reply: &NodeReply| reply.node == node.address() && reply.value.is_ok();
             assert!(replies.iter().any(is_its));
         }
-        assert_scripts_run(&driver);
-        assert_eq!(driver.topology(), Some(Topology::Cluster));
+        assert_eq!(driver.settings.topology(), Some(Topology::Cluster));
     }
 }
 
@@ -136,6 +124,6 @@ fn a_proxy_runs_scripts_and_is_sent_no_command_that_would_make_it_hang_up() {
     let proxy = Nutcracker::start(3, true);
     let driver = driver(&proxy.url(), drop);
     assert_scripts_run(&driver);
-    let replies = run(&driver, Command::Everywhere(redis::cmd("INFO")));
+    let replies = block_on(driver.inspect(redis::cmd("INFO")));
     assert!(matches!(&replies[0].value, Err(Failure::Outage(fault)) if !fault.may_have_run));
 }

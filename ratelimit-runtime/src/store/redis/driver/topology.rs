@@ -1,4 +1,4 @@
-//! Finds out what is behind one address, and says what a script may hold there.
+//! Finds out what is behind one address.
 //!
 //! A sharding proxy sends a script to the shard of its first key, and says nothing of the others.
 //! So one script writes many keys, and a plain read of each, which goes to its own shard, looks
@@ -6,10 +6,9 @@
 
 use redis::{Cmd, Value};
 
-use super::probe::{Replied, Session};
+use super::connect::{Connection, Replied};
 use super::rejection::Rejection;
 use crate::model::failure::{Cause, Fault};
-use crate::model::key::Budget;
 use crate::store::redis::endpoint::Topology;
 
 /// Two equal shards pass for one server once in 2^32 connections.
@@ -19,29 +18,6 @@ const WRITE: &str =
     "for _, key in ipairs(KEYS) do redis.call('SET', key, '1', 'PX', '60000') end return 1";
 const DELETE: &str = "return redis.call('DEL', unpack(KEYS))";
 
-pub(super) fn shares_script(topology: Topology, first: &Budget, second: &Budget) -> bool {
-    match topology {
-        Topology::Single => true,
-        Topology::Cluster | Topology::Slots | Topology::Tags => first.shares_hash_tag(second),
-        Topology::Keys => first == second,
-    }
-}
-
-/// Whether one connection leads to several servers, which can fail apart.
-pub(super) fn is_one_endpoint_of_many(topology: Topology) -> bool {
-    matches!(topology, Topology::Slots | Topology::Tags | Topology::Keys)
-}
-
-pub(super) fn describe(topology: Topology) -> &'static str {
-    match topology {
-        Topology::Single => "one server",
-        Topology::Cluster => "a Cluster",
-        Topology::Slots => "an endpoint that keeps a script to one slot",
-        Topology::Tags => "a proxy that shards by hash tag",
-        Topology::Keys => "a proxy that shards by the whole key",
-    }
-}
-
 /// What became of keys that one script wrote.
 enum Keys {
     Together,
@@ -50,14 +26,10 @@ enum Keys {
     PartlyDown,
 }
 
-/// The commands that show whether keys of different hash tags live together.
-pub(super) fn first_questions(prefix: &str) -> Vec<Cmd> {
-    questions(prefix, None)
-}
-
-/// Tells one server from a silent proxy, by the replies to [`first_questions`].
+/// Tells one server from a silent proxy, by the replies to the [`questions`] without a tag.
 pub(super) async fn of_unslotted(
-    session: &mut Session<'_>,
+    connection: &mut Connection,
+    prefix: &str,
     replies: Vec<Replied>,
 ) -> Result<Topology, Fault> {
     match read(replies)? {
@@ -65,22 +37,25 @@ pub(super) async fn of_unslotted(
         Keys::PartlyDown => return Ok(Topology::Keys),
         Keys::Apart => {}
     }
-    let one_tag = questions(&session.settings.prefix, Some(fastrand::u64(..)));
-    Ok(match read(session.ask(&one_tag).await?)? {
+    let one_tag = questions(prefix, Some(fastrand::u64(..)));
+    Ok(match read(connection.ask(&one_tag).await?)? {
         Keys::Together => Topology::Tags,
         Keys::Apart | Keys::PartlyDown => Topology::Keys,
     })
 }
 
 /// Tells a Cluster from a single endpoint, for a server that has refused to mix slots.
-pub(super) async fn of_slotted(session: &mut Session<'_>) -> Result<Topology, Fault> {
-    let keys = random_keys(&session.settings.prefix, None);
+pub(super) async fn of_slotted(
+    connection: &mut Connection,
+    prefix: &str,
+) -> Result<Topology, Fault> {
+    let keys = random_keys(prefix, None);
     let mut questions: Vec<_> = keys.iter().map(find).collect();
     questions.push(redis::cmd("CLUSTER").arg("SLOTS").clone());
-    let replies = session.ask(&questions).await?;
+    let replies = connection.ask(&questions).await?;
     let has_map = matches!(replies.last(), Some(Ok(Value::Array(ranges))) if !ranges.is_empty());
     // A node that redirects is of no use alone, even if this user may not ask for the map.
-    let redirects = |reply: &Replied| matches!(reply, Err(Rejection::Moved(_) | Rejection::Ask(_)));
+    let redirects = |reply: &Replied| matches!(reply, Err(Rejection::Redirected(_)));
     Ok(if has_map || replies.iter().any(redirects) {
         Topology::Cluster
     } else {
@@ -88,7 +63,8 @@ pub(super) async fn of_slotted(session: &mut Session<'_>) -> Result<Topology, Fa
     })
 }
 
-fn questions(prefix: &str, tag: Option<u64>) -> Vec<Cmd> {
+/// The commands that show whether keys live together: those of one hash tag, or else of many.
+pub(super) fn questions(prefix: &str, tag: Option<u64>) -> Vec<Cmd> {
     let keys = random_keys(prefix, tag);
     let mut questions = vec![eval(WRITE, &keys)];
     questions.extend(keys.iter().map(find));

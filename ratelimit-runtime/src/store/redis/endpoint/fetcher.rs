@@ -5,17 +5,18 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::credentials::{Callback, Credentials};
 use crate::model::failure::{Cause, Fault};
+use crate::store::redis::thread::with_runtime;
 
 /// A run is cancelled after this long.
 pub(crate) const LONGEST_RUN: Duration = Duration::from_secs(30);
@@ -52,7 +53,7 @@ struct State {
 
 /// The thread that drives the runs' I/O and timers, until this is dropped.
 struct Host {
-    runtime: Arc<OnceLock<io::Result<Handle>>>,
+    runtime: Handle,
     _stop: oneshot::Sender<()>,
 }
 
@@ -96,17 +97,12 @@ impl Fetcher {
     /// Starts a run, whose answer is kept if it takes longer than `slow`.
     fn start(&self, state: &mut State, slow: Duration) -> io::Result<()> {
         let host = state.host.take().map_or_else(Host::start, Ok)?;
-        let runtime = Arc::clone(&state.host.insert(host).runtime);
+        let runtime = state.host.insert(host).runtime.clone();
         let (callback, shared) = (self.callback.clone(), Arc::clone(&self.state));
         let began = Instant::now();
         let work = move || {
-            let runtime = runtime.wait();
-            let answer = match runtime {
-                Ok(runtime) => run(&callback, runtime),
-                Err(error) => Err(Cause::Credentials.because(error)),
-            };
+            let answer = run(&callback, &runtime);
             let mut state = shared.lock();
-            state.host.take_if(|_| runtime.is_err());
             if let Some(index) = state.runs.iter().position(|run| *run == began) {
                 state.runs.remove(index);
             }
@@ -142,20 +138,10 @@ fn too_slow(patience: Duration) -> Fault {
 
 impl Host {
     fn start() -> io::Result<Self> {
-        let runtime = Arc::new(OnceLock::new());
-        let (stop, stopped) = oneshot::channel();
-        let report = Arc::clone(&runtime);
-        let drive = move || match Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => {
-                let _ = report.set(Ok(runtime.handle().clone()));
-                let _ = runtime.block_on(stopped);
-            }
-            Err(error) => drop(report.set(Err(error))),
-        };
-        (thread::Builder::new().name("ratelimit-login-io".into())).spawn(drive)?;
-        Ok(Self {
-            runtime,
-            _stop: stop,
-        })
+        let (_stop, stopped) = oneshot::channel();
+        let runtime = with_runtime("ratelimit-login-io", |runtime| {
+            drop(runtime.block_on(stopped))
+        })?;
+        Ok(Self { runtime, _stop })
     }
 }

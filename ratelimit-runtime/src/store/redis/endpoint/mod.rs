@@ -11,11 +11,11 @@ mod query;
 mod tests;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
+mod topology;
 #[cfg(feature = "tls")]
 mod verifier;
 
 use std::fmt;
-use std::str::FromStr;
 
 use redis::{ProtocolVersion, RedisConnectionInfo};
 
@@ -24,6 +24,7 @@ use self::fetcher::Fetcher;
 use self::keys::Setting;
 use self::parts::{Kind, Parts};
 use self::query::Query;
+pub(crate) use self::topology::Topology;
 use crate::model::config_error::ConfigError;
 
 pub(crate) enum Endpoint {
@@ -36,7 +37,7 @@ pub(crate) struct Servers {
     pub login: RedisConnectionInfo,
     /// Gives the user and password that replace those of `login`.
     pub credentials: Option<Fetcher>,
-    /// What the URL says is behind its one address. `None` leaves it to be found out.
+    /// What the URL says is behind it. `None` leaves it to be found out.
     pub topology: Option<Topology>,
     /// For the runtime to log once it has started, when a subscriber may safely call it.
     pub warnings: Vec<String>,
@@ -44,33 +45,31 @@ pub(crate) struct Servers {
     pub tls: Option<tls::Tls>,
 }
 
-/// What can be behind one address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Topology {
-    /// One server: a script may hold any keys.
-    Single,
-    /// A node of a Cluster, which names the others.
-    Cluster,
-    /// One endpoint that keeps a script to one slot.
-    Slots,
-    /// A proxy that shards by hash tag.
-    Tags,
-    /// A proxy that shards by the whole key.
-    Keys,
-}
-
 pub(crate) enum Layout {
     Single(Address),
-    #[cfg(feature = "cluster")]
-    Cluster {
-        seeds: Vec<Address>,
-    },
-    #[cfg(feature = "sentinel")]
-    Sentinel {
-        sentinels: Vec<Address>,
-        service: String,
-        login: RedisConnectionInfo,
-    },
+    /// Some of its nodes, which name the others.
+    Cluster(Vec<Address>),
+    Sentinel(Sentinels),
+}
+
+/// The sentinels of one service.
+#[derive(Clone)]
+pub(crate) struct Sentinels {
+    pub addresses: Vec<Address>,
+    pub service: String,
+    /// The credentials callback does not replace it.
+    pub login: RedisConnectionInfo,
+}
+
+/// What logs and metrics call the URL as a whole.
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Single(address) => address.fmt(f),
+            Self::Cluster(_) => f.write_str("cluster"),
+            Self::Sentinel(sentinels) => write!(f, "sentinel/{}", sentinels.service.escape_debug()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -105,14 +104,6 @@ fn require_feature(enabled: bool, feature: &str) -> Result<(), ConfigError> {
     Err(ConfigError::new(format_args!(
         "this Redis URL needs the `{feature}` feature of `ratelimit-runtime`: enable it in Cargo.toml"
     )))
-}
-
-impl FromStr for Endpoint {
-    type Err = ConfigError;
-
-    fn from_str(url: &str) -> Result<Self, ConfigError> {
-        Self::new(url, None)
-    }
 }
 
 impl Endpoint {
@@ -156,22 +147,17 @@ impl Endpoint {
     }
 }
 
-#[cfg_attr(not(feature = "sentinel"), expect(unused_variables))]
 fn layout(parts: &Parts, query: &Query) -> Result<Layout, ConfigError> {
     match (parts.kind, &parts.addresses[..]) {
-        #[cfg(feature = "cluster")]
-        (Kind::Cluster, seeds) => Ok(Layout::Cluster {
-            seeds: seeds.to_vec(),
-        }),
-        #[cfg(feature = "sentinel")]
-        (Kind::Sentinel, sentinels) => Ok(Layout::Sentinel {
-            sentinels: sentinels.to_vec(),
+        (Kind::Cluster, seeds) => Ok(Layout::Cluster(seeds.to_vec())),
+        (Kind::Sentinel, addresses) => Ok(Layout::Sentinel(Sentinels {
+            addresses: addresses.to_vec(),
             service: parts.service.clone(),
             login: identity(
                 query.get(Setting::SentinelUser),
                 query.password(Setting::SentinelPassword, Setting::SentinelUser),
             ),
-        }),
+        })),
         (_, [address]) => Ok(Layout::Single(address.clone())),
         _ => Err(invalid(
             "several hosts need redis+cluster:// or redis+sentinel:// (rediss+ with TLS)",
@@ -208,8 +194,13 @@ fn login(parts: &Parts, query: &Query) -> Result<RedisConnectionInfo, ConfigErro
 }
 
 fn topology(parts: &Parts, query: &Query) -> Result<Option<Topology>, ConfigError> {
+    let of_scheme = match parts.kind {
+        Kind::Host | Kind::Socket => None,
+        Kind::Cluster => Some(Topology::Cluster),
+        Kind::Sentinel => Some(Topology::Single),
+    };
     let topology = match query.word(Setting::Topology).as_deref() {
-        None => return Ok(None),
+        None => return Ok(of_scheme),
         Some("single") => Topology::Single,
         Some("cluster") => Topology::Cluster,
         Some("slots") => Topology::Slots,
@@ -225,12 +216,10 @@ fn topology(parts: &Parts, query: &Query) -> Result<Option<Topology>, ConfigErro
         topology != Topology::Cluster || cfg!(feature = "cluster"),
         "cluster",
     )?;
-    match (parts.kind, topology) {
-        (Kind::Host | Kind::Socket, _)
-        | (Kind::Cluster, Topology::Cluster)
-        | (Kind::Sentinel, Topology::Single) => Ok(Some(topology)),
-        _ => Err(invalid("`topology` contradicts its +cluster or +sentinel")),
+    if of_scheme.is_some_and(|other| other != topology) {
+        return Err(invalid("`topology` contradicts its +cluster or +sentinel"));
     }
+    Ok(Some(topology))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

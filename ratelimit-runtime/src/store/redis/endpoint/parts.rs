@@ -30,7 +30,6 @@ pub(super) struct Parts<'a> {
     pub password: Option<String>,
     pub addresses: Vec<Address>,
     /// Empty without Sentinel.
-    #[cfg_attr(not(feature = "sentinel"), expect(dead_code))]
     pub service: String,
     pub database: Option<String>,
     pub query: &'a str,

@@ -3,6 +3,15 @@
 use fastrand::Rng;
 
 use super::{Endpoint, Layout, Servers};
+use crate::ConfigError;
+
+impl std::str::FromStr for Endpoint {
+    type Err = ConfigError;
+
+    fn from_str(url: &str) -> Result<Self, ConfigError> {
+        Self::new(url, None)
+    }
+}
 
 fn servers(url: &str) -> Servers {
     match url.parse() {
@@ -21,12 +30,8 @@ fn printable(url: &str) -> String {
     };
     let places = match &servers.layout {
         Layout::Single(address) => format!("{address}"),
-        #[cfg(feature = "cluster")]
-        Layout::Cluster { seeds } => format!("{seeds:?}"),
-        #[cfg(feature = "sentinel")]
-        Layout::Sentinel {
-            sentinels, service, ..
-        } => format!("{sentinels:?} {service}"),
+        Layout::Cluster(seeds) => format!("{seeds:?}"),
+        Layout::Sentinel(one) => format!("{:?} {}", one.addresses, one.service),
     };
     format!("{places} {:?}", servers.warnings)
 }

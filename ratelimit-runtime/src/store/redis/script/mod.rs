@@ -9,27 +9,16 @@ use redis::Cmd;
 
 use self::record::{RECORD_LEN, Record, Waiting, put, takes_turns};
 pub(crate) use self::reply::Reply;
+use super::command::Script;
 use crate::model::key::Budget;
 use crate::model::operation::{Action, Charge, Memory, Operation};
 use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::Micros;
 
-static SCRIPT: Lazy<redis::Script> = Lazy::new(|| redis::Script::new(ratelimit_lua::SCRIPT));
+static SCRIPT: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::SCRIPT));
 
 /// The name of budgets that exist only to be written and deleted, and so have no history.
 pub(crate) const PING: &str = "ratelimit-ping";
-
-/// How the command names the script.
-#[derive(Clone, Copy)]
-pub(crate) enum Source<'a> {
-    /// By its hash, for a server that has it already.
-    Cached,
-    Text(&'a str),
-}
-
-impl Source<'static> {
-    pub const FULL: Self = Self::Text(ratelimit_lua::SCRIPT);
-}
 
 /// Operations on their way to one script call.
 #[derive(Default)]
@@ -40,21 +29,17 @@ pub(crate) struct Request {
     records: Vec<Record>,
 }
 
-#[derive(Clone, Copy)]
 struct KeyUse {
     /// The budget's.
     id: u64,
+    /// In `KEYS`, which starts at 1.
     index: u16,
-    /// These are zero until an operation needs them.
-    strikes_index: u16,
-    history_index: u16,
-    queue_index: u16,
     /// The first record of the latest operation on this key.
     latest: usize,
 }
 
 /// Where in the reply an operation finds its answers.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Position {
     pub record: usize,
     /// How many calls merged into that record before it, and how many it stands for.
@@ -63,8 +48,9 @@ pub(crate) struct Position {
 }
 
 impl KeyUse {
-    fn is_of(&self, budget: &Budget, budgets: &[(Budget, &str)]) -> bool {
-        budgets[usize::from(self.index) - 1].0 == *budget
+    fn is_of(&self, budget: &Budget, suffix: &str, names: &[(Budget, &str)]) -> bool {
+        let name = &names[usize::from(self.index) - 1];
+        name.0 == *budget && name.1 == suffix
     }
 }
 
@@ -76,9 +62,8 @@ impl Request {
 
     /// Only a `Take` can stand for more `calls` than one.
     pub fn add(&mut self, operation: &Operation, calls: u64) -> Position {
-        let merged = (operation.queued.is_none()).then(|| self.merge(operation, calls));
         let (record, merged) =
-            (merged.flatten()).unwrap_or_else(|| (self.append(operation, calls), 0));
+            (self.merge(operation, calls)).unwrap_or_else(|| (self.append(operation, calls), 0));
         Position {
             record,
             merged,
@@ -90,10 +75,14 @@ impl Request {
     /// of running the operations in order.
     fn merge(&mut self, operation: &Operation, calls: u64) -> Option<(usize, u64)> {
         let (charges, budgets) = (&operation.charges, &self.budgets);
-        let find = |budget: &Budget| self.keys.find(budget.id, |key| key.is_of(budget, budgets));
+        let find = |budget: &Budget| {
+            self.keys
+                .find(budget.id, |key| key.is_of(budget, "", budgets))
+        };
         let first = find(&charges.first()?.budget)?.latest;
         let records = self.records.get_mut(first..first + charges.len())?;
-        let is_alike = !records.last()?.more
+        let is_alike = operation.queued.is_none()
+            && !records.last()?.more
             && records.iter().zip(charges).all(|(record, charge)| {
                 let key = find(&charge.budget);
                 record.can_absorb(operation.action, charge)
@@ -109,63 +98,57 @@ impl Request {
     }
 
     fn append(&mut self, operation: &Operation, calls: u64) -> usize {
-        let first = self.records.len();
+        let (first, action) = (self.records.len(), operation.action);
         for (index, charge) in operation.charges.iter().enumerate() {
-            let is_it = |key: &KeyUse| key.is_of(&charge.budget, &self.budgets);
-            let key = self.keys.entry(charge.budget.id, is_it, |key| key.id);
-            let key = key.or_insert_with(|| {
-                self.budgets.push((charge.budget, ""));
-                KeyUse {
-                    id: charge.budget.id,
-                    index: self.budgets.len() as u16,
-                    strikes_index: 0,
-                    history_index: 0,
-                    queue_index: 0,
-                    latest: first,
-                }
-            });
-            let key = key.into_mut();
+            let budget = &charge.budget;
+            let key = self.key(budget, "");
             key.latest = first;
-            let (has_strikes, has_history) = other_keys(operation.action, charge);
-            let has_queue = match operation.action {
+            let (has_strikes, has_history) = other_keys(action, charge);
+            let has_queue = match action {
                 Action::Peek => operation.queued.is_some(),
                 action => takes_turns(action, charge),
             };
-            for (is_needed, index, suffix) in [
-                (has_strikes, &mut key.strikes_index, ":strikes"),
-                (has_history, &mut key.history_index, ":history"),
-                (has_queue, &mut key.queue_index, ":queue"),
-            ] {
-                if is_needed && *index == 0 {
-                    self.budgets.push((charge.budget, suffix));
-                    *index = self.budgets.len() as u16;
-                }
-            }
-            self.records.push(Record {
-                action: operation.action,
+            let record = Record {
+                action,
                 more: index + 1 < operation.charges.len(),
                 key: key.index,
                 shadow: !charge.enforced,
                 rule: charge.rule,
                 cost: charge.cost,
                 holder: charge.holder,
+                lockout: has_strikes.then(|| (charge.lockout, self.key(budget, ":strikes").index)),
+                history: has_history.then(|| self.key(budget, ":history").index),
                 waiting: has_queue.then(|| Waiting {
-                    queue_key: key.queue_index,
+                    queue_key: self.key(budget, ":queue").index,
                     priority: charge.priority,
-                    budget: charge.budget.id,
+                    budget: budget.id,
                     queued: operation.queued.clone(),
                 }),
-                lockout: has_strikes.then_some((charge.lockout, key.strikes_index)),
-                history: has_history.then_some(key.history_index),
                 calls,
-            });
+            };
+            self.records.push(record);
         }
         first
     }
 
+    /// Adds the key, if it is new.
+    fn key(&mut self, budget: &Budget, suffix: &'static str) -> &mut KeyUse {
+        let is_it = |key: &KeyUse| key.is_of(budget, suffix, &self.budgets);
+        let entry = self.keys.entry(budget.id, is_it, |key| key.id);
+        let entry = entry.or_insert_with(|| {
+            self.budgets.push((*budget, suffix));
+            KeyUse {
+                id: budget.id,
+                index: self.budgets.len() as u16,
+                latest: 0,
+            }
+        });
+        entry.into_mut()
+    }
+
     /// The script draws new generations from `seed`, which should be random and below 2^50.
     /// `redis_time` is a guess, for calendar periods. The script puts off what it guesses wrongly.
-    pub fn command(&self, source: Source<'_>, prefix: &str, seed: u64, redis_time: Micros) -> Cmd {
+    pub fn command(&self, with_text: bool, prefix: &str, seed: u64, redis_time: Micros) -> Cmd {
         let mut packed = Vec::with_capacity(8 + self.records.len() * RECORD_LEN);
         put(&mut packed, [seed]);
         let (mut calendar, mut period) = (&Rule::NONE, Micros::ZERO..Micros::ZERO);
@@ -183,11 +166,7 @@ impl Request {
 
         let keys = self.budgets.len();
         let mut command = Cmd::with_capacity(keys + 4, 64 + packed.len() + keys * 96);
-        match source {
-            Source::Cached => command.arg("EVALSHA").arg(SCRIPT.get_hash()),
-            Source::Text(text) => command.arg("EVAL").arg(text),
-        };
-        command.arg(keys);
+        command.arg(&SCRIPT.invocation(with_text)).arg(keys);
         let mut key = String::with_capacity(128);
         for (budget, suffix) in &self.budgets {
             key.clear();
@@ -201,11 +180,9 @@ impl Request {
 
     /// How many records after this one the script may take in its stride.
     fn length_of_run(&self, first: usize) -> u8 {
-        let (earlier, [head, rest @ ..]) = self.records.split_at(first) else {
-            return 0;
-        };
+        let (head, rest) = (&self.records[first], &self.records[first + 1..]);
         let rule = &head.rule;
-        let starts_operation = earlier.last().is_none_or(|record| !record.more);
+        let starts_operation = first == 0 || !self.records[first - 1].more;
         if rule.algorithm == Algorithm::TokenBucket
             || rule.is_slots()
             || rule.is_reported()
@@ -228,10 +205,11 @@ impl Request {
 fn other_keys(action: Action, charge: &Charge) -> (bool, bool) {
     match action {
         Action::Take | Action::Check | Action::Peek => (!charge.lockout.is_empty(), false),
-        Action::Lease { .. } | Action::Report { .. } | Action::Owe | Action::Pause(_) => {
-            (false, false)
-        }
-        Action::Follow(_) => (false, false),
+        Action::Lease { .. }
+        | Action::Report { .. }
+        | Action::Owe
+        | Action::Pause(_)
+        | Action::Follow(_) => (false, false),
         _ if charge.rule.is_slots() || charge.budget.name == PING => (false, false),
         Action::Reset | Action::LateReset(_) | Action::Restore(Memory::Reset { .. }) => {
             (true, true)

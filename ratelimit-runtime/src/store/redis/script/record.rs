@@ -56,10 +56,8 @@ impl Waiting {
         let signed = |priority: i32| i64::from(priority) as u64;
         let queued = self.queued.as_deref();
         let line = queued.and_then(|one| one.lines.iter().find(|line| line.budget == self.budget));
-        let (ticket, age) = (
-            line.map_or(0, |one| one.ticket),
-            queued.map_or(0, |one| one.age.0),
-        );
+        let ticket = line.map_or(0, |one| one.ticket);
+        let age = queued.map_or(0, |one| one.age.0);
         packed.extend(self.queue_key.to_le_bytes());
         put(packed, [ticket, signed(self.priority), age]);
         let marks = line.and_then(|line| line.marks.as_ref());
@@ -86,8 +84,7 @@ impl Record {
             (Action::Take, Action::Take) => {
                 self.cost == charge.cost && self.lockout.is_none() && charge.lockout.is_empty()
             }
-            (Action::Report { .. }, Action::Report { .. }) => true,
-            (Action::Owe, Action::Owe) => true,
+            (Action::Report { .. }, Action::Report { .. }) | (Action::Owe, Action::Owe) => true,
             // What a bucket gives back depends on the cost of each grant.
             (Action::Refund { receipt: first, .. }, Action::Refund { receipt, .. }) => {
                 first == receipt
@@ -111,20 +108,18 @@ impl Record {
         if action != Action::Take {
             self.cost = self.cost.saturating_add(charge.cost).min(MAX_USED);
         }
-        if let (
-            Action::Report { released, taken },
-            Action::Report {
-                released: later,
-                taken: stated,
-            },
-        ) = (&mut self.action, action)
-        {
-            (*released, *taken) = (later.max(*released), stated.or(*taken));
-        }
-        if let (Action::Refund { amount: total, .. }, Action::Refund { amount, .. }) =
-            (&mut self.action, action)
-        {
-            *total = total.saturating_add(amount).min(MAX_USED);
+        match (&mut self.action, action) {
+            (
+                Action::Report { released, taken },
+                Action::Report {
+                    released: later,
+                    taken: stated,
+                },
+            ) => (*released, *taken) = (later.max(*released), stated.or(*taken)),
+            (Action::Refund { amount: total, .. }, Action::Refund { amount, .. }) => {
+                *total = total.saturating_add(amount).min(MAX_USED);
+            }
+            _ => {}
         }
     }
 

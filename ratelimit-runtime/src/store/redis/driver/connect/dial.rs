@@ -8,22 +8,43 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
 
-use super::Progress;
+use super::{Attempt, Stream};
 use crate::model::failure::{Cause, Fault};
+use crate::store::redis::endpoint::Address;
 
 /// Shorter than the idle timeouts of common load balancers and NATs.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
-pub(super) async fn tcp(host: &str, port: u16, progress: &Progress) -> Result<TcpStream, Fault> {
-    let addresses = lookup_host((host, port)).await.map_err(unreachable)?;
-    progress.step();
-    let stream = any_of(addresses.collect()).await?;
-    progress.step();
-    Ok(stream)
+impl Attempt {
+    /// Also returns whether the stream is plain TCP.
+    pub(super) async fn dial(&self, address: &Address) -> Result<(Stream, bool), Fault> {
+        match address {
+            Address::Tcp { host, port } => {
+                let addresses = lookup_host((&host[..], *port)).await.map_err(unreachable)?;
+                self.step();
+                let stream = self.watch(any_of(addresses.collect()).await?);
+                self.step();
+                #[cfg(feature = "tls")]
+                if let Some(tls) = &self.settings.servers.tls {
+                    use crate::store::redis::endpoint::tls::PLAIN_PORT;
+                    let suspicion = Cause::Handshake.because(format!("no answer; {PLAIN_PORT}"));
+                    self.progress.lock().suspicion = Some(suspicion);
+                    return Ok((Box::pin(tls.handshake(host, stream).await?), false));
+                }
+                Ok((stream, true))
+            }
+            #[cfg(unix)]
+            Address::Unix(path) => {
+                let stream = tokio::net::UnixStream::connect(path).await;
+                Ok((self.watch(stream.map_err(unreachable)?), false))
+            }
+        }
+    }
 }
 
 async fn any_of(addresses: Vec<SocketAddr>) -> Result<TcpStream, Fault> {
-    let stream = first_success(alternate_families(addresses).into_iter().map(one)).await?;
+    let stream =
+        first_success(alternate_families(addresses).into_iter().map(one).collect()).await?;
     stream.set_nodelay(true).map_err(unreachable)?;
     let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
     (SockRef::from(&stream).set_tcp_keepalive(&keepalive)).map_err(unreachable)?;
@@ -52,9 +73,9 @@ fn unreachable(error: io::Error) -> Fault {
 /// The first success among attempts that start 50 ms apart, so that a server which hangs costs
 /// little and a healthy first one is the only one asked.
 pub async fn first_success<T>(
-    attempts: impl IntoIterator<Item = impl Future<Output = Result<T, Fault>>>,
+    attempts: Vec<impl Future<Output = Result<T, Fault>>>,
 ) -> Result<T, Fault> {
-    let mut attempts = attempts.into_iter().collect::<Vec<_>>().into_iter();
+    let mut attempts = attempts.into_iter();
     let mut running = FuturesUnordered::new();
     let mut fault = Fault::from(Cause::Unreachable);
     loop {

@@ -1,4 +1,4 @@
-//! Logs in with the application's credentials, and again before they expire.
+//! Logs in with the URL's login or the application's credentials, and again before those expire.
 //!
 //! The renewal is an `AUTH` among the calls on the open connection, so no call waits for it. Redis
 //! keeps the earlier login if it refuses the new one.
@@ -9,55 +9,80 @@ use std::time::Duration;
 use futures_util::future::select;
 use redis::aio::MultiplexedConnection;
 use redis::{RedisConnectionInfo, Value};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::sleep;
 
-use super::{Connection, Progress};
-use crate::model::failure::Fault;
+use super::sentinel::Search;
+use super::{Attempt, Connection};
+use crate::model::failure::{Cause, Fault};
 use crate::store::redis::driver::fault;
-use crate::store::redis::endpoint::Address;
 use crate::store::redis::endpoint::credentials::Credentials;
 use crate::store::redis::endpoint::fetcher::{Fetcher, LONGEST_RUN};
+use crate::store::redis::endpoint::{Address, Layout};
 use crate::telemetry;
 
 /// The least time between renewals. It doubles while the login in hand has expired.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy)]
-pub(super) struct Login<'a> {
-    pub login: &'a RedisConnectionInfo,
-    pub fetcher: Option<&'a Fetcher>,
-    pub progress: &'a Progress,
-}
+impl Attempt {
+    /// Connects to the URL's one endpoint, or to Sentinel's current primary.
+    pub async fn open_url(&self) -> Result<Connection, Fault> {
+        match &self.settings.servers.layout {
+            Layout::Single(address) => self.open(address).await,
+            Layout::Sentinel(sentinels) if cfg!(feature = "sentinel") => {
+                let (attempt, sentinels) = (self.clone(), sentinels.clone());
+                Search { attempt, sentinels }.connect().await
+            }
+            _ => Err(Cause::NoPrimary.into()),
+        }
+    }
 
-impl Login<'_> {
-    /// Waits up to `patience` for the callback, if there is one.
-    pub async fn on(
-        self,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        is_plain_tcp: bool,
+    /// Connects to a server that holds data.
+    pub async fn open(&self, address: &Address) -> Result<Connection, Fault> {
+        let servers = &self.settings.servers;
+        let fetcher = servers.credentials.as_ref();
+        let open = || self.open_as(address, &servers.login, fetcher);
+        match open().await {
+            // An answer that was kept from a slow callback may have been revoked since.
+            Err(fault)
+                if fault.cause == Cause::Password && fetcher.is_some_and(Fetcher::forget) =>
+            {
+                open().await
+            }
+            opened => opened,
+        }
+    }
+
+    pub(super) async fn open_as(
+        &self,
         address: &Address,
-        patience: Duration,
+        login: &RedisConnectionInfo,
+        fetcher: Option<&Fetcher>,
     ) -> Result<Connection, Fault> {
-        let Some(fetcher) = self.fetcher else {
-            return Connection::log_in(stream, is_plain_tcp, self.login).await;
+        let opening = async {
+            let (stream, is_plain_tcp) = self.dial(address).await?;
+            let Some(fetcher) = fetcher else {
+                return Connection::log_in(stream, is_plain_tcp, login).await;
+            };
+            // The wait for the callback ends before a call's deadline, so the call learns the cause.
+            let patience = self.settings.options.timeout.duration() * 3 / 4;
+            let credentials = fetcher.fetch(patience).await?;
+            self.step();
+            let mut connection =
+                Connection::log_in(stream, is_plain_tcp, &with(login, &credentials)).await?;
+            let renewal = Renewal {
+                commands: connection.commands.clone(),
+                fetcher: fetcher.clone(),
+                login: login.clone(),
+                address: address.clone(),
+            };
+            let io = connection.io;
+            connection.io = Box::pin(async move {
+                select(io, pin!(renewal.keep_fresh(credentials))).await;
+            });
+            Ok(connection)
         };
-        let credentials = fetcher.fetch(patience).await?;
-        self.progress.step();
-        let login = with(self.login, &credentials);
-        let mut connection = Connection::log_in(stream, is_plain_tcp, &login).await?;
-        let renewal = Renewal {
-            commands: connection.commands.clone(),
-            fetcher: fetcher.clone(),
-            login: self.login.clone(),
-            address: address.clone(),
-        };
-        let io = connection.io;
-        connection.io = Box::pin(async move {
-            select(io, pin!(renewal.keep_fresh(credentials))).await;
-        });
-        Ok(connection)
+        opening.await.map_err(|fault| fault::at(address, fault))
     }
 }
 
@@ -111,7 +136,7 @@ impl Renewal {
         let reply = self.commands.send_packed_command(&command).await;
         if let Err(error) = reply.and_then(Value::extract_error) {
             self.fetcher.forget();
-            return Err(fault::describe(&error));
+            return Err(error.into());
         }
         Ok(credentials)
     }

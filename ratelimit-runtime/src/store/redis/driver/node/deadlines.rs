@@ -1,16 +1,16 @@
 //! Ends the waits that have lasted too long, and decides whether Redis is to blame.
 
-use super::{Link, Node};
-use crate::model::failure::{Cause, Failure, Fault, Overload};
+use super::{Flight, Link, Node};
+use crate::model::failure::{Cause, Fault, Overload};
 use crate::model::time::Micros;
-use crate::store::redis::driver::job::Job;
+use crate::store::redis::job::Job;
 
 impl Node {
     /// Gives up a connection or a flight that hangs, even when nobody waits for it any more.
     pub fn give_up_if_silent(&mut self, now: Micros, timeout: Micros) {
         let mut patience = timeout;
-        if let Link::Connecting { progress, .. } = &self.link {
-            self.silence.hear(progress.stepped_at());
+        if let Some(progress) = self.link.progress() {
+            self.silence.hear(progress.stepped_at);
             // It outlasts the calls that wait for it, so that a short timeout still connects.
             patience = timeout.max(Micros::SECOND);
         }
@@ -20,23 +20,18 @@ impl Node {
         let fault = self.cause_of_silence();
         match &self.link {
             Link::Up(open) if open.is_stale => {
-                for batch in self.flights.iter_mut().flat_map(|one| &mut one.batches) {
-                    batch.for_each_job(|job| job.is_no_outage = true);
-                }
-                return self.disconnect(&fault);
+                let sent = self.flights.iter_mut().flat_map(Flight::jobs);
+                sent.for_each(|job| job.is_no_outage = true);
+                self.disconnect(&fault);
             }
-            Link::Connecting { .. } => self.fail_queue(&fault),
-            _ => {}
+            Link::Connecting { .. } => self.fail_attempt(&fault, now),
+            _ => self.record_loss(&fault, now),
         }
-        self.disconnect(&fault);
-        self.record_failure(&fault, now);
     }
 
     fn cause_of_silence(&self) -> Fault {
-        match &self.link {
-            Link::Connecting { progress, .. } => progress.cause_of_silence(),
-            _ => Cause::Timeout.into(),
-        }
+        let suspicion = self.link.progress().and_then(|progress| progress.suspicion);
+        suspicion.unwrap_or(Cause::Timeout.into())
     }
 
     /// Whether a connection is on its way, and no step towards it has taken too long. A server that
@@ -46,7 +41,7 @@ impl Node {
         match &self.link {
             Link::Down => is_well && self.flights.is_empty(),
             Link::Connecting { progress, .. } => {
-                (is_well || progress.has_reply()) && self.silence.length(now) < timeout
+                (is_well || progress.lock().has_reply) && self.silence.length(now) < timeout
             }
             Link::Up(open) => open.is_stale,
         }
@@ -58,12 +53,14 @@ impl Node {
     /// Otherwise the time went in our own queue, and calling that an outage would hand a flood a
     /// fresh local quota.
     pub fn expire(&mut self, now: Micros, timeout: Micros, connect_timeout: Micros) -> Micros {
-        let (silence, failing) = (self.silence, self.breaker.failing().cloned());
+        let (silence, failing) = (self.silence, self.breaker.failing());
         let (is_getting_ready, fault) =
             (self.is_getting_ready(now, timeout), self.cause_of_silence());
         // Whether such a server is slow or silent is yet to be seen, within one timeout.
-        let is_unheard =
-            matches!(&self.link, Link::Connecting { progress, .. } if !progress.has_reply());
+        let is_unheard = self
+            .link
+            .progress()
+            .is_some_and(|progress| !progress.has_reply);
         let (mut next, mut timed_out, mut overloaded) = (Micros::MAX, false, false);
         let mut visit = |job: &mut Job| {
             let may_wait = now < job.queued + connect_timeout || is_unheard;
@@ -74,12 +71,12 @@ impl Node {
                 if job.is_settlement() || job.is_patient() || (!job.is_sent && may_wait) {
                     next = next.min(now + (timeout - silence.length(now)).min(timeout / 8));
                 } else if job.is_sent {
-                    job.fail(Overload::Deadline.into());
+                    job.fail(Overload::Deadline);
                 } else {
-                    job.fail(Overload::Connecting.into());
+                    job.fail(Overload::Connecting);
                 }
             } else if job.is_settlement() {
-                match &failing {
+                match failing {
                     Some(fault) if !job.is_sent => job.fail_with(fault),
                     _ => next = next.min(now + timeout / 4),
                 }
@@ -92,16 +89,13 @@ impl Node {
                 next = next.min(later);
             } else {
                 overloaded |= failing.is_none();
-                job.fail(
-                    failing
-                        .clone()
-                        .map_or(Overload::Deadline.into(), Failure::Outage),
-                );
+                job.fail(self.breaker.lateness());
             }
         };
-        for batch in self.flights.iter_mut().flat_map(|one| &mut one.batches) {
-            batch.for_each_job(&mut visit);
-        }
+        self.flights
+            .iter_mut()
+            .flat_map(Flight::jobs)
+            .for_each(&mut visit);
         self.queue.sweep(visit);
 
         if overloaded {

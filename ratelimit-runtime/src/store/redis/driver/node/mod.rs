@@ -7,22 +7,26 @@ mod report;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub(super) use self::link::{Flight, Link, Open, Running};
+use redis::{RedisResult, Value};
+
+use self::link::Flight;
+pub(super) use self::link::{Link, Open, Running};
 use super::batch::{self, Batch};
 use super::breaker::Breaker;
-use super::job::{Job, Work};
 use super::queue::Queue;
 use super::silence::Silence;
 use super::window::FULL_FLIGHT;
-use crate::model::failure::{Failure, Fault, Overload};
+use crate::model::failure::{Fault, Overload};
 use crate::model::time::Micros;
 use crate::store::redis::endpoint::{Address, Topology};
+use crate::store::redis::job::Job;
 use crate::telemetry::metrics;
 
 /// A NAT or a load balancer may drop an idle connection and tell neither end. A call that was lost
 /// on it could not be sent again, so one that has rested for this long is replaced before use.
 pub(super) const IDLE: Micros = Micros::from_millis(10_000);
 
+#[derive(Default)]
 pub(super) struct Node {
     /// `None` stands for the URL as a whole: the one endpoint, Sentinel's current primary, or
     /// whichever node of a Cluster can give the slot map.
@@ -50,22 +54,9 @@ pub(super) struct Node {
 impl Node {
     pub fn new(address: Option<Address>, label: &str) -> Self {
         metrics::breaker(label, false);
-        Self {
-            address,
-            lane: None,
-            has_hung: false,
-            label: label.into(),
-            link: Link::Down,
-            queue: Queue::default(),
-            flights: VecDeque::new(),
-            breaker: Breaker::default(),
-            silence: Silence::default(),
-            clock_lead: 0,
-            round_trip: Micros::ZERO,
-            grace_until: Micros::ZERO,
-            overloaded_until: Micros::ZERO,
-            shard_failing_until: Micros::ZERO,
-        }
+        let mut node = Self::default();
+        (node.address, node.label) = (address, label.into());
+        node
     }
 
     pub fn is_idle(&self) -> bool {
@@ -73,17 +64,13 @@ impl Node {
     }
 
     pub fn enqueue(&mut self, mut job: Job, capacity: usize) {
-        if let Work::Command(part) = &mut job.work {
-            part.node = Arc::clone(&self.label);
-        }
         let now = job.queued;
         job.deadline = job.deadline.max(self.grace_until);
         if let Some(fault) = self.breaker.open() {
-            job.fail_with(fault);
-            return;
+            return job.fail_with(fault);
         }
         for mut refused in self.queue.push(job, capacity) {
-            refused.fail(Overload::Queue.into());
+            refused.fail(Overload::Queue);
             self.record_overload(now);
         }
     }
@@ -92,14 +79,14 @@ impl Node {
     ///
     /// Under a lasting flood every call reaches the front just before its deadline. If those were
     /// sent, no reply would be in time, so they make way for calls that can still be answered.
-    pub fn gather(&mut self, topology: Topology, now: Micros) -> Vec<Batch> {
+    fn gather(&mut self, topology: Topology, now: Micros) -> Vec<Batch> {
         let (round_trip, failing) = (self.round_trip, self.breaker.failing());
         let mut has_shed = false;
         let batches = batch::gather(topology, || {
             loop {
                 let mut job = self.queue.pop()?;
                 if !job.prepare() {
-                    job.fail(Overload::Deadline.into());
+                    job.fail(Overload::Deadline);
                     continue;
                 }
                 let (left, lifetime) = (job.deadline - now, job.lifetime());
@@ -115,11 +102,7 @@ impl Node {
                     return Some(job);
                 }
                 has_shed |= failing.is_none();
-                job.fail(
-                    failing
-                        .cloned()
-                        .map_or(Overload::Deadline.into(), Failure::Outage),
-                );
+                job.fail(self.breaker.lateness());
             }
         });
         if has_shed {
@@ -130,8 +113,7 @@ impl Node {
 
     /// Lets go of a connection that has rested for too long to be trusted with the queue.
     pub fn drop_if_rested(&mut self, now: Micros) {
-        let has_rested = |open: &Open| now - open.window.last_sent() > IDLE;
-        if matches!(&self.link, Link::Up(open) if has_rested(open))
+        if (self.link.open()).is_some_and(|open| now - open.window.last_sent > IDLE)
             && self.flights.is_empty()
             && !self.queue.is_empty()
         {
@@ -146,34 +128,58 @@ impl Node {
         }
     }
 
-    /// When to start connecting, if there is a reason to.
-    pub fn connect_at(&self) -> Option<Micros> {
-        match self.link {
-            Link::Down => self
-                .breaker
-                .probe_at()
-                .or((!self.queue.is_empty()).then_some(Micros::ZERO)),
-            _ => None,
+    /// When to start connecting. That is never, unless there is a reason to.
+    pub fn connect_at(&self) -> Micros {
+        match (&self.link, self.breaker.probe_at()) {
+            (Link::Down, Some(moment)) => moment,
+            (Link::Down, None) if !self.queue.is_empty() => Micros::ZERO,
+            _ => Micros::MAX,
         }
     }
 
-    /// When the next flight may leave, unless that depends on a reply or on more jobs.
-    pub fn send_at(&self, now: Micros) -> Option<Micros> {
-        match &self.link {
-            Link::Up(open) if !open.is_retiring && !self.queue.is_empty() => {
-                open.window.opens_at(self.queue.len(), now)
-            }
-            _ => None,
-        }
+    /// When the next flight may leave. That is never, if it depends on a reply or on more jobs.
+    pub fn send_at(&self, now: Micros) -> Micros {
+        let open = (self.link.open()).filter(|open| !open.is_retiring && !self.queue.is_empty());
+        open.map_or(Micros::MAX, |open| {
+            open.window.opens_at(self.queue.len(), now)
+        })
     }
 
     /// Until when a few more jobs would only wait here, unless a flight lands first.
-    pub fn closed_until(&self, now: Micros) -> Option<Micros> {
-        let (Link::Up(open), false) = (&self.link, self.flights.is_empty()) else {
+    pub fn closed_until(&self, now: Micros) -> Micros {
+        let open = self.link.open().filter(|_| !self.flights.is_empty());
+        open.map_or(now, |open| open.window.opens_at(self.queue.len() + 1, now))
+    }
+
+    /// Starts a flight with the jobs whose turn it is, and returns the future of its replies.
+    pub fn depart(
+        &mut self,
+        id: u64,
+        prefix: &str,
+        now: Micros,
+    ) -> Option<impl Future<Output = RedisResult<Vec<Value>>> + use<>> {
+        let batches = self.gather(self.link.open()?.topology, now);
+        let (Link::Up(open), false) = (&mut self.link, batches.is_empty()) else {
             return None;
         };
-        let opens_at = open.window.opens_at(self.queue.len() + 1, now);
-        Some(opens_at.unwrap_or(Micros::MAX)).filter(|&moment| now < moment)
+        let redis_time = Micros(now.0.saturating_add_signed(self.clock_lead));
+        let pipeline = batch::pipeline(&batches, open.topology, prefix, redis_time);
+        for batch in batches.iter().filter(|batch| batch.command().is_none()) {
+            metrics::batch(batch.jobs.iter().map(|(job, _)| job.calls as usize).sum());
+        }
+        let departure = (open.window).depart(batches.iter().map(Batch::records).sum(), now);
+        self.flights.push_back(Flight {
+            id,
+            batches,
+            departure,
+        });
+        self.silence.start(now);
+        let mut commands = open.commands.clone();
+        Some(async move {
+            commands
+                .send_packed_commands(&pipeline, 0, pipeline.len())
+                .await
+        })
     }
 
     pub fn land(&mut self, id: u64, now: Micros) -> Option<Flight> {
@@ -194,19 +200,8 @@ impl Node {
         Some(flight)
     }
 
-    pub fn topology(&self) -> Option<Topology> {
-        match &self.link {
-            Link::Up(open) => Some(open.topology),
-            _ => None,
-        }
-    }
-
-    pub fn is_connecting_since_before(&self, moment: Micros) -> bool {
-        matches!(self.link, Link::Connecting { since, .. } if since < moment)
-    }
-
     pub fn is_retiring(&self) -> bool {
-        matches!(&self.link, Link::Up(open) if open.is_retiring)
+        self.link.open().is_some_and(|open| open.is_retiring)
     }
 
     pub fn retire(&mut self) {
@@ -224,8 +219,8 @@ impl Node {
             self.queue
                 .sweep(|job| job.deadline = job.deadline.max(now + timeout));
         }
-        if let Link::Connecting { progress, .. } = std::mem::replace(&mut self.link, link) {
-            self.silence.hear(progress.stepped_at());
+        if let Some(progress) = std::mem::replace(&mut self.link, link).progress() {
+            self.silence.hear(progress.stepped_at);
         }
         self.silence.hear(now);
         self.silence.stop();
@@ -235,12 +230,24 @@ impl Node {
     pub fn disconnect(&mut self, fault: &Fault) {
         self.link = Link::Down;
         self.silence.stop();
-        for mut batch in self.flights.drain(..).flat_map(|flight| flight.batches) {
-            batch.for_each_job(|job| job.fail_with(fault));
+        for mut flight in self.flights.drain(..) {
+            flight.jobs().for_each(|job| job.fail_with(fault));
         }
     }
 
-    pub fn fail_queue(&mut self, fault: &Fault) {
+    /// Ends an attempt to connect, and the jobs that waited for it.
+    pub fn fail_attempt(&mut self, fault: &Fault, now: Micros) {
+        self.fail_queue(fault);
+        self.record_loss(fault, now);
+    }
+
+    /// Drops a connection that has failed.
+    pub fn record_loss(&mut self, fault: &Fault, now: Micros) {
+        self.disconnect(fault);
+        self.record_failure(fault, now);
+    }
+
+    fn fail_queue(&mut self, fault: &Fault) {
         self.queue.drain().for_each(|mut job| job.fail_with(fault));
     }
 }

@@ -1,12 +1,12 @@
 use futures_util::FutureExt;
 
 use super::*;
+use crate::model::failure::Failure;
 use crate::model::operation::{Action, Operation};
 use crate::model::quota::Algorithm;
 use crate::store::redis::driver::ping_charge;
 use crate::store::redis::driver::window::Window;
-use crate::store::redis::group::{Group, Member};
-use crate::store::redis::transport::Recipient;
+use crate::store::redis::group::Member;
 
 const TIMEOUT: Micros = ms(500);
 
@@ -15,15 +15,8 @@ const fn ms(millis: u64) -> Micros {
 }
 
 fn job(action: Action, queued: Micros, deadline: Micros) -> (Job, Member) {
-    let operation = Arc::new(Operation::single(
-        action,
-        ping_charge(0, Algorithm::Counter),
-    ));
-    let (group, member) = Group::new(Arc::clone(&operation));
-    (
-        Job::new(operation, queued, deadline, Recipient::Callers(group)),
-        member,
-    )
+    let operation = Operation::single(action, ping_charge(0, Algorithm::Counter));
+    Job::for_caller(operation, queued, deadline)
 }
 
 fn node() -> Node {
@@ -38,10 +31,8 @@ fn enqueue(node: &mut Node, action: Action, queued: Micros) -> Member {
 
 /// Returns how many jobs were sent.
 fn send(node: &mut Node, now: Micros) -> usize {
-    let (mut batches, mut jobs) = (node.gather(Topology::Single, now), 0);
-    for batch in &mut batches {
-        batch.for_each_job(|_| jobs += 1);
-    }
+    let batches = node.gather(Topology::Single, now);
+    let jobs = batches.iter().map(|batch| batch.jobs.len()).sum();
     node.flights.push_back(Flight {
         id: 1,
         batches,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use crate::store::redis::driver::job::{Job, LineId};
+use crate::store::redis::job::{Job, LineId};
 
 /// Emptied lines are kept for their memory, up to this many.
 const SPARE_LINES: usize = 4;

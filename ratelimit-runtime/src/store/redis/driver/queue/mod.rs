@@ -3,7 +3,7 @@
 mod fair;
 
 use self::fair::Fair;
-use super::job::{Job, LineId};
+use crate::store::redis::job::{Job, LineId};
 
 /// Room for refunds and debts, which is apart from that for calls. They leave before their limit's
 /// calls, so a backlog stops the grants that would add to it.

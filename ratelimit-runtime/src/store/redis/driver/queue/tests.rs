@@ -1,6 +1,6 @@
 use super::*;
 use crate::model::operation::Action;
-use crate::store::redis::driver::job::numbered;
+use crate::store::redis::job::numbered;
 
 fn order(queue: &mut Queue) -> Vec<u64> {
     std::iter::from_fn(|| Some(queue.pop()?.number)).collect()

@@ -5,12 +5,12 @@
 //! And for a while after any silence, so has each set of keys that may share a script.
 
 use super::{NodeId, ROOT, Task};
-use crate::model::failure::{Cause, Fault};
+use crate::model::failure::Cause;
 use crate::model::time::Micros;
 use crate::store::redis::driver::batch::group_of;
-use crate::store::redis::driver::job::Job;
 use crate::store::redis::driver::node::Node;
-use crate::store::redis::driver::topology::is_one_endpoint_of_many;
+use crate::store::redis::endpoint::Topology;
+use crate::store::redis::job::Job;
 
 /// Further jobs share the root's connection. Its breaker opens if the proxy itself hangs.
 const MAX_LANES: usize = 64;
@@ -20,12 +20,8 @@ const COMMANDS: u64 = 0;
 impl Task {
     pub(super) fn lane_for(&mut self, job: &Job) -> NodeId {
         let is_apart = self.apart_until.is_some() || job.charges().is_empty();
-        let topology = (self.settings.topology()).filter(|&one| is_one_endpoint_of_many(one));
-        let is_down = || {
-            self.nodes
-                .get(&ROOT)
-                .is_none_or(|root| root.breaker.open().is_some())
-        };
+        let topology = (self.settings.topology()).filter(|one| one.has_shards());
+        let is_down = || self.nodes[&ROOT].breaker.open().is_some();
         let Some(topology) = topology.filter(|_| (is_apart || self.nodes.len() > 2) && !is_down())
         else {
             return ROOT;
@@ -47,7 +43,7 @@ impl Task {
                 self.last_id
             }
         };
-        let new = || Node::new(None, &self.settings.label());
+        let new = || Node::new(None, &self.settings.servers.layout.to_string());
         self.nodes.entry(id).or_insert_with(new).lane = lane;
         id
     }
@@ -58,16 +54,13 @@ impl Task {
         for node in self.nodes.values_mut() {
             has_hung |= std::mem::take(&mut node.has_hung);
         }
-        let is_sharded = self
-            .settings
-            .topology()
-            .is_some_and(is_one_endpoint_of_many);
+        let is_sharded = self.settings.topology().is_some_and(Topology::has_shards);
         let Some(root) = self.nodes.get_mut(&ROOT) else {
             return;
         };
         if has_hung && is_sharded {
             self.apart_until = Some(now + APART_FOR);
-            root.record_shard_failure(&Fault::from(Cause::Timeout), now);
+            root.record_shard_failure(&Cause::Timeout.into(), now);
             root.queue.drain().for_each(|job| self.direct(job));
         } else if self.apart_until.take_if(|until| *until <= now).is_some() {
             // Its probe may have been cut short.

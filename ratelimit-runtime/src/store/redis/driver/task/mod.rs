@@ -4,29 +4,38 @@ mod alarm;
 mod connecting;
 mod lanes;
 mod replies;
-#[cfg(feature = "cluster")]
 mod routing;
 
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
+use std::{io, thread};
 
-use futures_util::future::BoxFuture;
+use foldhash::HashMap;
+use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use redis::{RedisResult, Value};
 use tokio::task::{unconstrained, yield_now};
 
 use self::alarm::Alarm;
-use super::batch::{self, Batch};
+use self::connecting::Connected;
+use self::routing::Routing;
+use super::cluster::SlotMap;
 use super::inbox::Inbox;
-use super::job::Job;
-use super::node::{Flight, IDLE, Link, Node};
-use super::probe::Probed;
+use super::node::{IDLE, Node};
 use super::settings::Settings;
 use super::window::FULL_FLIGHT;
-use crate::model::failure::{Cause, Fault};
+use crate::model::failure::Fault;
 use crate::model::time::Micros;
-use crate::telemetry::metrics;
+use crate::store::redis::endpoint::Topology;
+use crate::store::redis::job::Job;
+use crate::store::redis::thread::with_runtime;
+use crate::telemetry::defer;
+
+/// Keeps a task that panics at once from spinning.
+const REST: Duration = Duration::from_millis(10);
 
 /// Looking for expired jobs visits every job, so it happens no more often than this.
 const EXPIRY_INTERVAL: Micros = Micros::from_millis(5);
@@ -34,24 +43,25 @@ const EXPIRY_INTERVAL: Micros = Micros::from_millis(5);
 /// The node that stands for the URL as a whole, and is always there.
 const ROOT: NodeId = 0;
 
+/// Lanes are numbered, and a node of a Cluster goes by the hash of its address.
 type NodeId = u64;
 
 enum Event {
-    Connected(NodeId, Result<Box<Probed>, Fault>),
+    Connected(NodeId, Box<Connected>),
     Replied(NodeId, u64, RedisResult<Vec<Value>>),
     /// The connection has closed, or leads to a server that has been replaced.
     Obsolete(NodeId),
-    #[cfg(feature = "cluster")]
-    Discovered(Result<super::cluster::SlotMap, Fault>),
+    Discovered(Result<SlotMap, Fault>),
 }
 
 struct Task {
     settings: Arc<Settings>,
-    nodes: foldhash::HashMap<NodeId, Node>,
-    #[cfg(feature = "cluster")]
-    cluster: Option<routing::Routing>,
+    nodes: HashMap<NodeId, Node>,
+    is_cluster: bool,
+    routing: Routing,
     /// `None` is a future that was cancelled.
     pending: FuturesUnordered<BoxFuture<'static, Option<Event>>>,
+    alarm: Alarm,
     /// The jobs whose slot is migrating, and when they try again.
     migrating: Vec<Job>,
     retry_at: Micros,
@@ -65,20 +75,27 @@ struct Task {
     /// When this process last woke from a pause that was long enough to run a timer out.
     woke_at: Micros,
     last_id: u64,
-    published_outage: Option<Cause>,
+}
+
+/// Starts the task on a thread of its own, which starts it again after a panic.
+pub(super) fn start(settings: &Arc<Settings>) -> io::Result<Arc<Inbox>> {
+    let inbox = Arc::new(Inbox::new(settings.options.queue_capacity));
+    let (settings, served) = (Arc::clone(settings), Arc::clone(&inbox));
+    with_runtime("ratelimit-driver", move |runtime| {
+        let serve = || runtime.block_on(run(Arc::clone(&settings), &served));
+        while catch_unwind(AssertUnwindSafe(serve)).is_err() {
+            defer(|| tracing::error!("the Redis driver panicked, and starts again"));
+            thread::sleep(REST);
+        }
+    })?;
+    Ok(inbox)
 }
 
 /// Serves the inbox until it is closed and all its work is done.
-pub(super) async fn run(settings: Arc<Settings>, inbox: &Inbox) {
-    let mut task = Task::new(settings);
-    let mut alarm = Alarm::new();
-    let mut arrivals = Vec::new();
+async fn run(settings: Arc<Settings>, inbox: &Inbox) {
+    let (mut task, mut arrivals) = (Task::new(settings), Vec::new());
     // A turn is bounded by the queue. Tokio's budget would cut it short, and reorder its flights.
-    while unconstrained(poll_fn(|cx| {
-        task.poll(cx, inbox, &mut arrivals, &mut alarm)
-    }))
-    .await
-    {
+    while unconstrained(poll_fn(|cx| task.poll(cx, inbox, &mut arrivals))).await {
         // If this thread was starved, the replies may be waiting in the socket.
         let now = task.now();
         yield_now().await;
@@ -89,33 +106,24 @@ pub(super) async fn run(settings: Arc<Settings>, inbox: &Inbox) {
 
 impl Task {
     fn new(settings: Arc<Settings>) -> Self {
+        let root = Node::new(None, &settings.servers.layout.to_string());
         Self {
-            nodes: [(ROOT, Node::new(None, &settings.label()))]
-                .into_iter()
-                .collect(),
-            #[cfg(feature = "cluster")]
-            cluster: (settings.stated_topology() == Some(super::Topology::Cluster))
-                .then(routing::Routing::new),
+            nodes: HashMap::from_iter([(ROOT, root)]),
+            is_cluster: settings.servers.topology == Some(Topology::Cluster),
+            routing: Routing::default(),
             pending: FuturesUnordered::new(),
+            alarm: Alarm::new(),
             migrating: Vec::new(),
             retry_at: Micros::ZERO,
             apart_until: None,
             expire_at: Micros::MAX,
-            tick: (settings.timeout / 16).clamp(Micros::MILLISECOND, Micros::from_millis(50)),
+            tick: (settings.options.timeout / 16)
+                .clamp(Micros::MILLISECOND, Micros::from_millis(50)),
             last_seen: settings.clock.now(),
             woke_at: Micros::ZERO,
             last_id: ROOT,
-            published_outage: None,
             settings,
         }
-    }
-
-    fn is_cluster(&self) -> bool {
-        #[cfg(feature = "cluster")]
-        if self.cluster.is_some() {
-            return true;
-        }
-        false
     }
 
     /// Reads the clock. Ticks that were missed are a time in which this process was stopped or
@@ -123,7 +131,7 @@ impl Task {
     fn now(&mut self) -> Micros {
         let now = self.settings.clock.now();
         let pause = now - std::mem::replace(&mut self.last_seen, now) - self.tick - self.tick;
-        if pause > self.settings.timeout / 4 {
+        if pause > self.settings.options.timeout / 4 {
             self.woke_at = now;
         }
         if !pause.is_zero() {
@@ -138,22 +146,20 @@ impl Task {
     }
 
     /// One turn. `true` asks for a look at the deadlines, and `false` ends the task.
-    fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        inbox: &Inbox,
-        arrivals: &mut Vec<Job>,
-        alarm: &mut Alarm,
-    ) -> Poll<bool> {
+    fn poll(&mut self, cx: &mut Context<'_>, inbox: &Inbox, arrivals: &mut Vec<Job>) -> Poll<bool> {
         // Events come first, so that a job is not written to a socket already known to be closed.
         self.drain_events(cx);
         let is_closed = inbox.take(arrivals, cx.waker());
-        arrivals.drain(..).for_each(|job| self.accept(job));
+        for mut job in arrivals.drain(..) {
+            self.last_id += 1;
+            job.number = self.last_id;
+            self.direct(job);
+        }
         let now = self.now();
         let (has_started, mut wake_at) = self.dispatch(now);
         // Jobs that could not leave yet need not wake this thread one by one.
-        let only = self.nodes.get(&ROOT).filter(|_| self.nodes.len() == 1);
-        if let Some(moment) = only.and_then(|node| node.closed_until(now)) {
+        let moment = self.nodes[&ROOT].closed_until(now);
+        if now < moment && self.nodes.len() == 1 {
             inbox.wake_only_for(FULL_FLIGHT / 2);
             wake_at = wake_at.min(moment);
         }
@@ -163,7 +169,7 @@ impl Task {
         if is_closed && self.migrating.is_empty() && self.nodes.values().all(Node::is_idle) {
             return Poll::Ready(false);
         }
-        alarm
+        self.alarm
             .poll(cx, wake_at.min(self.expire_at), now)
             .map(|()| true)
     }
@@ -174,11 +180,10 @@ impl Task {
         while let Poll::Ready(Some(event)) = self.pending.poll_next_unpin(cx) {
             let now = self.now();
             match event {
-                Some(Event::Connected(node, result)) => self.connected(node, result, now),
+                Some(Event::Connected(node, result)) => self.connected(node, *result, now),
                 Some(Event::Replied(node, flight, reply)) => self.replied(node, flight, reply, now),
                 // Servers close idle connections, which is no failure. Flights report their own.
                 Some(Event::Obsolete(node)) => self.nodes.get_mut(&node).map_or((), Node::retire),
-                #[cfg(feature = "cluster")]
                 Some(Event::Discovered(result)) => self.discovered(result, now),
                 None => continue,
             }
@@ -190,17 +195,10 @@ impl Task {
         any
     }
 
-    fn accept(&mut self, mut job: Job) {
-        self.last_id += 1;
-        job.number = self.last_id;
-        self.direct(job);
-    }
-
     /// Queues a job at the node that is to run it.
     fn direct(&mut self, job: Job) {
         self.expire_at = self.expire_at.min(job.deadline);
-        #[cfg(feature = "cluster")]
-        if self.is_cluster() {
+        if self.is_cluster {
             return self.route(job);
         }
         let lane = self.lane_for(&job);
@@ -209,17 +207,19 @@ impl Task {
 
     fn enqueue_at(&mut self, id: NodeId, job: Job) {
         if let Some(node) = self.nodes.get_mut(&id) {
-            node.enqueue(job, self.settings.queue_capacity);
+            node.enqueue(job, self.settings.options.queue_capacity);
         }
     }
 
     fn expire(&mut self, now: Micros) {
-        let (timeout, connect_timeout) = (self.settings.timeout, self.settings.connect_timeout);
+        let (timeout, connect_timeout) = (
+            self.settings.options.timeout,
+            self.settings.options.connect_timeout,
+        );
         for node in self.nodes.values_mut() {
-            if let (Link::Connecting { progress, .. }, None) = (&node.link, node.breaker.failing())
-            {
-                let heard_at = &self.settings.heard_at;
-                heard_at.store(heard_at.load().max(progress.stepped_at()));
+            if let (Some(progress), None) = (node.link.progress(), node.breaker.failing()) {
+                let heard_at = &self.settings.known.heard_at;
+                heard_at.store(heard_at.load().max(progress.stepped_at));
             }
             node.give_up_if_silent(now, timeout);
         }
@@ -238,26 +238,23 @@ impl Task {
     fn dispatch(&mut self, now: Micros) -> (bool, Micros) {
         let before = self.pending.len();
         let mut wake_at = self.retry_migrating(now);
-        #[cfg(feature = "cluster")]
-        if let Some(moment) = self.refresh_slots(now) {
-            wake_at = wake_at.min(moment);
+        if self.is_cluster {
+            wake_at = wake_at.min(self.refresh_slots(now));
         }
         let mut due = Vec::new();
         for (&id, node) in &mut self.nodes {
             node.drop_if_rested(now);
-            match node.connect_at() {
-                Some(moment) if moment <= now => due.push(id),
-                Some(moment) => wake_at = wake_at.min(moment),
-                None => {}
-            }
-            while let Some(moment) = node.send_at(now) {
-                if moment > now {
-                    wake_at = wake_at.min(moment);
-                    break;
-                }
+            while node.send_at(now) <= now {
                 self.last_id += 1;
-                self.pending
-                    .extend(send(&self.settings, (id, node), self.last_id, now));
+                let flight = self.last_id;
+                if let Some(reply) = node.depart(flight, &self.settings.options.prefix, now) {
+                    let event = reply.map(move |reply| Some(Event::Replied(id, flight, reply)));
+                    self.pending.push(event.boxed());
+                }
+            }
+            match node.connect_at().min(node.send_at(now)) {
+                moment if moment <= now => due.push(id),
+                moment => wake_at = wake_at.min(moment),
             }
         }
         due.into_iter().for_each(|id| self.connect(id, now));
@@ -268,13 +265,14 @@ impl Task {
     }
 
     fn publish_outage(&mut self) {
-        let root = self.nodes.get(&ROOT).filter(|_| !self.is_cluster());
-        let outage = root
-            .and_then(|node| node.breaker.open())
-            .map(|fault| fault.cause);
-        if outage != self.published_outage {
-            self.published_outage = outage;
-            self.settings.outage.store(outage);
+        let fault = self.nodes[&ROOT]
+            .breaker
+            .open()
+            .filter(|_| !self.is_cluster);
+        let (outage, known) = (fault.map(|fault| fault.cause), &self.settings.known.outage);
+        // Every call reads it, and a write would take it out of their caches.
+        if outage != known.load() {
+            known.store(outage);
         }
     }
 }
@@ -282,41 +280,6 @@ impl Task {
 impl Drop for Task {
     /// Nobody would be left to take it back.
     fn drop(&mut self) {
-        self.settings.outage.store(None);
+        self.settings.known.outage.store(None);
     }
-}
-
-/// Starts a flight with the jobs whose turn it is.
-fn send(
-    settings: &Settings,
-    (id, node): (NodeId, &mut Node),
-    flight: u64,
-    now: Micros,
-) -> Option<BoxFuture<'static, Option<Event>>> {
-    let batches = node.gather(node.topology()?, now);
-    let (Link::Up(open), false) = (&mut node.link, batches.is_empty()) else {
-        return None;
-    };
-    let redis_time = Micros(now.0.saturating_add_signed(node.clock_lead));
-    let pipeline = batch::pipeline(&batches, open.topology, &settings.prefix, redis_time);
-    for batch in &batches {
-        if let Batch::Operations(batch) = batch {
-            metrics::batch(batch.jobs.iter().map(|(job, _)| job.calls as usize).sum());
-        }
-    }
-    let records = batches.iter().map(Batch::records).sum();
-    node.flights.push_back(Flight {
-        id: flight,
-        batches,
-        departure: open.window.depart(records, now),
-    });
-    node.silence.start(now);
-
-    let mut commands = open.commands.clone();
-    Some(Box::pin(async move {
-        let reply = commands
-            .send_packed_commands(&pipeline, 0, pipeline.len())
-            .await;
-        Some(Event::Replied(id, flight, reply))
-    }))
 }

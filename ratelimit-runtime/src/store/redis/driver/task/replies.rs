@@ -5,11 +5,9 @@ use redis::{RedisResult, Value};
 use super::{NodeId, Task};
 use crate::model::failure::{Cause, Failure, Fault, Overload};
 use crate::model::time::Micros;
-use crate::store::redis::driver::batch::{Batch, Operations};
-use crate::store::redis::driver::fault;
-use crate::store::redis::driver::job::{Job, Work};
+use crate::store::redis::driver::batch::Batch;
 use crate::store::redis::driver::rejection::Rejection;
-use crate::store::redis::driver::topology::is_one_endpoint_of_many;
+use crate::store::redis::job::Job;
 use crate::store::redis::script::Reply;
 use crate::telemetry::metrics;
 
@@ -30,49 +28,33 @@ impl Task {
         };
         let mut values = match reply {
             Ok(values) => values.into_iter(),
-            Err(error) => {
-                if node.flights.iter().any(|sent| sent.id == flight) {
-                    let fault = fault::describe(&error);
-                    node.disconnect(&fault);
-                    node.record_failure(&fault, now);
-                }
-                return;
+            Err(error) if node.flights.iter().any(|sent| sent.id == flight) => {
+                return node.record_loss(&error.into(), now);
             }
+            Err(_) => return,
         };
         let is_trusted = !node.is_retiring();
-        let has_shards = node.topology().is_some_and(is_one_endpoint_of_many);
+        let has_shards = node
+            .link
+            .open()
+            .is_some_and(|open| open.topology.has_shards());
         let Some(flight) = node.land(flight, now) else {
             return;
         };
-        self.settings.heard_at.store(now);
+        self.settings.known.heard_at.store(now);
         metrics::round_trip(now - flight.departure.at);
 
         let (mut decided, mut failed) = (false, None);
-        for batch in flight.batches {
-            let value = match values.nth(batch.is_asking().into()) {
-                Some(value) => value.extract_error().map_err(Rejection::from),
-                None => Err(Rejection::Failed(Cause::Unexpected.into())),
-            };
-            match (batch, value) {
-                (Batch::Command(mut job), Ok(value)) => {
-                    if let Work::Command(part) = &mut job.work {
-                        part.answer(Ok(value));
-                    }
+        for mut batch in flight.batches {
+            // What a command is told says nothing of whether limits can be decided.
+            let decides = batch.command().is_none();
+            let value = values.nth(batch.route.asking.into());
+            match self.deliver(id, &mut batch, value) {
+                Ok(()) => decided |= decides,
+                Err(rejection) => {
+                    let fault = self.rejected(id, batch, rejection, has_shards);
+                    failed = fault.filter(|_| decides).or(failed);
                 }
-                // What a command is told says nothing of whether limits can be decided.
-                (Batch::Command(job), Err(rejection)) => {
-                    self.rejected(id, vec![*job], rejection, has_shards);
-                }
-                (Batch::Operations(batch), value) => match read(value, &batch) {
-                    Ok(reply) => {
-                        decided = true;
-                        self.deliver(id, batch, &reply);
-                    }
-                    Err(rejection) => {
-                        let jobs = Batch::Operations(batch).into_jobs();
-                        failed = self.rejected(id, jobs, rejection, has_shards).or(failed);
-                    }
-                },
             }
         }
 
@@ -99,28 +81,35 @@ impl Task {
         }
     }
 
-    fn deliver(&mut self, id: NodeId, batch: Operations, reply: &Reply) {
-        for (mut job, position) in batch.jobs {
-            let Work::Operation(operation, _) = &job.work else {
-                continue;
-            };
-            let Some(answers) = reply.answers(position, operation) else {
+    fn deliver(
+        &mut self,
+        id: NodeId,
+        batch: &mut Batch,
+        value: Option<Value>,
+    ) -> Result<(), Rejection> {
+        let unexpected = || Rejection::Failed(Cause::Unexpected.into());
+        let reply = match value.ok_or_else(unexpected)?.extract_error()? {
+            value if batch.command().is_some() => {
+                batch.jobs[0].0.reply(Ok(value));
+                return Ok(());
+            }
+            Value::BulkString(bytes) => {
+                Reply::new(&bytes, &batch.request).ok_or_else(unexpected)?
+            }
+            _ => return Err(unexpected()),
+        };
+        for (mut job, position) in batch.jobs.drain(..) {
+            if let Some(answers) = job.operation().and_then(|one| reply.answers(position, one)) {
+                job.succeed(answers, &self.settings.reclaim);
+            } else if let Some(node) = self.nodes.get_mut(&id) {
+                node.clock_lead = reply.time.0.wrapping_sub(self.settings.clock.now().0) as i64;
                 (job.is_sent, job.is_no_outage) = (false, true);
-                if let Some(node) = self.nodes.get_mut(&id) {
-                    node.clock_lead = reply.time.0.wrapping_sub(self.settings.clock.now().0) as i64;
+                if !job.is_answered() {
+                    node.queue.put_back(job);
                 }
-                self.put_back(id, [job]);
-                continue;
-            };
-            job.succeed(answers, &self.settings.reclaim);
+            }
         }
-    }
-
-    fn put_back(&mut self, id: NodeId, jobs: impl IntoIterator<Item = Job>) {
-        if let Some(node) = self.nodes.get_mut(&id) {
-            let wanted = jobs.into_iter().filter(|job| !job.is_answered());
-            wanted.for_each(|job| node.queue.put_back(job));
-        }
+        Ok(())
     }
 
     /// Fails the jobs and returns the fault, unless they are known not to have run and another try
@@ -128,12 +117,13 @@ impl Task {
     fn rejected(
         &mut self,
         id: NodeId,
-        mut jobs: Vec<Job>,
+        batch: Batch,
         rejection: Rejection,
         has_shards: bool,
     ) -> Option<Fault> {
         let lacks_script = matches!(rejection, Rejection::NoScript);
-        let are_operations = jobs.iter().all(|job| !job.charges().is_empty());
+        let are_operations = batch.command().is_none();
+        let mut jobs = Vec::from_iter(batch.jobs.into_iter().map(|(job, _)| job));
         jobs.retain_mut(|job| {
             job.is_sent = rejection.may_have_run();
             job.route.resends += 1;
@@ -144,36 +134,32 @@ impl Task {
             }
             !job.is_answered()
         });
-        if matches!(rejection, Rejection::TryAgain) {
-            jobs.into_iter()
-                .for_each(|job| self.wait_for_migration(job));
-            return None;
+        match &rejection {
+            Rejection::TryAgain => {
+                jobs.into_iter()
+                    .for_each(|job| self.wait_for_migration(job));
+                return None;
+            }
+            Rejection::Redirected(to) if self.is_cluster => return self.redirected(id, jobs, to),
+            _ => {}
         }
-        #[cfg(feature = "cluster")]
-        if self.is_cluster()
-            && rejection.is_redirection()
-            && !jobs.iter().any(Job::is_for_every_primary)
-        {
-            return self.redirected(id, jobs, &rejection);
-        }
-        let may_have_changed = !self.is_cluster() && self.settings.stated_topology().is_none();
+        let may_have_changed = !self.is_cluster && self.settings.servers.topology.is_none();
         let node = self.nodes.get_mut(&id)?;
         // A new connection may find the server's successor, or that the endpoint is now sharded.
         let reconnects = are_operations
             && node.breaker.open().is_none()
             && match &rejection {
-                Rejection::ReadOnly(_) => !has_shards,
+                Rejection::Failed(fault) => fault.cause == Cause::ReadOnly && !has_shards,
                 other => other.is_about_slots() && may_have_changed,
             };
         if reconnects {
             node.retire();
-        }
-        if !reconnects && !lacks_script {
+        } else if !lacks_script {
             let fault = rejection.into_fault();
             jobs.iter_mut().for_each(|job| job.fail_with(&fault));
             return Some(fault);
         }
-        self.put_back(id, jobs);
+        jobs.into_iter().for_each(|job| node.queue.put_back(job));
         None
     }
 
@@ -200,18 +186,10 @@ impl Task {
             for mut job in std::mem::take(&mut self.migrating) {
                 match now + MIGRATION_RETRY < job.deadline {
                     true => self.direct(job),
-                    false => job.fail(Overload::Migration.into()),
+                    false => job.fail(Overload::Migration),
                 }
             }
         }
         self.retry_at
     }
-}
-
-fn read(value: Result<Value, Rejection>, batch: &Operations) -> Result<Reply, Rejection> {
-    let reply = match value? {
-        Value::BulkString(bytes) => Reply::new(&bytes, &batch.request),
-        _ => None,
-    };
-    reply.ok_or_else(|| Rejection::Failed(Cause::Unexpected.into()))
 }

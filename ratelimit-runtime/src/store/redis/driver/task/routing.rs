@@ -3,28 +3,29 @@
 //! The root node holds the jobs whose owner is not known yet. Its "connection" is a request for
 //! the slot map, so it shares the deadlines and the breaker of any other node.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
+use foldhash::HashMap;
+use foldhash::quality::FixedState;
 
 use super::{Event, NodeId, ROOT, Task};
 use crate::model::failure::{Cause, Fault};
 use crate::model::time::Micros;
 use crate::store::redis::driver::cluster::{self, SlotMap};
-use crate::store::redis::driver::connect::Progress;
-use crate::store::redis::driver::job::{Job, Work};
+use crate::store::redis::driver::fault::says;
 use crate::store::redis::driver::node::{Link, Node};
-use crate::store::redis::driver::rejection::Rejection;
+use crate::store::redis::driver::rejection::Redirection;
 use crate::store::redis::endpoint::{Address, Layout, Topology};
-use crate::store::redis::transport::Command;
+use crate::store::redis::job::{Job, Route};
 use crate::telemetry::defer;
 
 /// How often the slot map is read while a node is failing or slots are moving.
 const REFRESH_INTERVAL: Micros = Micros::from_millis(250);
 
+#[derive(Default)]
 pub(super) struct Routing {
-    slots: SlotMap,
-    ids: foldhash::HashMap<Address, NodeId>,
+    pub slots: SlotMap,
     /// A node has said that the map is out of date.
     stale: bool,
     refreshed_at: Micros,
@@ -32,213 +33,131 @@ pub(super) struct Routing {
 }
 
 impl Routing {
-    pub fn new() -> Self {
-        Self {
-            slots: SlotMap::empty(),
-            ids: foldhash::HashMap::default(),
-            stale: false,
-            refreshed_at: Micros::ZERO,
-            scratch: String::new(),
-        }
+    fn no_owner(&mut self) -> Fault {
+        self.stale = true;
+        Cause::NoPrimary.because("the slot has no owner, or its owner announces no address")
     }
+}
+
+fn id_of(address: &Address) -> NodeId {
+    FixedState::default().hash_one(address)
+}
+
+/// Adds the node, if it is new.
+fn node_at(nodes: &mut HashMap<NodeId, Node>, address: &Address) -> NodeId {
+    let id = id_of(address);
+    if !nodes.contains_key(&id) {
+        let mut node = Node::new(Some(address.clone()), &address.to_string());
+        node.silence = nodes[&ROOT].silence.of_neighbour();
+        nodes.insert(id, node);
+    }
+    id
 }
 
 impl Task {
     pub(super) fn route(&mut self, mut job: Job) {
-        let Some(routing) = &mut self.cluster else {
-            return;
+        let routing = &mut self.routing;
+        job.route.slot = cluster::slot_of(&job, &mut routing.scratch);
+        let node = match routing.slots.owner(job.route.slot) {
+            Some(owner) => node_at(&mut self.nodes, owner),
+            None if routing.slots.primaries.is_empty() => ROOT,
+            None => return job.fail_with(&routing.no_owner()),
         };
-        job.route.slot = match &job.work {
-            Work::Operation(operation, _) => (operation.charges.first()).map_or(0, |first| {
-                cluster::slot_of(&first.budget, &mut routing.scratch)
-            }),
-            Work::Command(part) => match &*part.command {
-                Command::Script { keys, .. } => {
-                    keys.first().map_or(0, |key| cluster::slot_of_key(key))
-                }
-                Command::Everywhere(_) => return self.send_everywhere(job),
-            },
-        };
-        let id = match routing.slots.owner(job.route.slot) {
-            Some(owner) => match routing.ids.get(owner) {
-                Some(&id) => id,
-                None => {
-                    let owner = owner.clone();
-                    self.node_at(owner)
-                }
-            },
-            None if routing.slots.primaries().is_empty() => ROOT,
-            None => {
-                routing.stale = true;
-                return job.fail_with(&Cause::NoPrimary.because(cluster::NO_OWNER));
-            }
-        };
-        self.enqueue_at(id, job);
+        self.enqueue_at(node, job);
     }
 
-    fn send_everywhere(&mut self, job: Job) {
-        let primaries = (self.cluster.as_ref()).map(|routing| routing.slots.primaries().to_vec());
-        let (Some([first, others @ ..]), Work::Command(part)) = (primaries.as_deref(), &job.work)
-        else {
-            return self.enqueue_at(ROOT, job);
-        };
-        for primary in others {
-            let mut copy = Job::command(part.clone(), job.queued, job.deadline);
-            (copy.number, copy.period) = (job.number, job.period.clone());
-            let id = self.node_at(primary.clone());
-            self.enqueue_at(id, copy);
-        }
-        let id = self.node_at(first.clone());
-        self.enqueue_at(id, job);
-    }
-
-    fn node_at(&mut self, address: Address) -> NodeId {
-        let Some(routing) = &mut self.cluster else {
-            return ROOT;
-        };
-        *routing.ids.entry(address).or_insert_with_key(|address| {
-            self.last_id += 1;
-            let mut node = Node::new(Some(address.clone()), &address.to_string());
-            if let Some(root) = self.nodes.get(&ROOT) {
-                node.silence = root.silence.of_neighbour();
-            }
-            self.nodes.insert(self.last_id, node);
-            self.last_id
-        })
-    }
-
-    pub(super) fn ping_subject(&self, node: Option<&Address>) -> u32 {
-        self.cluster
-            .as_ref()
-            .zip(node)
-            .map_or(0, |(routing, node)| routing.slots.ping_subject(node))
-    }
-
-    /// Follows `MOVED` or `ASK`.
+    /// Follows `MOVED` or `ASK`, unless it leads nowhere.
     pub(super) fn redirected(
         &mut self,
         id: NodeId,
-        mut jobs: Vec<Job>,
-        rejection: &Rejection,
+        jobs: Vec<Job>,
+        to: &Redirection,
     ) -> Option<Fault> {
         let from = self.nodes.get(&id)?.address.as_ref()?;
-        let slot = jobs.first()?.route.slot;
-        let target = match rejection {
-            Rejection::Moved(target) | Rejection::Ask(target) => cluster::redirection(target, from),
-            _ => None,
+        let Some(target) = cluster::redirection(&to.target, from) else {
+            let fault = self.routing.no_owner();
+            jobs.into_iter().for_each(|mut job| job.fail_with(&fault));
+            return Some(fault);
         };
-        match (rejection, target) {
-            (Rejection::Moved(_), Some(owner)) => {
-                let routing = self.cluster.as_mut()?;
-                routing.slots.assign(slot..=slot, owner);
-                routing.stale = true;
-            }
-            (Rejection::Ask(_), Some(importer)) => {
-                let importer = self.node_at(importer);
-                for mut job in jobs {
-                    job.route.asking = true;
-                    self.enqueue_at(importer, job);
-                }
-                return None;
-            }
-            _ => {
-                self.cluster.as_mut()?.stale = true;
-                let fault = Cause::NoPrimary.because(cluster::NO_OWNER);
-                jobs.iter_mut().for_each(|job| job.fail_with(&fault));
-                return Some(fault);
-            }
+        if !to.is_migrating {
+            let slot = jobs.first()?.route.slot;
+            self.routing.slots.assign(slot..=slot, target.clone());
+            self.routing.stale = true;
         }
-        jobs.into_iter().for_each(|job| self.route(job));
+        let target = node_at(&mut self.nodes, &target);
+        for mut job in jobs {
+            job.route.asking = to.is_migrating;
+            self.enqueue_at(target, job);
+        }
         None
     }
 
     /// Reads the slot map again if there is reason to. Returns when to come back.
-    pub(super) fn refresh_slots(&mut self, now: Micros) -> Option<Micros> {
-        let routing = self.cluster.as_ref()?;
-        let root = self.nodes.get(&ROOT)?;
+    pub(super) fn refresh_slots(&mut self, now: Micros) -> Micros {
+        let (routing, root) = (&self.routing, &self.nodes[&ROOT]);
         // A dead primary sends no MOVED, so only the others can tell of its successor.
         let is_failing = |node: &Node| {
             node.address.is_some() && node.breaker.has_failed_since(routing.refreshed_at)
         };
         let wanted = routing.stale || self.nodes.values().any(is_failing);
-        if !wanted || !matches!(root.link, Link::Down) || root.breaker.open().is_some() {
-            return None;
+        if wanted && matches!(root.link, Link::Down) && root.breaker.open().is_none() {
+            let refresh_at = routing.refreshed_at + REFRESH_INTERVAL;
+            if now < refresh_at {
+                return refresh_at;
+            }
+            self.discover(now);
         }
-        let refresh_at = routing.refreshed_at + REFRESH_INTERVAL;
-        if now < refresh_at {
-            return Some(refresh_at);
-        }
-        self.discover(now);
-        None
+        Micros::MAX
     }
 
     pub(super) fn discover(&mut self, now: Micros) {
-        let Some(routing) = &mut self.cluster else {
-            return;
-        };
         let seeds = match &self.settings.servers.layout {
-            Layout::Cluster { seeds } => seeds,
+            Layout::Cluster(seeds) => seeds,
             Layout::Single(address) => std::slice::from_ref(address),
-            #[cfg(feature = "sentinel")]
-            Layout::Sentinel { .. } => &[],
+            Layout::Sentinel(_) => &[],
         };
-        (routing.stale, routing.refreshed_at) = (false, now);
-        let mut candidates = routing.slots.primaries().to_vec();
-        fastrand::shuffle(&mut candidates);
-        for other in routing.slots.replicas().iter().chain(seeds) {
-            if !candidates.contains(other) {
-                candidates.push(other.clone());
-            }
-        }
+        (self.routing.stale, self.routing.refreshed_at) = (false, now);
+        let mut candidates = self.routing.slots.candidates(seeds);
         candidates.sort_by_key(|address| {
-            let node = routing.ids.get(address).and_then(|id| self.nodes.get(id));
-            node.is_some_and(|node| node.breaker.failing().is_some())
+            (self.nodes.get(&id_of(address))).is_some_and(|node| node.breaker.failing().is_some())
         });
-        let settings = Arc::clone(&self.settings);
-        let progress = Progress::new(settings.clock);
-        let steps = progress.clone();
-        let attempt = async move { cluster::discover(&settings, &candidates, &steps).await };
-        self.start_attempt(ROOT, now, progress, attempt.map(Event::Discovered));
+        self.start_attempt(ROOT, now, |attempt| async move {
+            Event::Discovered(cluster::discover(&attempt, &candidates).await)
+        });
     }
 
     pub(super) fn discovered(&mut self, result: Result<SlotMap, Fault>, now: Micros) {
-        let (Some(routing), Some(root)) = (&mut self.cluster, self.nodes.get_mut(&ROOT)) else {
+        let Some(root) = self.nodes.get_mut(&ROOT) else {
             return;
         };
-        routing.slots = match result {
+        self.routing.slots = match result {
             Ok(slots) => slots,
-            Err(fault) => {
-                root.disconnect(&fault);
-                if cluster::is_disabled(&fault) && self.settings.stated_topology().is_none() {
-                    return self.leave_cluster(&fault);
-                }
-                root.fail_queue(&fault);
-                return root.record_failure(&fault, now);
+            Err(fault)
+                if says(&fault, "cluster support disabled")
+                    && self.settings.servers.topology.is_none() =>
+            {
+                return self.leave_cluster(&fault);
             }
+            Err(fault) => return root.fail_attempt(&fault, now),
         };
-        root.conclude_attempt(Link::Down, now, self.settings.timeout);
+        root.conclude_attempt(Link::Down, now, self.settings.options.timeout);
         root.record_success();
+        let slots = &self.routing.slots;
+        *self.settings.slots.lock() = slots.clone();
         self.settings.found(Topology::Cluster);
-        let slots = &routing.slots;
-        *self.settings.ping_subjects.lock() = slots
-            .primaries()
-            .iter()
-            .map(|node| slots.ping_subject(node))
-            .collect();
 
         let mut misplaced = Vec::new();
         self.nodes.retain(|_, node| {
             for job in node.queue.drain() {
-                let is_owner = |address| slots.owner(job.route.slot) == Some(address);
                 let stays =
-                    |address| job.route.asking || job.is_for_every_primary() || is_owner(address);
+                    |address| job.route.asking || slots.owner(job.route.slot) == Some(address);
                 if node.address.as_ref().is_some_and(stays) {
                     node.queue.put_back(job);
                 } else {
                     misplaced.push(job);
                 }
             }
-            let is_primary = |address| slots.primaries().contains(address);
+            let is_primary = |address| slots.primaries.contains(address);
             let is_kept = node.address.as_ref().is_none_or(is_primary) || !node.is_idle();
             if !is_kept && node.breaker.failing().is_some() {
                 let node = Arc::clone(&node.label);
@@ -248,13 +167,12 @@ impl Task {
             }
             is_kept
         });
-        routing.ids.retain(|_, id| self.nodes.contains_key(id));
         misplaced.into_iter().for_each(|job| self.route(job));
     }
 
     /// The URL leads to something else now, which the root's next connection will find out.
     fn leave_cluster(&mut self, fault: &Fault) {
-        self.cluster = None;
+        (self.is_cluster, self.routing, *self.settings.slots.lock()) = Default::default();
         let mut waiting = Vec::new();
         self.nodes.retain(|&id, node| {
             node.disconnect(fault);
@@ -262,7 +180,7 @@ impl Task {
             id == ROOT
         });
         for mut job in waiting {
-            job.route = Default::default();
+            job.route = Route::default();
             self.enqueue_at(ROOT, job);
         }
     }

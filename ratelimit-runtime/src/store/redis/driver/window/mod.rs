@@ -12,7 +12,7 @@ pub(super) const FULL_FLIGHT: usize = 64;
 const OVERHEAD: usize = 4;
 /// While Redis works on one flight, the next is being written and the last being read.
 const MIN_FLIGHTS: usize = 2;
-pub(super) const MAX_FLIGHTS: usize = 4_096;
+const MAX_FLIGHTS: usize = 4_096;
 const MIN_WORK: f64 = (2 * MIN_FLIGHTS * (FULL_FLIGHT + OVERHEAD)) as f64;
 
 /// Microseconds for a record: no server is faster than the first, and few are slower than the second.
@@ -40,6 +40,7 @@ const WITNESSES: u8 = 2;
 /// it was measured. Its flights hold at most this many records each, and this many between them.
 const TRICKLE: (usize, usize) = (FULL_FLIGHT / 2, 1_024);
 
+#[derive(Default)]
 pub(super) struct Window {
     timeout: Micros,
     /// The round trip with no queue on the way.
@@ -55,7 +56,7 @@ pub(super) struct Window {
     round_ends: Micros,
     work: usize,
     flights: usize,
-    last_sent: Micros,
+    pub last_sent: Micros,
     late: Option<Late>,
 }
 
@@ -86,18 +87,15 @@ impl Window {
             service: FIRST_SERVICE,
             size: MIN_WORK,
             best: f64::MAX,
-            round_ends: Micros::ZERO,
-            work: 0,
-            flights: 0,
             last_sent: now,
-            late: None,
+            ..Self::default()
         };
         window.size += window.allowance().0 as f64 / FIRST_SERVICE;
         window
     }
 
-    /// When the next flight may leave, with this many jobs waiting. `None` is after a landing.
-    pub fn opens_at(&self, waiting: usize, now: Micros) -> Option<Micros> {
+    /// When the next flight may leave, with this many jobs waiting. `MAX` is after a landing.
+    pub fn opens_at(&self, waiting: usize, now: Micros) -> Micros {
         // An empty queue of our own shows whether that is what has been delaying replies.
         let (least, size) = if self.is_in_doubt(now) {
             (1, self.without_queue())
@@ -105,30 +103,28 @@ impl Window {
             (MIN_FLIGHTS, self.size)
         };
         if self.flights < least {
-            return Some(now);
+            return now;
         }
         let wanted = self.work + waiting.min(FULL_FLIGHT) + OVERHEAD;
         let trickle_at = self.trickle_at(waiting);
         if wanted as f64 > size || self.flights >= MAX_FLIGHTS {
             trickle_at
         } else if waiting >= FULL_FLIGHT || (self.flights as u64) < self.path.0 / SPACING.0 {
-            Some(now)
+            now
+        } else if self.path > LINGER + LINGER {
+            self.last_sent + LINGER
         } else {
-            (self.path > LINGER + LINGER)
-                .then_some(self.last_sent + LINGER)
-                .or(trickle_at)
+            trickle_at
         }
     }
 
     /// When so many records may leave whatever the window says, if they are only a trickle.
-    fn trickle_at(&self, records: usize) -> Option<Micros> {
+    fn trickle_at(&self, records: usize) -> Micros {
         let (each, in_all) = TRICKLE;
-        (records <= each && self.work - self.flights * OVERHEAD + records <= in_all)
-            .then_some(self.last_sent + self.timeout / 64)
-    }
-
-    pub fn last_sent(&self) -> Micros {
-        self.last_sent
+        match records <= each && self.work - self.flights * OVERHEAD + records <= in_all {
+            true => self.last_sent + self.timeout / 64,
+            false => Micros::MAX,
+        }
     }
 
     pub fn depart(&mut self, records: usize, now: Micros) -> Departure {
@@ -138,7 +134,7 @@ impl Window {
             ahead: self.work,
             is_witness: self.late.is_some()
                 && (self.flights == 0
-                    || self.trickle_at(records).is_some_and(|at| at <= now)
+                    || self.trickle_at(records) <= now
                     || (self.work + records + OVERHEAD) as f64 <= self.without_queue()),
         };
         self.work += departure.work;

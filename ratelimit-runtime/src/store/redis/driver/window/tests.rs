@@ -65,8 +65,7 @@ impl Model {
                 self.flights.pop_front();
             }
             self.waiting = (self.waiting + arrivals(now)).min(65_536);
-            let is_open = |at: Micros| at <= now;
-            while self.waiting > 0 && self.window.opens_at(self.waiting, now).is_some_and(is_open) {
+            while self.waiting > 0 && self.window.opens_at(self.waiting, now) <= now {
                 let records = self.waiting.min(FULL_FLIGHT);
                 self.waiting -= records;
                 let work = Micros((records + OVERHEAD) as u64 * self.service);

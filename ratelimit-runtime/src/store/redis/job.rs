@@ -1,20 +1,20 @@
-//! An operation or a command in the driver's hands.
+//! An operation or a command on its way to Redis. It is answered once, even if it is dropped.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
+use redis::Value;
 
-use super::command::Part;
+use super::command::{Command, OnReply};
+use super::group::{Group, Member, Outcome, shielded};
 use super::period::Period;
-use crate::model::failure::{Failure, Fault, Overload};
+use crate::model::failure::{Cause, Failure, Fault, Overload};
 use crate::model::operation::{Action, Answers, Charge, Memory, Operation};
 use crate::model::time::Micros;
-use crate::store::redis::group::{Member, stopped};
-use crate::store::redis::transport::Recipient;
 
-pub(super) struct Job {
-    pub work: Work,
+pub(crate) struct Job {
+    work: Work,
     pub line: LineId,
     /// The room that it takes in a queue: one place for each call that has joined it.
     pub size: usize,
@@ -30,18 +30,36 @@ pub(super) struct Job {
     /// Redis has put it off, or this process was frozen over it. So no failure earns it the outage
     /// policy.
     pub is_no_outage: bool,
-    pub period: Option<Arc<Period>>,
+    pub(super) period: Option<Arc<Period>>,
 }
 
-pub(super) enum Work {
-    /// The recipient is `None` once it has been answered.
+/// The recipient is `None` once it has been answered. It runs on the driver's task, so it must be
+/// quick.
+enum Work {
+    /// Shared, so that it is not copied from queue to queue, and is freed where it was made.
     Operation(Arc<Operation>, Option<Recipient>),
-    Command(Part),
+    Command(Box<Command>, Option<OnReply>),
+}
+
+enum Recipient {
+    Callers(Group),
+    Callback(Box<dyn FnOnce(Outcome) + Send>),
+}
+
+impl Recipient {
+    /// Returns the answers of the callers that have gone.
+    fn deliver(self, outcome: Outcome) -> Vec<Answers> {
+        match self {
+            Self::Callers(group) => return group.deliver(outcome),
+            Self::Callback(callback) => shielded(|| callback(outcome)),
+        }
+        Vec::new()
+    }
 }
 
 /// Stands for the name of a limit, or the names of a stack. Commands share that of no limit.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct LineId(u64);
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct LineId(u64);
 
 impl LineId {
     pub fn of(charges: &[Charge]) -> Self {
@@ -51,7 +69,7 @@ impl LineId {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Route {
+pub(crate) struct Route {
     pub slot: u16,
     /// Its slot is migrating, so it must not share a script with other keys.
     pub alone: bool,
@@ -64,25 +82,36 @@ pub(super) struct Route {
 }
 
 impl Job {
-    pub fn new(
-        operation: Arc<Operation>,
+    pub fn for_caller(operation: Operation, queued: Micros, deadline: Micros) -> (Self, Member) {
+        let operation = Arc::new(operation);
+        let (group, member) = Group::new(Arc::clone(&operation));
+        let work = Work::Operation(operation, Some(Recipient::Callers(group)));
+        (Self::new(work, queued, deadline), member)
+    }
+
+    /// For an operation that no caller waits for.
+    pub fn in_background(
+        operation: Operation,
         queued: Micros,
         deadline: Micros,
-        recipient: Recipient,
+        done: impl FnOnce(Outcome) + Send + 'static,
     ) -> Self {
-        let line = LineId::of(&operation.charges);
-        let work = Work::Operation(operation, Some(recipient));
-        Self::of(work, line, queued, deadline)
+        let recipient = Recipient::Callback(Box::new(done));
+        let work = Work::Operation(operation.into(), Some(recipient));
+        Self::new(work, queued, deadline)
     }
 
-    pub fn command(part: Part, queued: Micros, deadline: Micros) -> Self {
-        Self::of(Work::Command(part), LineId::of(&[]), queued, deadline)
+    pub fn for_command(command: Command, queued: Micros, deadline: Micros, reply: OnReply) -> Self {
+        Self::new(Work::Command(command.into(), Some(reply)), queued, deadline)
     }
 
-    fn of(work: Work, line: LineId, queued: Micros, deadline: Micros) -> Self {
+    fn new(work: Work, queued: Micros, deadline: Micros) -> Self {
         Self {
+            line: match &work {
+                Work::Operation(operation, _) => LineId::of(&operation.charges),
+                Work::Command(..) => LineId::default(),
+            },
             work,
-            line,
             size: 1,
             calls: 1,
             number: 0,
@@ -95,34 +124,32 @@ impl Job {
         }
     }
 
+    pub fn operation(&self) -> Option<&Operation> {
+        match &self.work {
+            Work::Operation(operation, _) => Some(operation),
+            Work::Command(..) => None,
+        }
+    }
+
+    pub fn command(&self) -> Option<&Command> {
+        match &self.work {
+            Work::Operation(..) => None,
+            Work::Command(command, _) => Some(command),
+        }
+    }
+
     pub fn charges(&self) -> &[Charge] {
-        match &self.work {
-            Work::Operation(operation, _) => &operation.charges,
-            Work::Command(_) => &[],
-        }
-    }
-
-    fn action(&self) -> Option<Action> {
-        match &self.work {
-            Work::Operation(operation, _) => Some(operation.action),
-            Work::Command(_) => None,
-        }
-    }
-
-    pub fn is_for_every_primary(&self) -> bool {
-        matches!(&self.work, Work::Command(part) if part.is_for_every_primary())
+        self.operation().map_or(&[], |operation| &operation.charges)
     }
 
     /// A migration may last for any time, so a job that has met one keeps its deadline.
     pub fn is_patient(&self) -> bool {
-        matches!(&self.work, Work::Command(part) if part.is_patient()) && !self.route.alone
+        matches!(self.command(), Some(Command::Script { script, .. }) if script.is_patient)
+            && !self.route.alone
     }
 
     pub fn is_answered(&self) -> bool {
-        match &self.work {
-            Work::Operation(_, recipient) => recipient.is_none(),
-            Work::Command(part) => part.is_answered(),
-        }
+        matches!(self.work, Work::Operation(_, None) | Work::Command(_, None))
     }
 
     /// Takes on the same call, with nearly the same deadline.
@@ -149,20 +176,21 @@ impl Job {
 
     /// Whether it corrects an earlier grant. It has no deadline while Redis answers.
     pub fn is_settlement(&self) -> bool {
-        match &self.work {
-            Work::Operation(operation, recipient) => match operation.action {
-                // That of `reset_if`, which no caller waits for.
-                Action::Reset => matches!(recipient, Some(Recipient::Callback(_))),
-                action => action.is_settlement(),
-            },
-            Work::Command(_) => false,
+        let Work::Operation(operation, recipient) = &self.work else {
+            return false;
+        };
+        match operation.action {
+            // That of `reset_if`, which no caller waits for.
+            Action::Reset => matches!(recipient, Some(Recipient::Callback(_))),
+            action => action.is_settlement(),
         }
     }
 
     pub fn may_empty_its_key(&self) -> bool {
-        self.action().is_some_and(|action| match action {
-            Action::Owe | Action::Restore(Memory::Usage { .. } | Memory::Pause { .. }) => false,
-            Action::Follow(_) => false,
+        self.operation().is_some_and(|one| match one.action {
+            Action::Owe
+            | Action::Follow(_)
+            | Action::Restore(Memory::Usage { .. } | Memory::Pause { .. }) => false,
             Action::Reset | Action::Resume => true,
             action => action.is_settlement(),
         })
@@ -177,7 +205,8 @@ impl Job {
         self.fail(Failure::Outage(fault.clone()));
     }
 
-    pub fn fail(&mut self, mut failure: Failure) {
+    pub fn fail(&mut self, failure: impl Into<Failure>) {
+        let mut failure = failure.into();
         if let Failure::Outage(fault) = &mut failure {
             fault.may_have_run = self.is_sent;
             // No outage policy acts on a settlement, whose sender has to know if it may have run.
@@ -186,14 +215,22 @@ impl Job {
             }
         }
         match &mut self.work {
-            Work::Operation(_, recipient) => {
-                drop(recipient.take().map(|to| to.deliver(Err(failure))))
-            }
-            Work::Command(part) => part.answer(Err(failure)),
+            Work::Operation(_, to) => drop(to.take().map(|to| to.deliver(Err(failure)))),
+            Work::Command(..) => self.reply(Err(failure)),
         }
     }
 
-    /// `reclaim` takes the refunds that undo a grant which nobody is there to receive.
+    /// Answers a command.
+    pub fn reply(&mut self, value: Result<Value, Failure>) {
+        if let Work::Command(_, reply) = &mut self.work
+            && let Some(reply) = reply.take()
+        {
+            shielded(|| reply(value));
+        }
+    }
+
+    /// Answers an operation. `reclaim` takes the refunds that undo a grant which nobody is there to
+    /// receive.
     pub fn succeed(&mut self, answers: Answers, reclaim: impl FnMut(Operation)) {
         let Work::Operation(operation, recipient) = &mut self.work else {
             return;
@@ -212,11 +249,11 @@ impl Drop for Job {
             return;
         }
         // A fault of our own says nothing of Redis, and must earn nobody a local quota.
-        self.fail(if std::thread::panicking() {
-            Overload::Deadline.into()
-        } else {
-            stopped()
-        });
+        if std::thread::panicking() {
+            return self.fail(Overload::Deadline);
+        }
+        let detail = "the connection was closed with the call in hand";
+        self.fail_with(&Cause::ConnectionLost.because(detail));
     }
 }
 
@@ -224,19 +261,17 @@ impl Drop for Job {
 #[cfg(test)]
 pub(super) fn numbered(number: u64, action: Action, names: &[&'static str]) -> Job {
     let charge = |name: &&'static str| {
-        let mut charge = super::ping_charge(0, crate::model::quota::Algorithm::Counter);
+        let mut charge = super::driver::ping_charge(0, crate::Algorithm::Counter);
         (charge.budget.name, charge.budget.name_id) =
             (name, crate::model::key::id_of(name.as_bytes()));
         charge
     };
-    let charges = names.iter().map(charge).collect();
-    let nobody = Recipient::Callback(Box::new(drop));
-    let operation = Arc::new(Operation {
+    let operation = Operation {
         action,
-        charges,
+        charges: names.iter().map(charge).collect(),
         queued: None,
-    });
-    let mut job = Job::new(operation, Micros::ZERO, Micros::MAX, nobody);
+    };
+    let mut job = Job::in_background(operation, Micros::ZERO, Micros::MAX, drop);
     job.number = number;
     job
 }

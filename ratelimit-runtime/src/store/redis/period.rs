@@ -26,21 +26,23 @@ pub(super) struct OpenPeriod {
     ended: oneshot::Receiver<()>,
 }
 
-impl OpenPeriod {
-    pub fn new() -> Self {
+impl Default for OpenPeriod {
+    fn default() -> Self {
         let (_end, ended) = oneshot::channel();
         let next = OnceLock::new();
         let period = Arc::new(Period { _end, next });
         Self { period, ended }
     }
+}
 
+impl OpenPeriod {
     pub fn hold(&self) -> Arc<Period> {
         Arc::clone(&self.period)
     }
 
     /// Opens the next period. The receiver is cancelled when all earlier ones have ended.
     pub fn close(&mut self) -> oneshot::Receiver<()> {
-        let closed = std::mem::replace(self, Self::new());
+        let closed = std::mem::take(self);
         closed.period.next.get_or_init(|| self.hold());
         closed.ended
     }
