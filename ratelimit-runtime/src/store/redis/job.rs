@@ -249,9 +249,7 @@ impl Drop for Job {
             return;
         }
         // A fault of our own says nothing of Redis, and must earn nobody a local quota.
-        if std::thread::panicking() {
-            return self.fail(Overload::Deadline);
-        }
+        self.is_no_outage |= std::thread::panicking();
         let detail = "the connection was closed with the call in hand";
         self.fail_with(&Cause::ConnectionLost.because(detail));
     }

@@ -90,6 +90,22 @@ fn a_task_that_panics_starts_again() {
 }
 
 #[test]
+fn a_debt_that_is_in_flight_when_the_task_panics_may_have_run() {
+    let debt = Operation::single(Action::Owe, ping_charge(7, Algorithm::Counter).costing(1));
+    let (sender, outcome) = mpsc::channel();
+    let mut job = Job::in_background(debt, Micros::ZERO, TIMEOUT, move |one| {
+        drop(sender.send(one))
+    });
+    job.is_sent = true;
+    let task = std::thread::spawn(move || {
+        let _in_flight = job;
+        panic!("on purpose");
+    });
+    assert!(task.join().is_err());
+    assert!(outcome.recv().unwrap().unwrap_err().may_have_run());
+}
+
+#[test]
 fn a_script_that_fails_is_no_outage() {
     let server = Server::start();
     let driver = driver(&server.url(), drop);
