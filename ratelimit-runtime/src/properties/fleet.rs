@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join, maybe_done};
 
 use super::network::{Network, Process};
 use super::redis::TimedRedis;
@@ -244,4 +244,39 @@ fn with_every_speed_up_on_a_fleet_is_never_over_the_limit() {
         leased > 2_000 && remembered > 2_000 && metered > 2_000,
         "{leased} leased, {remembered} remembered, {metered} metered"
     );
+}
+
+/// The first call runs ahead of the request for a lease and is read after it, so it counts twice and
+/// seems to leave no room for the block. That goes back: at once if the call is read before the
+/// block arrives, and otherwise when it is. Redis has meanwhile refused the last call for its sake.
+#[test]
+fn a_block_that_goes_back_early_does_not_get_a_call_refused() {
+    let mut redis = TimedRedis::start();
+    for is_read_before in [true, false] {
+        let mut rng = Rng::with_seed(0);
+        let mut process = Process::strict(&mut rng);
+        let mut network = Network::new(&mut redis, START, Micros::ZERO, rng);
+        network.loses_one_in = u16::MAX;
+        let limiter = Limiter::new("test", Quota::per_minute(1_000)).lease(true);
+        let limiter = limiter.with_runtime(&process.runtime);
+        let call = |cost| limiter.claim(is_read_before).cost(cost).acquire().boxed();
+
+        let mut first = maybe_done(call(600));
+        assert!((&mut first).now_or_never().is_none());
+        network.carry(&mut process);
+        let mut others = join(call(1), call(399));
+        assert!((&mut others).now_or_never().is_none());
+        if is_read_before {
+            assert!((&mut first).now_or_never().is_some());
+        }
+        network.carry(&mut process);
+        assert!((&mut first).now_or_never().is_some());
+
+        let asked_again = (&mut others).now_or_never().is_none();
+        assert!(asked_again, "read before the block: {is_read_before}");
+        network.carry(&mut process);
+        let (small, last) = others.now_or_never().unwrap();
+        assert!(small.is_ok());
+        assert_eq!(last.unwrap().remaining(), 0);
+    }
 }

@@ -44,8 +44,8 @@ pub(super) struct Lease {
     remaining: u64,
     reset_at: Micros,
     lent: Option<Lent>,
-    /// A block went straight back, and may have got the call behind it refused.
-    pub has_declined: bool,
+    /// A block went back early, and may have got a call behind it refused.
+    pub has_returned: bool,
 }
 
 /// A portion that is out. Nothing about the blocks may change until it has been recalled.
@@ -92,7 +92,7 @@ impl Lease {
             remaining: 0,
             reset_at: now,
             lent: None,
-            has_declined: false,
+            has_returned: false,
         }
     }
 
@@ -249,12 +249,12 @@ impl Lease {
         block.map(|block| block.left += cost).is_some()
     }
 
-    /// Notes usage, and returns whether it leaves no room for the permits that are leased.
-    pub fn is_overdrawn_by(&mut self, usage: u64) -> bool {
+    /// Notes usage, and returns the refunds for the leased permits if it leaves no room for them.
+    pub fn charge_beside(&mut self, usage: u64) -> Option<Vec<Operation>> {
         let room = self.remaining;
         self.owed = self.owed.saturating_add(usage);
         self.remaining = room.saturating_sub(usage);
-        usage > room && !self.blocks.is_empty()
+        (usage > room && !self.blocks.is_empty()).then(|| self.take_unspent(Micros::MAX))
     }
 
     /// Removes the blocks that have expired or are empty, and returns the refunds for what they held.
@@ -274,7 +274,7 @@ impl Lease {
     /// Takes all permits out, and returns their refunds. `None` if none can have got a call refused.
     pub fn empty(&mut self) -> Option<Vec<Operation>> {
         let unspent = self.take_unspent(Micros::MAX);
-        (std::mem::take(&mut self.has_declined) || !unspent.is_empty()).then_some(unspent)
+        (std::mem::take(&mut self.has_returned) || !unspent.is_empty()).then_some(unspent)
     }
 
     /// Whether it holds nothing, expects nothing, and has seen too little demand to matter.

@@ -26,13 +26,21 @@ impl RedisStore {
         self.give_back(self.leases.revoke(budget));
     }
 
-    /// Notes a debt, or a call that Redis granted, and ends a lease for which it leaves no room.
-    /// A call that ran ahead of the lease's request counts twice, which can only end it early.
+    /// Notes a debt, or a call that Redis granted, and empties a lease for which it leaves no room.
+    /// A call that ran ahead of the lease's request counts twice, which can only empty it early.
     pub(super) fn charged_beside_lease(&self, usage: &Charge) {
-        if (self.leases.of(&usage.budget))
-            .is_some_and(|mut lease| lease.is_overdrawn_by(usage.cost))
-        {
-            self.end_lease(&usage.budget);
+        let lease = self.leases.of(&usage.budget);
+        if let Some(unspent) = lease.and_then(|mut lease| lease.charge_beside(usage.cost)) {
+            self.return_early(&usage.budget, unspent);
+        }
+    }
+
+    /// Redis may have refused a call that is on its way back for the sake of these permits.
+    fn return_early(&self, budget: &Budget, refunds: Vec<Operation>) {
+        self.give_back(refunds);
+        // Only now, so that a call which asks again is behind the refunds.
+        if let Some(mut lease) = self.leases.of(budget) {
+            lease.has_returned = true;
         }
     }
 
@@ -70,13 +78,12 @@ impl RedisStore {
         if !self.listener.may_lease(charge, self.clock.now()) {
             answer.granted = 0;
         }
-        let lease = || self.leases.of(&charge.budget);
-        if !lease().is_some_and(|mut lease| lease.receive(&answer, sent)) && block.cost > 0 {
-            self.give_back([Operation::refund(block, answer.receipt)]);
-            // Only now, so that a call which asks again is behind the refund.
-            if let Some(mut lease) = lease() {
-                lease.has_declined = true;
-            }
+        let lease = self.leases.of(&charge.budget);
+        if !lease.is_some_and(|mut lease| lease.receive(&answer, sent)) && block.cost > 0 {
+            self.return_early(
+                &charge.budget,
+                vec![Operation::refund(block, answer.receipt)],
+            );
         }
     }
 
