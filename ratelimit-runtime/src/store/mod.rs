@@ -184,10 +184,8 @@ impl Store {
 
     /// The same, for a call that has to wait for a connection first.
     pub fn longest_wait(&self) -> Micros {
-        self.timeout()
-            + self
-                .redis()
-                .map_or(Micros::ZERO, |store| store.options.connect_timeout)
+        let options = self.redis().map(|store| &store.options);
+        options.map_or(Micros::ZERO, |one| one.timeout + one.connect_timeout)
     }
 
     /// When it last showed that it is answering.

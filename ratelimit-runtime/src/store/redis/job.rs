@@ -82,6 +82,7 @@ pub(crate) struct Route {
 }
 
 impl Job {
+    #[inline]
     pub fn for_caller(operation: Operation, queued: Micros, deadline: Micros) -> (Self, Member) {
         let operation = Arc::new(operation);
         let (group, member) = Group::new(Arc::clone(&operation));

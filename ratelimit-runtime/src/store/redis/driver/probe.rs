@@ -106,7 +106,8 @@ impl Probe {
 
 async fn is_sentinel(connection: &mut Connection) -> bool {
     let role = connection.query(&redis::cmd("ROLE")).await;
-    matches!(role, Ok(Value::Array(role)) if role.first() == Some(&Value::BulkString("sentinel".into())))
+    let sentinel = Value::BulkString("sentinel".into());
+    matches!(role, Ok(Value::Array(role)) if role.first() == Some(&sentinel))
 }
 
 /// What is wrong with a server that so rejects the trial, if anything.

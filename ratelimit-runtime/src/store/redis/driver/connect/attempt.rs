@@ -1,4 +1,4 @@
-//! An attempt to connect, and how it is getting on. Each step that is answered gives the next its time.
+//! An attempt to connect, and its progress. Each step that is answered gives the next its time.
 
 use std::sync::Arc;
 

@@ -14,6 +14,7 @@ use crate::store::redis::endpoint::{Address, Sentinels};
 /// that it counts meanwhile is lost. So its clients cannot wait for it to tell them.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
+/// A search for the primary, through the sentinels of one service.
 #[derive(Clone)]
 pub(super) struct Search {
     pub attempt: Attempt,
@@ -35,7 +36,7 @@ impl Search {
     async fn connect_through(&self, sentinel: &Address) -> Result<Connection, Fault> {
         let (informant, named) = self.consult(sentinel).await?;
         let (mut connection, mut reached) = (self.attempt.open(&named).await?, named.clone());
-        // Sentinel is slow to notice `FAILOVER TO`, but the demoted server knows its successor at once.
+        // Sentinel is slow to notice `FAILOVER TO`, but the demoted server knows its successor.
         if let Some(primary) = primary_of(&connection.query(&redis::cmd("ROLE")).await?) {
             (connection, reached) = (self.attempt.open(&primary).await?, primary);
         }

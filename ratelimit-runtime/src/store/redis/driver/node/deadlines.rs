@@ -92,10 +92,8 @@ impl Node {
                 job.fail(self.breaker.lateness());
             }
         };
-        self.flights
-            .iter_mut()
-            .flat_map(Flight::jobs)
-            .for_each(&mut visit);
+        let sent = self.flights.iter_mut().flat_map(Flight::jobs);
+        sent.for_each(&mut visit);
         self.queue.sweep(visit);
 
         if overloaded {

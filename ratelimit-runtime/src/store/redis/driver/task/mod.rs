@@ -265,10 +265,8 @@ impl Task {
     }
 
     fn publish_outage(&mut self) {
-        let fault = self.nodes[&ROOT]
-            .breaker
-            .open()
-            .filter(|_| !self.is_cluster);
+        let root = &self.nodes[&ROOT];
+        let fault = root.breaker.open().filter(|_| !self.is_cluster);
         let (outage, known) = (fault.map(|fault| fault.cause), &self.settings.known.outage);
         // Every call reads it, and a write would take it out of their caches.
         if outage != known.load() {

@@ -81,6 +81,7 @@ impl Task {
         }
     }
 
+    /// Answers the batch's jobs. Those that the script has put off go back in the queue.
     fn deliver(
         &mut self,
         id: NodeId,
