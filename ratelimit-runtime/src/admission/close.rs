@@ -50,8 +50,13 @@ impl Admission {
             controller.leave(&self.store);
             self.store.flush().await;
         }
-        // No other process may know what Redis has lost.
-        while self.outage.restoring.is_sweeping() {
+        // No other process may know what Redis has lost. The last sync's reply may tell of a loss, and
+        // must not be left for the scheduler to read once this has stopped waiting.
+        loop {
+            self.maintain();
+            if !self.outage.restoring.is_sweeping() {
+                break;
+            }
             self.clock.sleep_until(self.clock.now() + RETRY).await;
         }
     }

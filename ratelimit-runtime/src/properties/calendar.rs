@@ -9,16 +9,13 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 use test_servers::Server;
 
 use super::redis::{TimedRedis, key_of};
+use super::unscheduled::unscheduled;
 use super::{START, charge, seeds};
 use crate::model::operation::Action;
 use crate::model::quota::Zone;
-use crate::model::time::{Clock, Micros, SteadyClock};
-use crate::runtime::assemble::assemble;
+use crate::model::time::{Micros, SteadyClock};
 use crate::store::memory::Table;
-use crate::store::redis::driver::{Driver, Options};
-use crate::store::redis::endpoint::Endpoint;
-use crate::store::redis::transport::Transport;
-use crate::{Config, DecidedBy, Limiter, Quota, Runtime};
+use crate::{Config, DecidedBy, Limiter, Quota};
 
 const DAY: i64 = 86_400;
 const PERIODS: [fn(u64) -> Quota; 4] = [
@@ -263,27 +260,6 @@ fn a_key_names_the_unit_and_nothing_else_of_the_calendar() {
     }
 }
 
-fn process_with_clock(server: &Server, clock: SteadyClock) -> Runtime {
-    let config = Config::new(server.url())
-        .timeout(Duration::from_secs(30))
-        .control(false);
-    let Ok(Endpoint::Redis(servers)) = server.url().parse() else {
-        panic!("not the URL of a server");
-    };
-    let options = Options {
-        reads_when_full: false,
-        prefix: config.prefix.clone(),
-        timeout: config.timeout.into(),
-        connect_timeout: config.timeout.into(),
-        queue_capacity: config.queue_capacity,
-    };
-    let connect = Box::new(|reclaim| {
-        Box::new(Driver::start(*servers, options, clock, reclaim)) as Box<dyn Transport>
-    });
-    let admission = assemble(&config, Clock::Steady(clock), Some(connect), None);
-    Runtime::around(Arc::new(admission), config)
-}
-
 #[test]
 fn a_client_whose_clock_is_wrong_opens_the_right_period_and_no_other() {
     let server = Server::start();
@@ -297,10 +273,8 @@ fn a_client_whose_clock_is_wrong_opens_the_right_period_and_no_other() {
         -now,
     ];
     let processes = errors.map(|error| {
-        process_with_clock(
-            &server,
-            SteadyClock::start_at(Micros((now + error) as u64 * 1_000_000)),
-        )
+        let clock = SteadyClock::start_at(Micros((now + error) as u64 * 1_000_000));
+        unscheduled(Config::new(server.url()).control(false), &server, clock)
     });
     for period in PERIODS {
         // No boundary is near.

@@ -19,6 +19,7 @@ mod runs;
 mod shares;
 mod slots;
 mod timelines;
+mod unscheduled;
 
 use crate::model::key::{Budget, Subject};
 use crate::model::operation::Charge;
