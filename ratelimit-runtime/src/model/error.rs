@@ -214,8 +214,8 @@ impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Quota(flaw) => flaw,
-Self::NoChoice => "there is nothing to choose from",
-Self::ReportedWithOptions => "a reported quota takes no lease, lockout or `alert_at`",
+            Self::NoChoice => "there is nothing to choose from",
+            Self::ReportedWithOptions => "a reported quota takes no lease, lockout or `alert_at`",
             Self::EmptyName => "a limit needs a name",
             Self::EmptyKey => "the key is empty, and would be shared with every other empty key",
             Self::UnprintableKey => "the key's `Display` implementation failed",
@@ -223,7 +223,10 @@ Self::ReportedWithOptions => "a reported quota takes no lease, lockout or `alert
             Self::LeasedBucket => {
                 "a token bucket cannot be leased, since late spending would exceed its burst"
             }
-            Self::LeasedLockout => "a limit with a lockout cannot be leased, since another process's lease could earn a strike",
+            Self::LeasedLockout => {
+                "a limit with a lockout cannot be leased, since another \
+                process's lease could earn a strike"
+            }
             Self::LockoutSteps => "a lockout has at most 16 steps, each from 1 ms to 366 days",
             Self::LongPause => "a pause may last at most 366 days",
             Self::PausedUnlimited => "an unlimited quota has no budget to pause",
@@ -233,9 +236,15 @@ Self::ReportedWithOptions => "a reported quota takes no lease, lockout or `alert
             Self::AlertLevels => "`alert_at` takes at most 8 percentages, each from 1 to 100",
             Self::AlertWindow => "`alert_at` needs a counter, a fixed window or a calendar period",
             Self::NeedsPlan => "its quotas come from a plan, so claim it with `on_plan`",
-            Self::NoPlans => "there are no plans; turn on the `plans` feature, and set `Config::plans` or RATELIMIT_PLANS",
+            Self::NoPlans => {
+                "there are no plans; turn on the `plans` feature, and set \
+                `Config::plans` or RATELIMIT_PLANS"
+            }
             Self::UnknownPlan => "the plans in force have no plan of that name",
-            Self::NotInPlan => "the plan lacks this limit; add it to the plans, if need be as \"unlimited\" or \"0/day\"",
+            Self::NotInPlan => {
+                "the plan lacks this limit; add it to the plans, if need be as \
+                \"unlimited\" or \"0/day\""
+            }
         })
     }
 }

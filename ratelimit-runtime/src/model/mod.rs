@@ -16,6 +16,7 @@ pub(crate) mod refusal;
 pub(crate) mod report;
 pub(crate) mod status;
 pub(crate) mod subset;
+pub(crate) mod thread;
 pub(crate) mod time;
 pub(crate) mod timer;
 

@@ -108,6 +108,12 @@ pub(crate) enum Action {
 }
 
 impl Action {
+    /// Whether it asks if a call fits.
+    #[inline]
+    pub fn is_call(&self) -> bool {
+        matches!(self, Self::Take | Self::Check | Self::Peek)
+    }
+
     /// Whether it brings the store up to date with what has already happened.
     pub fn is_settlement(&self) -> bool {
         matches!(

@@ -50,9 +50,8 @@ impl Heard {
     #[inline]
     pub fn update(&mut self, action: Action, charge: &Charge, answer: &Answer, received: Micros) {
         let is_same = answer.receipt.generation == self.generation && self.ends > answer.at;
-        let is_call = matches!(action, Action::Take | Action::Check | Action::Peek);
         let idle_at = answer.at + answer.reset_after;
-        let has_wait = is_call && !answer.is_paused && !answer.retry_after.is_zero();
+        let has_wait = action.is_call() && !answer.is_paused && !answer.retry_after.is_zero();
         *self = Self {
             used: answer.used,
             ends: match idle_at == answer.pause_ends() {

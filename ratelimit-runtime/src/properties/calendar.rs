@@ -274,7 +274,7 @@ fn a_client_whose_clock_is_wrong_opens_the_right_period_and_no_other() {
     ];
     let processes = errors.map(|error| {
         let clock = SteadyClock::start_at(Micros((now + error) as u64 * 1_000_000));
-        unscheduled(Config::new(server.url()).control(false), &server, clock)
+        unscheduled(Config::new(server.url()).control(false), clock)
     });
     for period in PERIODS {
         // No boundary is near.

@@ -14,9 +14,9 @@ use crate::steering::plans::CurrentPlans;
 use crate::store::Store;
 use crate::store::memory::MemoryStore;
 use crate::store::redis::RedisStore;
-use crate::store::redis::driver::{Driver, Options};
+use crate::store::redis::driver::Driver;
 use crate::store::redis::endpoint::Endpoint;
-use crate::store::redis::transport::{Reclaim, Transport};
+use crate::store::redis::transport::{Options, Reclaim, Transport};
 use crate::telemetry::tally::Tallies;
 
 pub(crate) type Connect<'a> = Box<dyn FnOnce(Reclaim) -> Box<dyn Transport> + 'a>;
@@ -24,16 +24,24 @@ pub(crate) type Connect<'a> = Box<dyn FnOnce(Reclaim) -> Box<dyn Transport> + 'a
 /// For real time, with a scheduler.
 pub(super) fn live(config: &Config, endpoint: Endpoint) -> Arc<Admission> {
     let clock = SteadyClock::start();
-    let connect: Option<Connect<'_>> = match endpoint {
-        Endpoint::Memory => None,
-        Endpoint::Redis(servers) => Some(Box::new(move |reclaim| {
-            Box::new(Driver::start(*servers, options(config), clock, reclaim))
-        })),
-    };
+    let connect = connect(config, endpoint, clock);
     Arc::new_cyclic(|admission| {
         let scheduler = Arc::new(Scheduler::new(admission.clone())).into();
         assemble(config, Clock::Steady(clock), connect, Some(scheduler))
     })
+}
+
+pub(crate) fn connect(
+    config: &Config,
+    endpoint: Endpoint,
+    clock: SteadyClock,
+) -> Option<Connect<'_>> {
+    let (Endpoint::Redis(servers), options) = (endpoint, options(config)) else {
+        return None;
+    };
+    Some(Box::new(move |reclaim| {
+        Box::new(Driver::start(*servers, options, clock, reclaim))
+    }))
 }
 
 /// Without `connect`, the store is in process. Without a scheduler, a test calls `maintain` itself.

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::sketch::Sketch;
 use crate::model::call::{Resolved, Terms};
+use crate::model::key::Subject;
 use crate::model::quota::Rule;
 
 /// After this many samples in a second, only half as many calls are sampled.
@@ -52,6 +53,16 @@ pub(crate) enum Keys {
     Hashed,
 }
 
+impl Keys {
+    pub fn of(subject: &Subject) -> Self {
+        match subject {
+            _ if subject.is_everyone() => Self::None,
+            _ if subject.has_digest() => Self::Hashed,
+            _ => Self::Clear,
+        }
+    }
+}
+
 impl Sampler {
     /// Whether to sample the call with this serial number. The golden ratio spreads the choice, so
     /// that no rhythm in the calls can hide a subject.
@@ -70,11 +81,7 @@ impl Sampler {
             rule: *coded,
             shadow: budget.shadow,
             has_lockout: limit.has_lockout,
-            keys: match budget.subject() {
-                subject if subject.is_everyone() => Keys::None,
-                subject if subject.has_digest() => Keys::Hashed,
-                _ => Keys::Clear,
-            },
+            keys: Keys::of(budget.subject()),
         };
         let is_invalid = matches!(limit.terms, Terms::Invalid(_));
         if sample.quotas.last() != Some(&quota) && !is_invalid {

@@ -233,11 +233,7 @@ async fn forget(
     for (quotas, readings) in budgets.iter().zip(&readings) {
         for reading in readings {
             // Strikes outlast the usage, and are kept under the keys that the limit is known to have.
-            let keys = match reading.subject() {
-                subject if subject.is_everyone() => Keys::None,
-                subject if subject.has_digest() => Keys::Hashed,
-                _ => Keys::Clear,
-            };
+            let keys = Keys::of(reading.subject());
             let may_have_strikes = |known: &Known| known.has_lockout && known.keys == keys;
             let Reading { charge, answer, .. } = reading;
             if charge.rule.is_slots() && reading.is_in_use() {

@@ -7,7 +7,7 @@ use crate::model::failure::{Cause, Failure};
 use crate::model::plans::Head;
 use crate::model::time::Micros;
 use crate::store::redis::RedisStore;
-use crate::store::redis::transport::{NodeReply, Script};
+use crate::store::redis::command::Script;
 
 /// Calls may be waiting for its reply, and a new one would come later still.
 static SYNC: Lazy<Script> = Lazy::new(|| Script {
@@ -103,12 +103,11 @@ pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, 
         .iter()
         .map(|key| format!("{}:{{control}}:{key}", store.prefix()));
     let arguments = arguments.into_iter().map(String::into_bytes).collect();
-    let read = move |replies: Vec<NodeReply>| {
-        reply(match replies.into_iter().next().map(|reply| reply.value) {
-            Some(Ok(redis::Value::BulkString(text))) => Ok(String::from_utf8_lossy(&text).into()),
-            Some(Err(failure)) => Err(failure),
+    let read = move |value: Result<redis::Value, Failure>| {
+        reply(value.and_then(|value| match value {
+            redis::Value::BulkString(text) => Ok(String::from_utf8_lossy(&text).into()),
             _ => Err(Failure::Outage(Cause::Unexpected.into())),
-        });
+        }));
     };
     store.run_script(script, keys.collect(), arguments, Box::new(read));
 }

@@ -182,7 +182,7 @@ fn adds_usage(action: Action, charge: &Charge) -> bool {
 
 /// A budget without an entry answers as an unused one, and keeps nothing.
 fn apply(shard: &mut Shard, action: Action, charge: &Charge, allowed: bool, now: Micros) -> Answer {
-    if !matches!(action, Action::Take | Action::Check | Action::Peek) {
+    if !action.is_call() {
         shard.full_until = Micros::ZERO;
     }
     shard.mark += 1;

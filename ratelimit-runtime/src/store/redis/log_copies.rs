@@ -11,8 +11,8 @@ use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::RedisStore;
+use super::command::Script;
 use super::denials::RECHECK;
-use super::transport::{NodeReply, Script};
 use crate::model::operation::{Answer, Charge, MAX_USED};
 use crate::model::quota::Algorithm;
 use crate::model::time::Micros;
@@ -93,10 +93,10 @@ impl RedisStore {
         let mut key = String::new();
         budget.write_redis_key(self.prefix(), &mut key);
         let (store, epoch) = (self.this.clone(), denials.epoch(&budget));
-        let receive = move |replies: Vec<NodeReply>| {
+        let receive = move |value| {
             if let Some(store) = store.upgrade()
-                && let Some(Ok(redis::Value::BulkString(bytes))) = replies.first().map(|r| &r.value)
-                && let Some((taken_at, ledger)) = read(bytes)
+                && let Ok(redis::Value::BulkString(bytes)) = value
+                && let Some((taken_at, ledger)) = read(&bytes)
                 && let Some(log) = store.log_copies.0.lock().get_mut(&budget.id)
             {
                 log.copy = Some(Arc::new(LogCopy {

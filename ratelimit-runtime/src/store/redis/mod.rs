@@ -15,7 +15,6 @@ mod portions;
 mod round_trip;
 pub(crate) mod script;
 mod settlement;
-mod thread;
 pub(crate) mod transport;
 
 use std::sync::{Arc, Weak};
@@ -27,7 +26,7 @@ use self::endpoint::Topology;
 use self::job::Job;
 use self::leases::Leases;
 use self::log_copies::{LogCopies, is_costly};
-use self::transport::{NodeReply, Options, Reclaim, Transport};
+use self::transport::{Options, Reclaim, Transport};
 use super::decision::{AtHand, Decision, Undecided};
 use super::listener::Listener;
 use crate::model::call::{Grant, Resolved};
@@ -261,15 +260,14 @@ impl RedisStore {
         script: &'static Script,
         keys: Vec<String>,
         arguments: Vec<Vec<u8>>,
-        reply: Box<dyn FnOnce(Vec<NodeReply>) + Send>,
+        reply: OnReply,
     ) {
         let command = Command::Script {
             script,
             keys,
             arguments,
         };
-        let (now, node) = (self.clock.now(), String::new());
-        let reply: OnReply = Box::new(|value| reply(vec![NodeReply { node, value }]));
+        let now = self.clock.now();
         (self.transport).submit(Job::for_command(command, now, self.deadline(now), reply));
     }
 }

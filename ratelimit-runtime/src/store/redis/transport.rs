@@ -4,7 +4,6 @@
 use crossbeam_utils::atomic::AtomicCell;
 use futures_util::future::BoxFuture;
 
-pub(crate) use super::command::Script;
 use super::endpoint::Topology;
 use super::group::Member;
 use super::job::Job;

@@ -20,10 +20,7 @@ const JUDGES: [(&str, Judge); 3] = [
 
 /// Asks every primary. Where they differ, each finding names those that it is about.
 pub(super) async fn read(admission: &Admission, found: &mut Vec<Finding>) {
-    let is_proxy = matches!(
-        admission.store.topology(),
-        Some(Topology::Tags | Topology::Keys)
-    );
+    let is_proxy = admission.store.topology().is_some_and(Topology::is_proxy);
     let replies = admission.store.inspect(redis::cmd("INFO")).await;
     let nodes = BTreeMap::from_iter(replies.into_iter().map(|reply| (reply.node, reply.value)));
     let mut alike = BTreeMap::<_, Vec<&str>>::new();

@@ -20,7 +20,7 @@ use crate::model::quota::Rule;
 use crate::model::time::Micros;
 use crate::runtime::{Runtime, current};
 use crate::store::board::{AlertsRequest, BoardRequest};
-use crate::store::redis::endpoint::{Endpoint, Topology};
+use crate::store::redis::endpoint::Endpoint;
 
 const CHECKS: [&str; 10] = [
     "url",
@@ -142,7 +142,8 @@ async fn examine(runtime: &Runtime, found: &mut Vec<Finding>) -> Outcome<&'stati
     } else {
         Finding::warning("url", servers.warnings.join("; "), "see docs/connecting.md")
     });
-    found.extend(admission.store.topology().map(topology));
+    let topology = admission.store.topology();
+    found.extend(topology.map(|topology| Finding::ok("topology", topology)));
     info::read(admission, found).await;
 
     let last = match measure(admission, found).await {
@@ -151,17 +152,6 @@ async fn examine(runtime: &Runtime, found: &mut Vec<Finding>) -> Outcome<&'stati
     };
     found.push(last);
     Ok("Redis did not answer that question")
-}
-
-fn topology(topology: Topology) -> Finding {
-    let detail = match topology {
-        Topology::Single => "one server",
-        Topology::Cluster => "a Cluster",
-        Topology::Slots => "an endpoint that keeps a script to one slot",
-        Topology::Tags => "a proxy that shards by hash tag",
-        Topology::Keys => "a proxy that shards by the whole key",
-    };
-    Finding::ok("topology", detail)
 }
 
 /// Goes by the fastest of a few round trips, since the others include this machine's own delays.

@@ -251,8 +251,7 @@ impl Reported {
         now: Micros,
         generation: u64,
     ) -> Answer {
-        let is_call = matches!(action, Action::Take | Action::Check | Action::Peek);
-        let granted = is_call && allowed && self.fits(charge, now);
+        let granted = action.is_call() && allowed && self.fits(charge, now);
         let (mut state, cost) = (self.at(now), charge.cost as f64);
         let (mut stamp, mut has_changed) = (0.0, true);
         match action {
@@ -292,7 +291,7 @@ impl Reported {
             is_paused,
             strikes: 0,
             reset_after: after(state.ends.max(state.clock + SOON)),
-            retry_after: match is_call && cost > 0.0 {
+            retry_after: match action.is_call() && cost > 0.0 {
                 true if room < charge.cost => after(state.fits_at(cost)),
                 true => after(0.0),
                 false => Micros::ZERO,

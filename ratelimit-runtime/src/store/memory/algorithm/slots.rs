@@ -35,8 +35,7 @@ impl Slots {
 
     pub fn apply(&mut self, action: Action, charge: &Charge, allowed: bool, now: Micros) -> Answer {
         self.0.retain(|holder| now < holder.expires);
-        let is_asking = matches!(action, Action::Take | Action::Check | Action::Peek);
-        let granted = is_asking && allowed && self.fits(charge, now);
+        let granted = action.is_call() && allowed && self.fits(charge, now);
         let is_known = self.0.iter().any(|holder| holder.id == charge.holder);
         match action {
             Action::Take if granted && charge.cost > 0 => {

@@ -32,7 +32,7 @@ use super::command::Command;
 use super::endpoint::{Servers, Topology};
 use super::group::Member;
 use super::job::Job;
-pub(crate) use super::transport::Options;
+use super::transport::Options;
 use super::transport::{Known, NodeReply, Reclaim, Transport};
 use crate::model::failure::{Cause, Failure, Overload};
 use crate::model::operation::{Action, Operation};

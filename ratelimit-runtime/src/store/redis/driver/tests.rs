@@ -8,8 +8,8 @@ use redis::Value;
 use test_servers::{Nutcracker, Server};
 
 use super::*;
+use crate::store::redis::command::Script;
 use crate::store::redis::endpoint::Endpoint;
-use crate::store::redis::transport::Script;
 
 const TIMEOUT: Micros = Micros::from_millis(30_000);
 

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::credentials::{Callback, Credentials};
 use crate::model::failure::{Cause, Fault};
-use crate::store::redis::thread::with_runtime;
+use crate::model::thread::with_runtime;
 
 /// A run is cancelled after this long.
 pub(crate) const LONGEST_RUN: Duration = Duration::from_secs(30);

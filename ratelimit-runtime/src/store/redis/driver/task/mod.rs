@@ -28,10 +28,10 @@ use super::node::{IDLE, Node};
 use super::settings::Settings;
 use super::window::FULL_FLIGHT;
 use crate::model::failure::Fault;
+use crate::model::thread::with_runtime;
 use crate::model::time::Micros;
 use crate::store::redis::endpoint::Topology;
 use crate::store::redis::job::Job;
-use crate::store::redis::thread::with_runtime;
 use crate::telemetry::defer;
 
 /// Keeps a task that panics at once from spinning.

@@ -6,12 +6,13 @@ use std::{io, thread};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 /// The runtime lasts until `serve` returns.
-pub(super) fn with_runtime(
+pub(crate) fn with_runtime(
     name: &str,
     serve: impl FnOnce(&Runtime) + Send + 'static,
 ) -> io::Result<Handle> {
     let (report, started) = mpsc::sync_channel(1);
     // The runtime is built on its thread: dropping one inside a caller's async task panics.
+    // Without I/O it might sleep in `parking_lot`, whose list of sleepers a fork corrupts.
     let run = move || match Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             drop(report.send(Ok(runtime.handle().clone())));
