@@ -35,8 +35,14 @@ fn decisions_round_trips_and_the_breaker_are_recorded() {
     }
     limiter.claim("a").cost(3).acquire_blocking().unwrap_err();
 
-    wait_until("the last call is published", || {
-        count("never", "process") > 0.0
+    // A publication that ran beside the calls has only some of each series, and the next has the rest.
+    wait_until("every call is published", || {
+        let page = exporter.render();
+        let series = page
+            .lines()
+            .filter(|line| line.contains(r#"{limit="metered","#));
+        let calls = series.flat_map(|line| line.rsplit_once(' ')?.1.parse::<u64>().ok());
+        calls.sum::<u64>() >= 106
     });
     assert_eq!(count("admitted", "redis"), 4.0);
     assert_eq!(count("would_refuse", "redis"), 1.0);
@@ -44,8 +50,10 @@ fn decisions_round_trips_and_the_breaker_are_recorded() {
     let exceeded = ["redis", "remembered"].map(|by| count("exceeded", by));
     assert!(exceeded.iter().all(|&calls| calls > 0.0), "{exceeded:?}");
     assert_eq!(exceeded[0] + exceeded[1], 100.0);
-    assert!(value("ratelimit_redis_latency_seconds_count") >= Some(6.0));
-    assert!(value("ratelimit_batch_size_sum") >= Some(6.0));
+    wait_until("their round trips are published", || {
+        value("ratelimit_redis_latency_seconds_count") >= Some(6.0)
+            && value("ratelimit_batch_size_sum") >= Some(6.0)
+    });
     assert!(!exporter.render().contains("secret-subject"));
     for metric in [
         "decisions_total",
