@@ -126,3 +126,24 @@ fn tls_trusts_the_authorities_of_the_system() {
     ));
     assert_eq!(server.budgets().len(), 1);
 }
+
+/// A conversion from everything that is `AsRef<str>` would conflict with the application's own.
+#[test]
+fn an_application_can_convert_its_own_url_type_to_a_config() {
+    struct Url(&'static str);
+
+    impl AsRef<str> for Url {
+        fn as_ref(&self) -> &str {
+            self.0
+        }
+    }
+
+    impl From<Url> for Config {
+        fn from(url: Url) -> Self {
+            Self::new(url).prefix("shop")
+        }
+    }
+
+    let runtime = ratelimit_runtime::Runtime::new(Url("memory://")).unwrap();
+    assert!(format!("{runtime:?}").contains("shop"));
+}

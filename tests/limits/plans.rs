@@ -291,3 +291,25 @@ fn every_kind_of_quota_admits_on_a_plan_what_it_admits_in_code() {
         }
     }
 }
+
+/// A conversion from everything that is `AsRef<str>` would conflict with the application's own.
+#[test]
+fn an_application_can_convert_its_own_type_to_a_plan() {
+    struct Tier;
+
+    impl AsRef<str> for Tier {
+        fn as_ref(&self) -> &str {
+            "Free tier"
+        }
+    }
+
+    impl From<&Tier> for Plan {
+        fn from(_: &Tier) -> Self {
+            Self::new("free")
+        }
+    }
+
+    let runtime = process("memory://", plans(1, 5));
+    let claim = REQUESTS.with_runtime(&runtime).claim("acme");
+    assert!(claim.on_plan(&Tier).acquire_blocking().is_ok());
+}

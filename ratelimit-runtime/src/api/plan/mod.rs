@@ -132,9 +132,17 @@ impl From<&Plan> for Plan {
     }
 }
 
-impl<Name: AsRef<str> + ?Sized> From<&Name> for Plan {
+// One conversion for all that is `AsRef<str>` would conflict with an application's own.
+impl From<&str> for Plan {
     #[inline]
-    fn from(name: &Name) -> Self {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<&String> for Plan {
+    #[inline]
+    fn from(name: &String) -> Self {
         Self::new(name)
     }
 }

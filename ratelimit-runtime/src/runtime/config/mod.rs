@@ -304,8 +304,21 @@ fn switch_from_env(name: &str) -> Result<bool, ConfigError> {
     }
 }
 
-impl<Url: AsRef<str>> From<Url> for Config {
-    fn from(url: Url) -> Self {
+// One conversion for all that is `AsRef<str>` would conflict with an application's own.
+impl From<&str> for Config {
+    fn from(url: &str) -> Self {
+        Self::new(url)
+    }
+}
+
+impl From<String> for Config {
+    fn from(url: String) -> Self {
+        Self::new(url)
+    }
+}
+
+impl From<&String> for Config {
+    fn from(url: &String) -> Self {
         Self::new(url)
     }
 }
