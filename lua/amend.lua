@@ -31,6 +31,22 @@ local function owe(state, amount, generation, ends)
   return amount > 0
 end
 
+-- Brings the usage up to a count that is kept elsewhere. That covers the calls that Redis may have
+-- lost, so what a process puts back of them must not come on top.
+local function owe_up_to(state, total, generation, ends)
+  local before = state.used
+  if not owe(state, total - before, generation, ends) then return false end
+  if state.per > MINUTE then
+    local past = past_of(state)
+    if past.base_in ~= state.generation then
+      past.base, past.base_in, past.lost = 0, state.generation, history.ANY
+    end
+    past.base = past.base + state.used - before
+    history.save(past, remembered_until(state))
+  end
+  return true
+end
+
 local function give_back(state, past, amount, stamp, noted_as)
   if past.floor_in == state.generation and stamp <= past.floor_until then
     amount = max(min(amount, state.used - past.floor), 0)
@@ -82,7 +98,7 @@ end
 
 function amend.cap_remaining(state, left, generation)
   local algorithm, floor = state.algorithm, state.capacity - left
-  local changed = owe(state, floor - state.used, generation)
+  local changed = owe_up_to(state, floor, generation)
   if floor > 0 and state.used > 0 then
     local past, last_stamp = past_of(state), algorithm.last_stamp(state)
     if algorithm.ends_at_once and past.floor_in == state.generation then
@@ -98,7 +114,7 @@ function amend.raise(state, ends, generation)
   if ends > 0 and ends <= state.clock then return false end
   ends = ends > 0 and min(ends, state.clock + state.per) or nil
   local has_moved = ends and move_end(state, past_of(state), ends)
-  return owe(state, state.cost - state.used, generation, ends) or has_moved
+  return owe_up_to(state, state.cost, generation, ends) or has_moved
 end
 
 function amend.follow(state, ...)

@@ -309,6 +309,41 @@ fn a_thousand_overrides_come_back_from_the_process_that_knows_most() {
 }
 
 #[test]
+fn usage_from_the_applications_records_is_not_put_back_a_second_time() {
+    use ratelimit_runtime::Algorithm::{Counter, SlidingLog, SlidingWindow, TokenBucket};
+
+    let by_day = [Counter, SlidingLog, SlidingWindow, TokenBucket]
+        .map(|algorithm| Quota::per_day(100).algorithm(algorithm));
+    for quota in by_day.into_iter().chain([Quota::per_month(100)]) {
+        let (server, limiter) = (Server::start(), Limiter::new("tokens", quota));
+        let fleet: [_; 1] = fleet(&server.url(), &limiter);
+        let (subjects, records) = (
+            ["same", "less", "more", "cap"],
+            observer(&server.url(), &limiter),
+        );
+        subjects
+            .iter()
+            .for_each(|subject| fleet[0].spend(subject, 30));
+        server.run(&["FLUSHALL"]);
+        for (subject, used) in [("same", 30), ("less", 20), ("more", 40)] {
+            records.restore_blocking(subject, used).unwrap();
+        }
+        records.cap_remaining_blocking("cap", 70).unwrap();
+
+        // A call shows the process that its usage is gone, and the flush waits for what it puts back.
+        subjects
+            .iter()
+            .for_each(|subject| fleet[0].spend(subject, 1));
+        sync(&fleet);
+        let used = subjects.map(|subject| records.peek_blocking(subject).unwrap().used());
+        // A bucket is put back to when it would have been full, in whole tokens, with no call on top.
+        let least = if quota == by_day[3] { 29 } else { 31 };
+        assert_eq!([used[0], used[2], used[3]], [31, 41, 31], "{quota}");
+        assert!((least..=31).contains(&used[1]), "{quota}: {used:?}");
+    }
+}
+
+#[test]
 fn with_restoring_off_a_flush_clears_everything() {
     let server = Server::start();
     block(&server.url(), "mallory");
