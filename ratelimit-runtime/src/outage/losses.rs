@@ -79,11 +79,14 @@ impl Outage {
     pub fn losses(&self) -> Vec<String> {
         let describe = |(name, Unsent { permits, .. })| match permits {
             0 => format!("refunds, resets or pauses of {name:?}"),
+            1 => format!("1 permit of {name:?}"),
             _ => format!("{permits} permits of {name:?}"),
         };
         let mut losses = Vec::from_iter(self.unsent().into_iter().map(describe));
         if let given_up @ 1.. = self.given_up.lock().count {
-            losses.push(format!("debts or refunds that were given up: {given_up}"));
+            losses.push(format!(
+                "calls, debts or refunds that may not have arrived: {given_up}"
+            ));
         }
         if self.restoring.is_sweeping() {
             losses.push("usage that Redis has lost, and that was still being put back".to_owned());
