@@ -203,16 +203,14 @@ fn a_process_that_was_stopped_blames_nobody() {
     });
 
     // No reply awaits the child when it wakes, as if it had been stopped just before writing.
-    server.freeze();
-    // A last reply may be on its way to the proxy, and would leave the child between two calls.
-    thread::sleep(TIMEOUT / 20);
+    proxy.hold_replies();
     wait_until("the child has a call in flight", || proxy.is_reply_due());
     // These two spans are the fault: a stop that outlasts the timeout, then a silence that does not.
     child.signal(Signal::STOP);
     thread::sleep(TIMEOUT * 3 / 2);
     child.signal(Signal::CONT);
     thread::sleep(TIMEOUT / 4);
-    server.thaw();
+    proxy.heal();
     child.assert_passes();
 }
 

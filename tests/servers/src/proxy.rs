@@ -28,6 +28,7 @@ struct Conditions {
     is_reply_due: bool,
     round_trip: Duration,
     delay: Duration,
+    holds_replies: bool,
     loses_next_reply: bool,
     is_refusing: bool,
     is_closed: bool,
@@ -90,6 +91,11 @@ impl Proxy {
         self.network.conditions().delay = delay;
     }
 
+    /// Holds every reply back until [`heal`](Self::heal).
+    pub fn hold_replies(&self) {
+        self.network.conditions().holds_replies = true;
+    }
+
     /// Closes every open connection.
     pub fn cut_connections(&self) {
         self.network.links().for_each(|link| link.close());
@@ -109,9 +115,10 @@ impl Proxy {
         self.cut_connections();
     }
 
-    /// Ends a partition, a delay of replies, and a loss that has yet to happen.
+    /// Ends a partition, a delay or a hold of replies, and a loss that has yet to happen.
     pub fn heal(&self) {
         let mut conditions = self.network.conditions();
+        conditions.holds_replies = false;
         conditions.is_refusing = false;
         conditions.loses_next_reply = false;
         conditions.delay = Duration::ZERO;
@@ -175,6 +182,11 @@ impl Network {
         let delay = self.conditions().delay;
         thread::sleep(delay);
         let mut conditions = self.conditions();
+        while conditions.holds_replies && !conditions.is_closed {
+            drop(conditions);
+            thread::sleep(Duration::from_millis(1));
+            conditions = self.conditions();
+        }
         if mem::take(&mut conditions.loses_next_reply) {
             return None;
         }
