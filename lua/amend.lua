@@ -199,7 +199,15 @@ function amend.restore_usage(state, written_at, generation, heard_in, heard_at, 
   local base = state.used > 0 and past.base_in == state.generation and past.base or 0
   local lost = state.cost - refunded - (is_same and state.used or base)
   if algorithm.lost then lost = algorithm.lost(state, lost, refunded, is_same, written_at, ends) end
-  if lost <= 0 then return false end
+  if lost <= 0 then
+    local is_covered = base > 0 and past.lost == history.ANY and state.cost > refunded
+    if is_same or not (is_covered and algorithm.ends_at_once) then return false end
+    -- `owe_up_to` has put it all back, but knew neither the lost window's end nor its generation.
+    move_end(state, past, ends)
+    past.lost = heard_in
+    history.save(past, remembered_until(state))
+    return true
+  end
   if not is_same then move_end(state, past, ends) end
   owe(state, lost, generation, ends)
   if not is_same then past.base, past.base_in, past.lost = base + lost, state.generation, heard_in end

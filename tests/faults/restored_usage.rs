@@ -140,3 +140,32 @@ fn usage_from_the_users_own_records_ends_with_its_window() {
         [0, 400]
     );
 }
+
+#[test]
+fn usage_that_the_application_restored_first_keeps_its_end_and_can_be_refunded() {
+    let server = Server::start();
+    let counter = TOKENS.with_quota(Quota::per_day(1_000));
+    let fleet: [_; 1] = fleet(&server.url(), &counter);
+    let records = observer(&server.url(), &counter);
+    let subjects = ["restored", "capped"];
+    let permits = subjects.map(|one| {
+        let ends = SystemTime::now() + HOUR;
+        records.restore_until_blocking(one, 20, ends).unwrap();
+        let claim = fleet[0].limiter.claim(one).cost(10);
+        claim.acquire_blocking().unwrap()
+    });
+
+    server.run(&["FLUSHALL"]);
+    records.restore_blocking("restored", 30).unwrap();
+    records.cap_remaining_blocking("capped", 970).unwrap();
+    subjects.iter().for_each(|one| fleet[0].spend(one, 1));
+    sync(&fleet);
+    permits.into_iter().for_each(|permit| permit.refund());
+    sync(&fleet);
+    let left = subjects.map(|one| {
+        let status = records.peek_blocking(one).unwrap();
+        (status.used(), status.reset_after() <= HOUR)
+    });
+    // No refund of an earlier call leaves more than a cap.
+    assert_eq!(left, [(21, true), (30, true)]);
+}
