@@ -57,6 +57,7 @@ local function give_back(state, past, amount, stamp, noted_as)
     history.add_refund(past, state.clock, noted_as, amount)
     history.save(past, expires)
   end
+  return amount
 end
 
 -- Takes usage away that processes may have heard of, without their taking that for a loss.
@@ -76,6 +77,7 @@ end
 
 local amend = {}
 
+-- For a grant that Redis had lost, it also returns how much of the refund is now in the history.
 function amend.refund(state, amount, _, granted_in, stamp)
   if state.used == 0 then return false end
   local past = past_of(state)
@@ -85,7 +87,7 @@ function amend.refund(state, amount, _, granted_in, stamp)
   then
     amount = min(amount, past.base)
     past.base = past.base - amount
-    give_back(state, past, amount, stamp, history.ANY)
+    return true, give_back(state, past, amount, stamp, history.ANY)
   else
     return false
   end

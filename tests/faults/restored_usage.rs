@@ -7,7 +7,7 @@ use ratelimit_runtime::{Algorithm, ErrorKind, Limiter, Quota};
 use test_servers::{Server, wait_until};
 
 use crate::caller::{DEADLINE, refusal};
-use crate::fleet::{TOKENS, fleet, observer, sync};
+use crate::fleet::{TOKENS, fleet, observer, sync, used};
 use crate::restoring::assert_restored;
 
 const HOUR: Duration = Duration::from_secs(3_600);
@@ -168,4 +168,24 @@ fn usage_that_the_application_restored_first_keeps_its_end_and_can_be_refunded()
     });
     // No refund of an earlier call leaves more than a cap.
     assert_eq!(left, [(21, true), (30, true)]);
+}
+
+#[test]
+fn a_refund_between_two_processes_restoring_is_taken_off_once() {
+    // The first puts back more than the refund, and then less.
+    for seen_by_first in [15, 4] {
+        let server = Server::start();
+        let fleet: [_; 2] = fleet(&server.url(), &TOKENS);
+        fleet[0].spend("acme", seen_by_first);
+        fleet[1].spend("acme", 20 - seen_by_first);
+        let claim = fleet[1].limiter.claim("acme").cost(10);
+        let permit = claim.acquire_blocking().unwrap();
+
+        server.run(&["FLUSHALL"]);
+        fleet[0].spend("acme", 1);
+        fleet[0].runtime.flush_blocking().unwrap();
+        permit.refund();
+        sync(&fleet);
+        assert_eq!(used(&server.url(), "acme"), Some(21), "{seen_by_first}");
+    }
 }

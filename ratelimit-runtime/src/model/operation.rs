@@ -74,7 +74,8 @@ pub(crate) enum Action {
     Lease {
         life: Micros,
     },
-    /// Give back `amount` permits of a grant of `cost`.
+    /// Give back `amount` permits of a grant of `cost`. If the store had lost the grant, the answer
+    /// grants as many as it could take off what has been put back.
     Refund {
         amount: u64,
         receipt: Receipt,

@@ -60,7 +60,9 @@ impl Record {
         } else if let Action::Refund { amount, receipt } = action
             && receipt.generation == before.generation
         {
-            before.used = before.used.saturating_sub(amount);
+            // The store takes off by itself whatever part of the refund it could apply.
+            let dropped = amount.saturating_sub(answer.granted);
+            before.used = before.used.saturating_sub(dropped);
         }
     }
 
