@@ -75,22 +75,29 @@ local function move_end(state, past, ends)
   return true
 end
 
+-- Before its window ends, only a reset or a loss takes a grant away. After a loss the refund comes
+-- off what has been put back so far, and the rest off what any process has yet to put back.
+local function refund_missing(state, past, amount, granted_in, ends)
+  local is_lost = granted_in == past.lost or past.reset_at <= ends - state.per
+  local given = 0
+  if is_lost and state.used > 0 and past.base_in == state.generation then
+    given = give_back(state, past, min(amount, past.base), ends, history.ANY)
+    past.base = past.base - given
+  end
+  if given < amount then history.add_refund(past, state.clock, granted_in, amount - given) end
+  history.save(past, ends)
+  return given > 0
+end
+
 local amend = {}
 
--- For a grant that Redis had lost, it also returns how much of the refund is now in the history.
 function amend.refund(state, amount, _, granted_in, stamp)
-  if state.used == 0 then return false end
-  local past = past_of(state)
-  if granted_in == state.generation then
-    give_back(state, past, amount, stamp, granted_in)
-  elseif state.algorithm.ends_at_once and granted_in == past.lost and past.base_in == state.generation
-  then
-    amount = min(amount, past.base)
-    past.base = past.base - amount
-    return true, give_back(state, past, amount, stamp, history.ANY)
-  else
-    return false
+  if granted_in ~= state.generation then
+    local still_counts = state.algorithm.ends_at_once and state.per > MINUTE and stamp > state.clock
+    return still_counts and refund_missing(state, past_of(state), amount, granted_in, stamp)
   end
+  if state.used == 0 then return false end
+  give_back(state, past_of(state), amount, stamp, granted_in)
   return true
 end
 

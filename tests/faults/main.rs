@@ -21,6 +21,7 @@ mod hung_shard;
 #[cfg(feature = "lambda")]
 mod lambda;
 mod late_charges;
+mod lost_grants;
 mod migration;
 mod outage;
 mod overload;

@@ -7,8 +7,7 @@ use ratelimit_runtime::{Algorithm, ErrorKind, Limiter, Quota};
 use test_servers::{Server, wait_until};
 
 use crate::caller::{DEADLINE, refusal};
-use crate::fleet::{TOKENS, fleet, observer, sync, used};
-use crate::restoring::assert_restored;
+use crate::fleet::{TOKENS, fleet, observer, sync};
 
 const HOUR: Duration = Duration::from_secs(3_600);
 
@@ -50,34 +49,6 @@ fn an_old_snapshot_gives_nothing_back_on_any_algorithm() {
             (1_000, ErrorKind::Exceeded),
             "{limiter:?}"
         );
-    }
-}
-
-#[test]
-fn a_refund_of_a_grant_that_was_lost_leaves_what_is_truly_spent() {
-    for (has_snapshot, waits) in [(true, true), (true, false), (false, true), (false, false)] {
-        let mut server = Server::start();
-        let fleet: [_; 1] = fleet(&server.url(), &TOKENS);
-        fleet[0].spend("acme", 400);
-        server.run(&["SAVE"]);
-        let lost = fleet[0]
-            .limiter
-            .claim("acme")
-            .cost(400)
-            .acquire_blocking()
-            .unwrap();
-        fleet[0].spend("acme", 200);
-        match has_snapshot {
-            true => server.restart_from_snapshot(),
-            false => server.restart(),
-        }
-        match waits {
-            true => assert_restored(&server.url(), &fleet, &["acme"], 1_000),
-            false => wait_until("Redis is back", || fleet[0].runtime.ping_blocking().is_ok()),
-        }
-        lost.refund();
-        fleet[0].runtime.flush_blocking().unwrap();
-        assert_restored(&server.url(), &fleet, &["acme"], 600);
     }
 }
 
@@ -139,53 +110,4 @@ fn usage_from_the_users_own_records_ends_with_its_window() {
         ["over", "open"].map(|one| daily.peek_blocking(one).unwrap().used()),
         [0, 400]
     );
-}
-
-#[test]
-fn usage_that_the_application_restored_first_keeps_its_end_and_can_be_refunded() {
-    let server = Server::start();
-    let counter = TOKENS.with_quota(Quota::per_day(1_000));
-    let fleet: [_; 1] = fleet(&server.url(), &counter);
-    let records = observer(&server.url(), &counter);
-    let subjects = ["restored", "capped"];
-    let permits = subjects.map(|one| {
-        let ends = SystemTime::now() + HOUR;
-        records.restore_until_blocking(one, 20, ends).unwrap();
-        let claim = fleet[0].limiter.claim(one).cost(10);
-        claim.acquire_blocking().unwrap()
-    });
-
-    server.run(&["FLUSHALL"]);
-    records.restore_blocking("restored", 30).unwrap();
-    records.cap_remaining_blocking("capped", 970).unwrap();
-    subjects.iter().for_each(|one| fleet[0].spend(one, 1));
-    sync(&fleet);
-    permits.into_iter().for_each(|permit| permit.refund());
-    sync(&fleet);
-    let left = subjects.map(|one| {
-        let status = records.peek_blocking(one).unwrap();
-        (status.used(), status.reset_after() <= HOUR)
-    });
-    // No refund of an earlier call leaves more than a cap.
-    assert_eq!(left, [(21, true), (30, true)]);
-}
-
-#[test]
-fn a_refund_between_two_processes_restoring_is_taken_off_once() {
-    // The first puts back more than the refund, and then less.
-    for seen_by_first in [15, 4] {
-        let server = Server::start();
-        let fleet: [_; 2] = fleet(&server.url(), &TOKENS);
-        fleet[0].spend("acme", seen_by_first);
-        fleet[1].spend("acme", 20 - seen_by_first);
-        let claim = fleet[1].limiter.claim("acme").cost(10);
-        let permit = claim.acquire_blocking().unwrap();
-
-        server.run(&["FLUSHALL"]);
-        fleet[0].spend("acme", 1);
-        fleet[0].runtime.flush_blocking().unwrap();
-        permit.refund();
-        sync(&fleet);
-        assert_eq!(used(&server.url(), "acme"), Some(21), "{seen_by_first}");
-    }
 }

@@ -74,8 +74,7 @@ pub(crate) enum Action {
     Lease {
         life: Micros,
     },
-    /// Give back `amount` permits of a grant of `cost`. If the store had lost the grant, the answer
-    /// grants as many as it could take off what has been put back.
+    /// Give back `amount` permits of a grant of `cost`.
     Refund {
         amount: u64,
         receipt: Receipt,

@@ -26,17 +26,19 @@ impl Record {
         granted: u64,
     ) {
         let (heard, generation) = (&self.heard, answer.receipt.generation);
+        let mut is_same = answer.used > 0 && generation == heard.generation;
         let used_before = match action {
-            Action::Refund { amount, .. } => answer.used.saturating_add(amount),
+            Action::Refund { amount, receipt } if receipt.generation == generation => {
+                // It may have emptied the budget.
+                is_same = generation == heard.generation;
+                answer.used.saturating_add(amount)
+            }
             Action::Owe => answer.used.saturating_sub(charge.cost),
             Action::Reset | Action::LateReset(_) | Action::Restore(Memory::Usage { .. }) => return,
             _ => answer.used.saturating_sub(granted),
         };
-        let is_same = answer.used > 0 && generation == heard.generation;
-        let is_comparable =
-            is_same || charge.rule.is_bucket() || matches!(action, Action::Refund { .. });
         let missing = match heard.least_at(&charge.rule, answer.at) {
-            least if is_comparable => least.saturating_sub(used_before),
+            least if is_same || charge.rule.is_bucket() => least.saturating_sub(used_before),
             _ if heard.used > 0 && heard.ends > answer.at => u64::MAX,
             _ => 0,
         };
@@ -59,10 +61,10 @@ impl Record {
             before.used = before.used.saturating_add(granted);
         } else if let Action::Refund { amount, receipt } = action
             && receipt.generation == before.generation
+            && (charge.rule.is_sliding() || charge.rule.is_bucket())
         {
-            // The store takes off by itself whatever part of the refund it could apply.
-            let dropped = amount.saturating_sub(answer.granted);
-            before.used = before.used.saturating_sub(dropped);
+            // The store has dropped it. On the other algorithms it is in the budget's history.
+            before.used = before.used.saturating_sub(amount);
         }
     }
 

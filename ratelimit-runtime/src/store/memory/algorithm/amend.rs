@@ -103,6 +103,7 @@ impl Ledger {
         if changed && self.is_idle(rule, now) {
             *self = Self {
                 strikes: self.strikes.take(),
+                generation: self.generation,
                 ..Self::new(rule)
             };
         }
