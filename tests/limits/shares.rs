@@ -324,6 +324,22 @@ fn what_a_sandbox_forgets_is_put_back_unless_restoring_is_off() {
 }
 
 #[test]
+fn a_refund_that_empties_a_budget_is_no_loss() {
+    let sandbox = Sandbox::new();
+    let _entered = sandbox.enter();
+    for algorithm in ALGORITHMS {
+        let limiter = TOKENS.with_quota(Quota::per_hour(90).algorithm(algorithm));
+        let claim = limiter.claim("acme").cost(30);
+        let permit = claim.acquire_blocking().unwrap();
+        // Too soon for the process to check the budget by itself.
+        sandbox.advance(Duration::from_millis(100));
+        permit.refund();
+        sandbox.advance(Duration::from_secs(5));
+        assert_eq!(remaining(&limiter, "acme"), 90, "{algorithm:?}");
+    }
+}
+
+#[test]
 fn a_check_that_fails_in_an_outage_is_made_again_with_the_rest() {
     let sandbox = Sandbox::new();
     let _entered = sandbox.enter();
