@@ -55,6 +55,7 @@ local function give_back(state, past, amount, stamp, noted_as)
   state.algorithm.refund(state, amount, stamp)
   if expires then
     history.add_refund(past, state.clock, noted_as, amount)
+    past.left, past.left_in, past.left_until = state.used, state.generation, idle_at(state)
     history.save(past, expires)
   end
   return amount
@@ -64,6 +65,7 @@ end
 local function explain(state, past)
   if state.used == 0 then return end
   history.add_refund(past, state.clock, state.generation, state.used)
+  past.left_until = 0
   history.save(past, idle_at(state))
 end
 
@@ -75,16 +77,16 @@ local function move_end(state, past, ends)
   return true
 end
 
--- Before its window ends, only a reset or a loss takes a grant away. After a loss the refund comes
--- off what has been put back so far, and the rest off what any process has yet to put back.
+-- The grant may have been lost, or reset. Only if its generation has been put back was it surely
+-- lost, and the refund comes off that. The rest comes off whatever a process has yet to put back.
 local function refund_missing(state, past, amount, granted_in, ends)
-  local is_lost = granted_in == past.lost or past.reset_at <= ends - state.per
   local given = 0
-  if is_lost and state.used > 0 and past.base_in == state.generation then
+  if state.used > 0 and granted_in == past.lost and past.base_in == state.generation then
     given = give_back(state, past, min(amount, past.base), ends, history.ANY)
     past.base = past.base - given
   end
-  if given < amount then history.add_refund(past, state.clock, granted_in, amount - given) end
+  if past.unapplied_in ~= granted_in then past.unapplied, past.unapplied_in = 0, granted_in end
+  past.unapplied = past.unapplied + amount - given
   history.save(past, ends)
   return given > 0
 end
@@ -205,6 +207,12 @@ function amend.restore_usage(state, written_at, generation, heard_in, heard_at, 
   if ends <= state.clock or heard_at <= past.reset_at then return false end
   local refunded = history.refunded_since(past, heard_at, heard_in)
   local is_same = state.used > 0 and state.generation == heard_in
+  if refunded > 0 and not is_same and past.left_in == heard_in and past.left_until > state.clock then
+    -- The sum may count refunds that had been heard of. What the last one left is exact.
+    state.cost = max(state.cost - refunded, min(state.cost, past.left))
+    refunded, ends = 0, min(ends, past.left_until)
+  end
+  if past.unapplied_in == heard_in then refunded = refunded + past.unapplied end
   local base = state.used > 0 and past.base_in == state.generation and past.base or 0
   local lost = state.cost - refunded - (is_same and state.used or base)
   if algorithm.lost then lost = algorithm.lost(state, lost, refunded, is_same, written_at, ends) end

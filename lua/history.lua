@@ -8,12 +8,14 @@
 --   base, base_in, lost   the permits that were put back into a generation, and where they came from
 --   floor, floor_in, floor_until   no refund of a grant of that generation, stamped until then, takes
 --                                  the usage below the floor
+--   left, left_in, left_until      the usage after the last refund, its generation and its end
+--   unapplied, unapplied_in        refunds that found their generation gone, still to come off
 -- Then comes each recent REFUND: its time, its generation or ANY, and its amount. The rest is the
 -- last LATE charges: an id, a serial number and a running total.
 
 local strings = ...
 
-local TAG, HEADER, HEADER_SIZE = 0x0148, '>HdddddddddddB', 91
+local TAG, HEADER, HEADER_SIZE = 0x0148, '>HddddddddddddddddB', 131
 local REFUND, LATE, ENTRY_SIZE = '>ddd', '>ddd', 24
 local ANY, MAX_REFUNDS, MAX_LATE, SECOND = -1, 8, 256, 1000000
 
@@ -30,13 +32,16 @@ function history.load(key)
     value = string.rep('\0', HEADER_SIZE)
   end
   local _, expires, reset_at, resumed_at, reset_asked_at, restored_at, base, base_in, lost, floor,
-    floor_in, floor_until, refunds = read(HEADER, value)
+    floor_in, floor_until, left, left_in, left_until, unapplied, unapplied_in, refunds =
+    read(HEADER, value)
   local late_from = HEADER_SIZE + refunds * ENTRY_SIZE + 1
   return {
     key = key, expires = expires < 2 ^ 53 and expires or 0, reset_at = reset_at,
     resumed_at = resumed_at, reset_asked_at = reset_asked_at, restored_at = restored_at,
     base = base, base_in = base_in, lost = lost,
     floor = floor, floor_in = floor_in, floor_until = floor_until,
+    left = left, left_in = left_in, left_until = left_until,
+    unapplied = unapplied, unapplied_in = unapplied_in,
     refunds = sub(value, HEADER_SIZE + 1, late_from - 1), late = sub(value, late_from),
   }
 end
@@ -46,7 +51,8 @@ function history.save(past, expires)
   expires = math.max(expires, past.expires)
   values[past.key] = pack(HEADER, TAG, expires, past.reset_at, past.resumed_at, past.reset_asked_at,
     past.restored_at, past.base, past.base_in, past.lost, past.floor, past.floor_in,
-    past.floor_until, #past.refunds / ENTRY_SIZE) .. past.refunds .. past.late
+    past.floor_until, past.left, past.left_in, past.left_until, past.unapplied, past.unapplied_in,
+    #past.refunds / ENTRY_SIZE) .. past.refunds .. past.late
   redis.call('SET', KEYS[past.key], values[past.key],
     'PXAT', string.format('%d', (expires + -expires % 1000) / 1000))
 end
