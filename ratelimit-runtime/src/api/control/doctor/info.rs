@@ -23,7 +23,7 @@ pub(super) async fn read(admission: &Admission, found: &mut Vec<Finding>) {
     let is_proxy = admission.store.topology().is_some_and(Topology::is_proxy);
     let replies = admission.store.inspect(redis::cmd("INFO")).await;
     let nodes = BTreeMap::from_iter(replies.into_iter().map(|reply| (reply.node, reply.value)));
-    let mut alike = BTreeMap::<_, Vec<&str>>::new();
+    let mut alike = Vec::<(Finding, Vec<&str>)>::new();
     for (node, reply) in &nodes {
         for (check, judge) in JUDGES {
             let unchecked = |why: &str| Finding::unchecked(check, why);
@@ -38,7 +38,10 @@ pub(super) async fn read(admission: &Admission, found: &mut Vec<Finding>) {
                 Err(Failure::Outage(fault)) => unchecked(&format!("INFO failed: {fault}")),
                 Err(_) => unchecked("INFO took too long"),
             };
-            alike.entry(finding).or_default().push(node);
+            match alike.iter_mut().find(|(known, _)| *known == finding) {
+                Some((_, some)) => some.push(node),
+                None => alike.push((finding, vec![node])),
+            }
         }
     }
     for (mut finding, some) in alike {

@@ -37,7 +37,7 @@ const CHECKS: [&str; 10] = [
 const SLOW: Duration = Duration::from_millis(50);
 
 /// What one check of [`Control::diagnose`] found.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finding {
     /// `url`, `topology`, `version`, `permissions`, `eviction`, `persistence`, `latency`, `clock`,
