@@ -10,7 +10,7 @@ use ratelimit_runtime::testing::Sandbox;
 use ratelimit_runtime::{Algorithm, ErrorKind, Hashed, Key, Limiter, Quota};
 use test_servers::{Proxy, Server, wait_until};
 
-use crate::control::{Scene, on_both_stores};
+use crate::scene::{Scene, on_both_stores};
 use crate::stores::{ALGORITHMS, HOUR, SECOND, admitted, lasting, patient, process_on};
 
 fn subject(text: &str) -> Subject {

@@ -8,7 +8,7 @@ use ratelimit_runtime::testing::Sandbox;
 use ratelimit_runtime::{ErrorKind, Hashed, Limiter, Quota, Runtime, acquire_all_blocking};
 use test_servers::{Server, wait_until};
 
-use crate::control::on_both_stores;
+use crate::scene::on_both_stores;
 use crate::stores::{HOUR, SECOND, admitted, lasting, patient, process_on, scripts_run};
 
 fn totals(control: &Control, name: &str) -> Counts {

@@ -10,7 +10,7 @@ use ratelimit_runtime::testing::Sandbox;
 use ratelimit_runtime::{ErrorKind, Limiter, OnOutage, Quota, Reason, Runtime, acquire_all};
 use test_servers::{Proxy, Server, wait_until};
 
-use crate::control::{Scene, on_both_stores};
+use crate::scene::{Scene, on_both_stores};
 use crate::stores::{
     ALGORITHMS, HOUR, SECOND, admitted, lasting, on_every_store, patient, process_on,
 };

@@ -30,6 +30,7 @@ mod plans_applied;
 mod plans_file;
 mod quota_text;
 mod sandbox;
+mod scene;
 mod settling;
 mod shadow;
 mod shares;

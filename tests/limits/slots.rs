@@ -14,7 +14,7 @@ use ratelimit_runtime::{
 };
 use test_servers::{Proxy, Server, wait_until};
 
-use crate::control::on_both_stores;
+use crate::scene::on_both_stores;
 use crate::stores::{Backend, HOUR, SECOND, lasting, patient, process_on, remaining};
 
 const THREE: ConcurrencyLimiter = ConcurrencyLimiter::new("exports", 3);
