@@ -202,7 +202,7 @@ end
 
 -- The usage was `cost` at `heard_at`. What it lacks of that now, and no refund or reset explains,
 -- has been lost. In another generation all usage came after the loss, and so counts on top.
-function amend.restore_usage(state, written_at, generation, heard_in, heard_at, ends)
+function amend.restore_usage(state, written_at, generation, heard_in, heard_at, ends, least)
   local past, algorithm = past_of(state), state.algorithm
   if ends <= state.clock or heard_at <= past.reset_at then return false end
   local refunded = history.refunded_since(past, heard_at, heard_in)
@@ -215,7 +215,9 @@ function amend.restore_usage(state, written_at, generation, heard_in, heard_at, 
   if past.unapplied_in == heard_in then refunded = refunded + past.unapplied end
   local base = state.used > 0 and past.base_in == state.generation and past.base or 0
   local lost = state.cost - refunded - (is_same and state.used or base)
-  if algorithm.lost then lost = algorithm.lost(state, lost, refunded, is_same, written_at, ends) end
+  if algorithm.lost then
+    lost = algorithm.lost(state, lost, refunded, is_same, written_at, ends, least)
+  end
   if lost <= 0 then
     local is_covered = base > 0 and past.lost == history.ANY and state.cost > refunded
     if is_same or not (is_covered and algorithm.ends_at_once) then return false end

@@ -111,3 +111,45 @@ fn usage_from_the_users_own_records_ends_with_its_window() {
         [0, 400]
     );
 }
+
+#[test]
+fn an_old_copy_of_a_sliding_budget_is_noticed_whatever_writes_to_it_first() {
+    for algorithm in [Algorithm::SlidingLog, Algorithm::SlidingWindow] {
+        for first in ["own refund", "another's refund", "another's call"] {
+            let mut server = Server::start();
+            let limiter = TOKENS.with_quota(Quota::new(1_000, 8_000 * HOUR).algorithm(algorithm));
+            let other = observer(&server.url(), &limiter);
+            let theirs = other.claim("acme").cost(50).acquire_blocking().unwrap();
+            let fleet: [_; 1] = fleet(&server.url(), &limiter);
+            fleet[0].spend("acme", 50);
+            server.run(&["SAVE"]);
+            fleet[0].spend("acme", 400);
+            let claim = fleet[0].limiter.claim("acme").cost(400);
+            let own = claim.acquire_blocking().unwrap();
+
+            server.restart_from_snapshot();
+            wait_until("Redis is back", || other.peek_blocking("acme").is_ok());
+            let spent = match first {
+                "own refund" => {
+                    own.refund();
+                    500..=500
+                }
+                "another's refund" => {
+                    theirs.refund();
+                    850..=850
+                }
+                _ => {
+                    other.acquire_blocking("acme").unwrap();
+                    // The call counts on top only if it came after the usage was back.
+                    900..=901
+                }
+            };
+            let used = || other.peek_blocking("acme").unwrap().used();
+            wait_until(&format!("it is back after {first}"), || used() > 101);
+            sync(&fleet);
+            wait_until(&format!("it is right after {first}"), || {
+                spent.contains(&used())
+            });
+        }
+    }
+}

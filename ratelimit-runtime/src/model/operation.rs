@@ -153,6 +153,8 @@ pub(crate) enum Memory {
         ends: Micros,
         /// The key cannot be older than this.
         written_at: Micros,
+        /// So many of them surely still count, unless they have been refunded.
+        least: u64,
     },
     /// With `strikes` it is a lockout, and those outlast it.
     Pause {

@@ -119,11 +119,14 @@ impl Heard {
             .sum()
     }
 
-    pub fn forget_own(&mut self, rule: &Rule, stamp: Micros, permits: u64) {
-        if let Some(own) = &mut self.own
-            && let Some(count) = own.count_of(OwnGrants::slice_of(rule, stamp))
+    /// Takes a refund off this process's own grants.
+    #[inline]
+    pub fn forget_own(&mut self, action: Action, rule: &Rule) {
+        if let Action::Refund { amount, receipt } = action
+            && let Some(own) = &mut self.own
+            && let Some(count) = own.count_of(OwnGrants::slice_of(rule, receipt.stamp))
         {
-            *count = count.saturating_sub(permits.try_into().unwrap_or(u32::MAX));
+            *count = count.saturating_sub(amount.try_into().unwrap_or(u32::MAX));
         }
     }
 
@@ -136,12 +139,15 @@ impl Heard {
 
     /// The permits that would have to be put back, and what the store needs to know of them.
     pub fn memory(&self, rule: &Rule, now: Micros) -> Option<(Memory, u64)> {
-        let used = self.most_at(rule, self.store_time(now));
+        let at = self.store_time(now);
+        let used = self.most_at(rule, at);
         let memory = Memory::Usage {
             generation: self.generation,
             heard_at: self.at,
             ends: self.ends,
             written_at: self.written_at,
+            // With time to spare for its way to the store.
+            least: self.least_at(rule, at + rule.per / SLICES),
         };
         (self.can_be_restored(rule) && used > 0).then_some((memory, used))
     }

@@ -240,6 +240,11 @@ impl Listener for Outage {
         }
         // Only a reset can be sent again without harm.
         let may_keep = action == Action::Reset || !failure.may_have_run();
+        if !may_keep {
+            // If it was a refund and has run, the grant no longer counts.
+            let forget = |record: &mut Record| record.heard.forget_own(action, &charge.rule);
+            self.visit(charge.budget.id, forget);
+        }
         let keep = |record: &mut Record| record.keep_settlement(action, charge, now);
         match may_keep.then(|| self.change(charge, now, keep)) {
             Some(Ok(true)) => {}

@@ -126,6 +126,7 @@ impl Record {
             let own = self.heard.own.get_or_insert_default();
             own.add(&charge.rule, answer.receipt.stamp, granted);
         }
+        self.heard.forget_own(action, &charge.rule);
         news
     }
 
@@ -173,10 +174,7 @@ impl Record {
         news: &mut News,
     ) {
         match action {
-            Action::Refund { amount, receipt } => {
-                self.heard.forget_own(&charge.rule, receipt.stamp, amount);
-                self.explain_fall(amount, receipt, answer);
-            }
+            Action::Refund { amount, receipt } => self.explain_fall(amount, receipt, answer),
             Action::Reset | Action::LateReset(_) => {
                 let heard = &self.heard;
                 news.is_private = !charge.rule.is_long()

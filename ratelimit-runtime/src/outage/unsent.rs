@@ -15,7 +15,7 @@ impl Record {
     pub fn keep_settlement(&mut self, action: Action, charge: &Charge, now: Micros) -> bool {
         match action {
             Action::Refund { amount, receipt } => {
-                self.heard.forget_own(&charge.rule, receipt.stamp, amount);
+                self.heard.forget_own(action, &charge.rule);
                 let alone = self.alone.get_or_insert_default();
                 alone.is_cut_off = true;
                 let refund = Refund {

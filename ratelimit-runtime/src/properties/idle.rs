@@ -149,3 +149,30 @@ fn refunds_that_merge_are_not_taken_for_a_loss_and_hide_none() {
         }
     }
 }
+
+#[test]
+fn usage_that_slides_out_after_a_refund_is_not_taken_for_a_loss() {
+    let mut redis = TimedRedis::start();
+    let quota = Quota::new(1_000, Duration::from_secs(120)).algorithm(Algorithm::SlidingLog);
+    for is_reply_lost in [false, true] {
+        let mut idler = Idler::start(&mut redis, false);
+        let limiter = Limiter::new("test", quota).with_runtime(&idler.process.runtime);
+        idler.forget();
+        let of_another = |idler: &mut Idler, action| {
+            let Network { redis, now, .. } = &mut idler.network;
+            (redis.one(*now, action, &charge("acme", quota, 300, false))).used
+        };
+        of_another(&mut idler, Action::Take);
+        idler.idle(60);
+        let call = limiter.claim("acme").cost(500).acquire();
+        let permit = idler.finish(call).unwrap();
+
+        idler.network.loses_one_in = if is_reply_lost { 1 } else { u16::MAX };
+        permit.settle(100);
+        idler.tick();
+        idler.network.loses_one_in = u16::MAX;
+        idler.idle(70);
+        assert_eq!(idler.network.lost_replies, u64::from(is_reply_lost));
+        assert_eq!(of_another(&mut idler, Action::Peek), 100, "{is_reply_lost}");
+    }
+}

@@ -219,7 +219,8 @@ impl Record {
                     heard_at,
                     ends,
                     written_at,
-                } => of(15, written_at.0, &[generation, heard_at.0, ends.0]),
+                    least,
+                } => of(15, written_at.0, &[generation, heard_at.0, ends.0, least]),
                 Memory::Pause {
                     ends,
                     heard_at,
