@@ -202,7 +202,8 @@ end
 
 -- The usage was `cost` at `heard_at`. What it lacks of that now, and no refund or reset explains,
 -- has been lost. In another generation all usage came after the loss, and so counts on top.
-function amend.restore_usage(state, written_at, generation, heard_in, heard_at, ends, least)
+function amend.restore_usage(state, written_at, generation, heard_in, heard_at, ends, least,
+  least_until)
   local past, algorithm = past_of(state), state.algorithm
   if ends <= state.clock or heard_at <= past.reset_at then return false end
   local refunded = history.refunded_since(past, heard_at, heard_in)
@@ -216,7 +217,10 @@ function amend.restore_usage(state, written_at, generation, heard_in, heard_at, 
   local base = state.used > 0 and past.base_in == state.generation and past.base or 0
   local lost = state.cost - refunded - (is_same and state.used or base)
   if algorithm.lost then
-    lost = algorithm.lost(state, lost, refunded, is_same, written_at, ends, least)
+    -- Another process has found a loss since, or the key holds less than surely still counts.
+    local is_sure = heard_at < past.found_at
+      or state.clock <= least_until and least - refunded > (is_same and state.used or 0)
+    lost = algorithm.lost(state, lost, refunded, is_same, written_at, ends, is_sure)
   end
   if lost <= 0 then
     local is_covered = base > 0 and past.lost == history.ANY and state.cost > refunded
@@ -230,6 +234,7 @@ function amend.restore_usage(state, written_at, generation, heard_in, heard_at, 
   if not is_same then move_end(state, past, ends) end
   owe(state, lost, generation, ends)
   if not is_same then past.base, past.base_in, past.lost = base + lost, state.generation, heard_in end
+  past.found_at = state.clock
   note_restored(state, past, heard_at, ends)
   return true, lost
 end

@@ -5,6 +5,7 @@
 --   reset_at, resumed_at  what was heard until then is void
 --   reset_asked_at        what was spent until then is void; earlier if the reset had to wait
 --   restored_at           when the newest of what has been put back was heard
+--   found_at              when usage was last put back
 --   base, base_in, lost   the permits that were put back into a generation, and where they came from
 --   floor, floor_in, floor_until   no refund of a grant of that generation, stamped until then, takes
 --                                  the usage below the floor
@@ -15,7 +16,7 @@
 
 local strings = ...
 
-local TAG, HEADER, HEADER_SIZE = 0x0148, '>HddddddddddddddddB', 131
+local TAG, HEADER, HEADER_SIZE = 0x0248, '>HdddddddddddddddddB', 139
 local REFUND, LATE, ENTRY_SIZE = '>ddd', '>ddd', 24
 local ANY, MAX_REFUNDS, MAX_LATE, SECOND = -1, 8, 256, 1000000
 
@@ -32,7 +33,7 @@ function history.load(key)
     value = string.rep('\0', HEADER_SIZE)
   end
   local _, expires, reset_at, resumed_at, reset_asked_at, restored_at, base, base_in, lost, floor,
-    floor_in, floor_until, left, left_in, left_until, unapplied, unapplied_in, refunds =
+    floor_in, floor_until, left, left_in, left_until, unapplied, unapplied_in, found_at, refunds =
     read(HEADER, value)
   local late_from = HEADER_SIZE + refunds * ENTRY_SIZE + 1
   return {
@@ -41,7 +42,7 @@ function history.load(key)
     base = base, base_in = base_in, lost = lost,
     floor = floor, floor_in = floor_in, floor_until = floor_until,
     left = left, left_in = left_in, left_until = left_until,
-    unapplied = unapplied, unapplied_in = unapplied_in,
+    unapplied = unapplied, unapplied_in = unapplied_in, found_at = found_at,
     refunds = sub(value, HEADER_SIZE + 1, late_from - 1), late = sub(value, late_from),
   }
 end
@@ -52,7 +53,7 @@ function history.save(past, expires)
   values[past.key] = pack(HEADER, TAG, expires, past.reset_at, past.resumed_at, past.reset_asked_at,
     past.restored_at, past.base, past.base_in, past.lost, past.floor, past.floor_in,
     past.floor_until, past.left, past.left_in, past.left_until, past.unapplied, past.unapplied_in,
-    #past.refunds / ENTRY_SIZE) .. past.refunds .. past.late
+    past.found_at, #past.refunds / ENTRY_SIZE) .. past.refunds .. past.late
   redis.call('SET', KEYS[past.key], values[past.key],
     'PXAT', string.format('%d', (expires + -expires % 1000) / 1000))
 end

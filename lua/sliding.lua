@@ -239,10 +239,10 @@ return {
     return state.clock + state.pace + 1000000
   end,
 
-  -- Usage falls by itself, and after a refund nobody knows when it ends. So a key has lost some only
-  -- if it holds less than surely still counts, or is gone, or older than a write that was heard of.
-  lost = function(state, lost, refunded, is_same, written_at, _, least)
-    if least - refunded > (is_same and state.used or 0) then return lost end
+  -- Usage falls by itself, and after a refund nobody knows when it ends. So without other proof, only
+  -- a key that is gone, or older than a write that was heard of, has lost any.
+  lost = function(state, lost, refunded, is_same, written_at, _, is_sure)
+    if is_sure then return lost end
     return refunded == 0 and not (is_same and state.written_at >= written_at) and lost or 0
   end,
 

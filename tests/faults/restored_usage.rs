@@ -153,3 +153,25 @@ fn an_old_copy_of_a_sliding_budget_is_noticed_whatever_writes_to_it_first() {
         }
     }
 }
+
+#[test]
+fn one_process_restoring_a_sliding_budget_hides_the_loss_from_no_other() {
+    let mut server = Server::start();
+    let quota = Quota::new(1_000, 8_000 * HOUR).algorithm(Algorithm::SlidingLog);
+    let limiter = TOKENS.with_quota(quota);
+    let fleet: [_; 2] = fleet(&server.url(), &limiter);
+    // Whichever process restores first has seen less than the other of one subject.
+    let orders = [("ann", [0, 1]), ("bob", [1, 0])];
+    for (subject, [first, _]) in orders {
+        fleet[first].spend(subject, 50);
+    }
+    server.run(&["SAVE"]);
+    for (subject, order) in orders {
+        order.iter().for_each(|&one| fleet[one].spend(subject, 400));
+    }
+
+    server.restart_from_snapshot();
+    let observer = observer(&server.url(), &limiter);
+    let used = |subject| observer.peek_blocking(subject).map_or(0, |one| one.used());
+    wait_until("it is all back", || ["ann", "bob"].map(used) == [850; 2]);
+}

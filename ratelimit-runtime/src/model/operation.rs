@@ -153,8 +153,9 @@ pub(crate) enum Memory {
         ends: Micros,
         /// The key cannot be older than this.
         written_at: Micros,
-        /// So many of them surely still count, unless they have been refunded.
+        /// So many of them surely count until then, unless they have been refunded.
         least: u64,
+        least_until: Micros,
     },
     /// With `strikes` it is a lockout, and those outlast it.
     Pause {

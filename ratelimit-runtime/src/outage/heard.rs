@@ -141,13 +141,15 @@ impl Heard {
     pub fn memory(&self, rule: &Rule, now: Micros) -> Option<(Memory, u64)> {
         let at = self.store_time(now);
         let used = self.most_at(rule, at);
+        // With time to spare for its way to the store.
+        let least_until = at + rule.per / SLICES;
         let memory = Memory::Usage {
             generation: self.generation,
             heard_at: self.at,
             ends: self.ends,
             written_at: self.written_at,
-            // With time to spare for its way to the store.
-            least: self.least_at(rule, at + rule.per / SLICES),
+            least: self.least_at(rule, least_until),
+            least_until,
         };
         (self.can_be_restored(rule) && used > 0).then_some((memory, used))
     }

@@ -246,6 +246,8 @@ impl Record {
         }
         if self.heard.at > at {
             self.fall.take_if(|fall| fall.before.at <= at);
+            // Some of them may be from before the reset.
+            self.heard.own = None;
             return self.note_reset(at, 0);
         }
         self.forget_alone(at);

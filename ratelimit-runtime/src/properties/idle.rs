@@ -57,6 +57,12 @@ impl<'a> Idler<'a> {
         }
     }
 
+    /// Acts on the budget behind the process's back, and returns its usage.
+    fn as_another(&mut self, action: Action, quota: Quota, cost: u64) -> u64 {
+        let Network { redis, now, .. } = &mut self.network;
+        (redis.one(*now, action, &charge("acme", quota, cost, false))).used
+    }
+
     fn forget(&mut self) {
         self.network.redis.roll_back(&Snapshot::default());
         self.idle(3);
@@ -113,13 +119,7 @@ fn a_process_that_fell_idle_in_an_outage_restores_what_it_charged_after_it() {
     idler.is_cut_off = false;
     idler.idle(3);
     idler.forget();
-    let Network { redis, now, .. } = idler.network;
-    assert_eq!(
-        redis
-            .one(now, Action::Peek, &charge("acme", quota, 1, false))
-            .used,
-        7
-    );
+    assert_eq!(idler.as_another(Action::Peek, quota, 1), 7);
 }
 
 #[test]
@@ -158,11 +158,7 @@ fn usage_that_slides_out_after_a_refund_is_not_taken_for_a_loss() {
         let mut idler = Idler::start(&mut redis, false);
         let limiter = Limiter::new("test", quota).with_runtime(&idler.process.runtime);
         idler.forget();
-        let of_another = |idler: &mut Idler, action| {
-            let Network { redis, now, .. } = &mut idler.network;
-            (redis.one(*now, action, &charge("acme", quota, 300, false))).used
-        };
-        of_another(&mut idler, Action::Take);
+        idler.as_another(Action::Take, quota, 300);
         idler.idle(60);
         let call = limiter.claim("acme").cost(500).acquire();
         let permit = idler.finish(call).unwrap();
@@ -173,6 +169,55 @@ fn usage_that_slides_out_after_a_refund_is_not_taken_for_a_loss() {
         idler.network.loses_one_in = u16::MAX;
         idler.idle(70);
         assert_eq!(idler.network.lost_replies, u64::from(is_reply_lost));
-        assert_eq!(of_another(&mut idler, Action::Peek), 100, "{is_reply_lost}");
+        assert_eq!(
+            idler.as_another(Action::Peek, quota, 1),
+            100,
+            "{is_reply_lost}"
+        );
     }
+}
+
+#[test]
+fn a_check_that_arrives_late_puts_back_nothing_that_has_slid_out() {
+    let mut redis = TimedRedis::start();
+    let quota = Quota::new(1_000, Duration::from_secs(120)).algorithm(Algorithm::SlidingLog);
+    let mut idler = Idler::start(&mut redis, false);
+    let limiter = Limiter::new("test", quota).with_runtime(&idler.process.runtime);
+    for (cost, rest) in [(900, 100), (10, 2)] {
+        let call = limiter.claim("acme").cost(cost).acquire();
+        idler.finish(call).unwrap();
+        idler.idle(rest);
+    }
+    idler.network.now = idler.network.now + Micros::from_millis(20_000);
+    idler.idle(10);
+    assert_eq!(idler.as_another(Action::Peek, quota, 1), 10);
+}
+
+#[test]
+fn grants_that_another_process_has_reset_are_not_missed() {
+    let mut redis = TimedRedis::start();
+    let quota = Quota::new(1_000, Duration::from_secs(120)).algorithm(Algorithm::SlidingWindow);
+    let mut idler = Idler::start(&mut redis, false);
+    // Its grants would outlast those that the other process makes later.
+    let coarse = Limiter::new("test", quota.slices(1)).with_runtime(&idler.process.runtime);
+    let call = coarse.claim("acme").cost(500).acquire();
+    idler.finish(call).unwrap();
+
+    let mut other = Process::start(Config::new("memory://"), START);
+    let limiter = Limiter::new("test", quota).with_runtime(&other.runtime);
+    let mut tick = |idler: &mut Idler| {
+        idler.tick();
+        other.advance(TICK);
+        idler.network.carry(&mut other);
+    };
+    tick(&mut idler);
+    let mut reset = std::pin::pin!(limiter.reset("acme"));
+    while reset.as_mut().now_or_never().is_none() {
+        tick(&mut idler);
+    }
+    idler.as_another(Action::Take, quota, 400);
+    idler.finish(coarse.acquire("acme")).unwrap();
+    (0..200).for_each(|_| tick(&mut idler));
+    idler.idle(125);
+    assert_eq!(idler.as_another(Action::Peek, quota, 1), 1);
 }

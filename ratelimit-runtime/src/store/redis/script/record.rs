@@ -220,7 +220,12 @@ impl Record {
                     ends,
                     written_at,
                     least,
-                } => of(15, written_at.0, &[generation, heard_at.0, ends.0, least]),
+                    least_until,
+                } => of(
+                    15,
+                    written_at.0,
+                    &[generation, heard_at.0, ends.0, least, least_until.0],
+                ),
                 Memory::Pause {
                     ends,
                     heard_at,
