@@ -9,7 +9,7 @@ use ratelimit_runtime::{Config, Limiter, Quota, Runtime};
 use test_servers::{Server, wait_until};
 
 #[test]
-fn uncharged_permits_the_last_loss_and_restored_permits_are_recorded() {
+fn what_redis_leaves_unanswered_uncharged_or_lost_is_recorded() {
     let exporter = PrometheusBuilder::new().install_recorder().unwrap();
     let value = |metric: &str| -> Option<f64> {
         let page = exporter.render();
@@ -20,7 +20,27 @@ fn uncharged_permits_the_last_loss_and_restored_permits_are_recorded() {
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
 
     let mut server = Server::start();
-    let runtime = Runtime::new(Config::new(server.url()).timeout(Duration::from_secs(30))).unwrap();
+    let config = Config::new(server.url()).timeout(Duration::from_secs(30));
+
+    // Without a sync, the call below is all that is sent, and no round trip ends beside it.
+    let quiet = Runtime::new(config.clone().control(false)).unwrap();
+    let limiter = Limiter::new("pings", Quota::per_second(10)).with_runtime(&quiet);
+    limiter.acquire_blocking("a").unwrap();
+    quiet.flush_blocking().unwrap();
+    wait_for("ratelimit_batch_size_sum", 1.0);
+    server.freeze();
+    std::thread::scope(|scope| {
+        scope.spawn(|| limiter.acquire_blocking("b").unwrap());
+        wait_until("the unanswered batch is published", || {
+            // A decision leads to a publication, and this one needs no store.
+            limiter.claim("c").cost(11).acquire_blocking().unwrap_err();
+            value("ratelimit_batch_size_sum") == Some(2.0)
+        });
+        server.thaw();
+    });
+    drop((limiter, quiet));
+
+    let runtime = Runtime::new(config).unwrap();
     let limiter = Limiter::new("tokens", Quota::per_day(1_000)).with_runtime(&runtime);
     let spend = |cost| limiter.claim("acme").cost(cost).acquire_blocking().unwrap();
     spend(400);

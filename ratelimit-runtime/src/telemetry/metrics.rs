@@ -117,6 +117,8 @@ fn publish_samples() {
         if !samples.round_trips.is_empty() {
             let latency = metrics::histogram!("ratelimit_redis_latency_seconds");
             (samples.round_trips.iter()).for_each(|span| latency.record(span.duration()));
+        }
+        if !samples.batches.is_empty() {
             let size = metrics::histogram!("ratelimit_batch_size");
             (samples.batches.iter()).for_each(|&calls| size.record(calls as f64));
         }
