@@ -24,6 +24,6 @@ for _, script in ipairs({ "heartbeat", "callers", "sync", "announce", "restore",
     "MAX_LOG", "MAX_RESETS", "call", "now", "whole", "latest_revision", "since", "expiry", "add",
     "remove", "keep_last", "is_kind", "news", "stamp_news", "save_news", "callers",
     "LASTING", "with_identity", "PLANS", "PLAN_USES", "ALERTS", "CONTROL_KEYS", "add_lasting",
-    "log_change", "NEWS_WORDS",
+    "log_change", "NEWS_WORDS", "PULSE",
   } }
 end

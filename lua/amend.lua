@@ -203,7 +203,7 @@ end
 -- The usage was `cost` at `heard_at`. What it lacks of that now, and no refund or reset explains,
 -- has been lost. In another generation all usage came after the loss, and so counts on top.
 function amend.restore_usage(state, written_at, generation, heard_in, heard_at, ends, least,
-  least_until)
+  least_until, rolled_back)
   local past, algorithm = past_of(state), state.algorithm
   if ends <= state.clock or heard_at <= past.reset_at then return false end
   local refunded = history.refunded_since(past, heard_at, heard_in)
@@ -217,8 +217,9 @@ function amend.restore_usage(state, written_at, generation, heard_in, heard_at, 
   local base = state.used > 0 and past.base_in == state.generation and past.base or 0
   local lost = state.cost - refunded - (is_same and state.used or base)
   if algorithm.lost then
-    -- Another process has found a loss since, or the key holds less than surely still counts.
-    local is_sure = heard_at < past.found_at
+    -- Redis has gone back to before then, another process has found a loss since, or the key holds
+    -- less than surely still counts.
+    local is_sure = rolled_back == 1 or heard_at < past.found_at
       or state.clock <= least_until and least - refunded > (is_same and state.used or 0)
     lost = algorithm.lost(state, lost, refunded, is_same, written_at, ends, is_sure)
   end

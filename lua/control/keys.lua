@@ -1,7 +1,7 @@
 -- The keys of the control scripts. Each is given all of these KEYS, so that they stay together
 -- behind a proxy that goes by the first key. Records are lines of text, and all but NEWS,
--- RESTORER and PLANS are sorted sets. Times are microseconds, and a revision is the time of its
--- change.
+-- RESTORER, PLANS and PULSE are sorted sets. Times are microseconds, and a revision is the time of
+-- its change.
 --
 --   LOG        each change, by revision: IDENTITY \t ends \t revision \t what the client wrote
 --   OVERRIDES  the latest change to each IDENTITY that has not been ended, all at score 0
@@ -20,10 +20,11 @@
 --   PLANS      which plans are in force, as plans.lua describes
 --   PLAN_USES  each plan's limit that has been called, by when that no longer counts
 --   ALERTS     the alerts that nobody has acknowledged, as alerts.lua describes
+--   PULSE      when the processes were counted, and the start and end of the last gap in that
 
 local LOG, OVERRIDES, PROCESSES, REVISIONS, NEWS, COUNTS, QUOTAS, MET, SUBJECTS, REPORTS, CALLERS,
-  RESETS, OWING, RESTORER, LASTING, PLANS, PLAN_USES, ALERTS = unpack(KEYS)
-local CONTROL_KEYS, SECOND = 18, 1000000
+  RESETS, OWING, RESTORER, LASTING, PLANS, PLAN_USES, ALERTS, PULSE = unpack(KEYS)
+local CONTROL_KEYS, SECOND = 19, 1000000
 local LIVE, HISTORY, LONGEST = 3.5 * SECOND, 900 * SECOND, 367 * 86400 * SECOND
 local MAX_LOG, MAX_RESETS = 1000, 1000
 local NEWS_WORDS = '^(%d+) (%d+) (%d+) (%d+) (%d+)'

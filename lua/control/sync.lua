@@ -16,9 +16,10 @@
 --             the process is to restore the overrides
 --          #  the callers' totals, if they have changed
 --          >  each reset that it has missed
+--          ~  the start and end of a gap in the PULSE that it has not heard of
 --          =  the PLANS, if there are any
 
-local BUCKET = 5 * SECOND
+local BUCKET, WEEK = 5 * SECOND, 7 * 86400 * SECOND
 local MAX_QUOTAS, MAX_SUBJECT_REPORTS = 4096, 128
 
 -- Calls wait behind this script and its reply, so both stay small.
@@ -36,6 +37,19 @@ local function forget_before(key, moment)
   return members
 end
 
+local function pulse()
+  local last, from, to = string.match(call('MGET', PULSE)[1] or '', '^(%d+) (%d+) (%d+)')
+  return tonumber(last) or now, tonumber(from) or 0, tonumber(to) or 0
+end
+
+-- Every sync leaves the pulse less than a second old. So a process that did sync during a gap knows
+-- that Redis has gone back to an older copy. The key has to last as long as such a copy may.
+local function beat()
+  local last, from, to = pulse()
+  if now - last > 2 * SECOND then from, to = last, stamp_news() end
+  call('SET', PULSE, string.format('%d %d %d', now, from, to), 'PXAT', expiry(WEEK))
+end
+
 -- Once a second for the whole fleet, since the documented ACL has no command that counts.
 local function count_processes(joined)
   local it = news()
@@ -43,6 +57,7 @@ local function count_processes(joined)
     it.live, it.is_changed = math.max(it.live + joined, 0), it.is_changed or joined ~= 0
     return
   end
+  beat()
   local gone = forget_before(PROCESSES, now - LIVE)
   remove(REVISIONS, gone)
   remove(OWING, gone)
@@ -187,6 +202,8 @@ local function add_news(lines, is_wiped, lacks_overrides)
     if totals then lines[#lines + 1] = '# ' .. totals end
     if seen > 0 then resets = since(RESETS, math.min(seen, it.changed_at) + 1) end
     if #resets > 0 then lines[#lines + 1] = '> ' .. table.concat(resets, '\n> ') end
+    local _, from, to = pulse()
+    if to > seen then lines[#lines + 1] = string.format('~ %d %d', from, to) end
   end
   if it.plans then lines[#lines + 1] = '= ' .. it.plans end
   if returned_at ~= '0' then

@@ -155,6 +155,34 @@ fn an_old_copy_of_a_sliding_budget_is_noticed_whatever_writes_to_it_first() {
 }
 
 #[test]
+fn an_old_copy_of_a_sliding_budget_is_put_right_by_a_process_that_only_heard_of_the_calls() {
+    let mut server = Server::start();
+    let quota = Quota::new(1_000, 8_000 * HOUR).algorithm(Algorithm::SlidingLog);
+    let limiter = TOKENS.with_quota(quota);
+    let other = observer(&server.url(), &limiter);
+    let spend = |cost| other.claim("acme").cost(cost).acquire_blocking().unwrap();
+    let [process] = fleet(&server.url(), &limiter);
+    spend(90);
+    process.spend("acme", 10);
+    server.run(&["SAVE"]);
+    let pulse = || server.query::<String>(&["GET", "ratelimit:{control}:pulse"]);
+    for _ in 0..3 {
+        let last = pulse();
+        wait_until("the snapshot is a second older", || pulse() != last);
+    }
+    spend(400);
+    process.spend("acme", 10);
+
+    server.restart_from_snapshot();
+    wait_until("Redis is back", || other.peek_blocking("acme").is_ok());
+    spend(1);
+    // This answer may come before the next sync, and shows less than the last.
+    let _ = process.limiter.peek_blocking("acme");
+    let used = || other.peek_blocking("acme").unwrap().used();
+    wait_until("it is back", || (510..=511).contains(&used()));
+}
+
+#[test]
 fn one_process_restoring_a_sliding_budget_hides_the_loss_from_no_other() {
     let mut server = Server::start();
     let quota = Quota::new(1_000, 8_000 * HOUR).algorithm(Algorithm::SlidingLog);

@@ -143,7 +143,7 @@ fn the_released_acl_is_enough_and_every_control_key_expires() {
     let keys = server.keys();
     assert_eq!(
         keys.iter().filter(|key| key.contains("{control}")).count(),
-        12
+        13
     );
     assert!(
         keys.iter()

@@ -18,6 +18,14 @@ const CHECKS: u32 = 8;
 /// A process of version 0.1 leaves no trace of its refunds and resets. It counts as live this long.
 const OLDER_LINGERS: Micros = Micros::from_millis(5_000);
 
+/// The time of the copy that Redis has gone back to, if the board has no trace of the last sync.
+fn rollback(reply: &str, synced_at: Micros) -> Option<Micros> {
+    let [from, to] = marked(reply, "~ ").find_map(numbers)?.map(Micros);
+    (from + Micros::SECOND..to)
+        .contains(&synced_at)
+        .then_some(from)
+}
+
 impl Controller {
     pub(super) fn tell(&self, work: &mut Work, now: Micros) -> BoardRequest {
         let (outage, standing) = (&self.outage, &mut work.standing);
@@ -113,11 +121,17 @@ impl Controller {
             restoring.distrust_until(now + OLDER_LINGERS);
         }
         let has_slept = is_late || !standing.restores;
-        if gap > 0 || (is_wiped && has_slept) {
+        let went_back_to = rollback(reply, work.synced_at);
+        let has_lost = is_wiped || went_back_to.is_some();
+        if gap > 0 || (has_lost && has_slept) {
             restoring.note_gap(at, now);
-        } else if is_wiped {
+        } else if has_lost {
+            if let Some(moment) = went_back_to {
+                outage.note_rollback(moment, now);
+            }
             restoring.note_wipe(at);
         }
+        outage.note_synced(work.sent);
         if !is_late {
             restoring.note_caught_up();
         }

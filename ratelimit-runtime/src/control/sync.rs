@@ -32,7 +32,7 @@ const RETRY_DEADLINES: u64 = 10;
 pub(super) struct Work {
     /// The reply to the request under way, with when it came; and when that request was sent.
     awaited: Option<oneshot::Receiver<(Result<String, Failure>, Micros)>>,
-    sent: Micros,
+    pub sent: Micros,
     pub sync_at: Micros,
     pub report_at: Micros,
     /// Since when syncs have found the process overloaded, and when to try again.
@@ -198,6 +198,8 @@ impl Controller {
         if !is_refusal {
             // The driver logs whatever ails Redis as a whole.
             self.outage.fleet.note_outage(store.is_one_server(), now);
+            // The connection to a proxy may outlast the server behind it.
+            self.outage.note_break(now);
             work.has_failed = true;
         } else if !mem::replace(&mut work.has_warned, true) {
             telemetry::defer(move || {

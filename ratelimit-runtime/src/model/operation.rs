@@ -156,6 +156,8 @@ pub(crate) enum Memory {
         /// So many of them surely count until then, unless they have been refunded.
         least: u64,
         least_until: Micros,
+        /// The store has gone back to a copy that may lack some of them.
+        is_rolled_back: bool,
     },
     /// With `strikes` it is a lockout, and those outlast it.
     Pause {

@@ -15,6 +15,17 @@ pub(super) struct Fall {
     missing: u64,
 }
 
+impl Fall {
+    /// One that no single answer has shown.
+    pub fn since(before: Heard) -> Box<Self> {
+        Box::new(Self {
+            before,
+            shown_by: Answer::default(),
+            missing: u64::MAX,
+        })
+    }
+}
+
 impl Record {
     /// Compares an answer, which has `granted` so much, with an earlier one.
     #[inline]
@@ -34,6 +45,7 @@ impl Record {
                 answer.used.saturating_add(amount)
             }
             Action::Owe => answer.used.saturating_sub(charge.cost),
+            Action::Restore(memory) if heard.has_more_proof_than(memory) => answer.used,
             Action::Reset | Action::LateReset(_) | Action::Restore(Memory::Usage { .. }) => return,
             _ => answer.used.saturating_sub(granted),
         };

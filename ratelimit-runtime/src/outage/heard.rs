@@ -24,6 +24,8 @@ pub(super) struct Heard {
     /// The store has refused a call in this generation.
     pub has_refused: bool,
     pub is_known: bool,
+    /// The store has since gone back to a copy that may lack some of it.
+    pub is_rolled_back: bool,
     /// The limit at the time. Under another, a bucket may refill sooner than `ends`.
     pub limit: u64,
 }
@@ -76,6 +78,7 @@ impl Heard {
             own: self.own.take(),
             has_refused: (has_wait && answer.granted == 0) || (is_same && self.has_refused),
             is_known: true,
+            is_rolled_back: false,
             limit: charge.rule.limit,
         };
     }
@@ -106,8 +109,14 @@ impl Heard {
             _ if self.ends <= at => 0,
             Algorithm::Counter | Algorithm::FixedWindow => self.used,
             Algorithm::TokenBucket => rule.refilled_in(self.ends - at),
+            _ if self.is_rolled_back => self.most_at(rule, at),
             _ => self.own_ending(rule, at, Micros::MAX),
         })
+    }
+
+    /// Whether the memory was sent before the rollback was known, so that its answer settles nothing.
+    pub fn has_more_proof_than(&self, memory: Memory) -> bool {
+        matches!(memory, Memory::Usage { is_rolled_back, .. } if self.is_rolled_back && !is_rolled_back)
     }
 
     /// The permits of this process's own that surely end within that time.
@@ -150,6 +159,7 @@ impl Heard {
             written_at: self.written_at,
             least: self.least_at(rule, least_until),
             least_until,
+            is_rolled_back: self.is_rolled_back,
         };
         (self.can_be_restored(rule) && used > 0).then_some((memory, used))
     }

@@ -15,11 +15,12 @@ mod policy;
 mod record;
 mod restoring;
 mod review;
+mod rollback;
 mod sender;
 mod unsent;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Waker;
 
 use parking_lot::Mutex;
@@ -48,6 +49,8 @@ pub(crate) struct Outage {
     sender: Mutex<Sender>,
     /// Some record is behind, or has been a moment ago.
     is_sending: AtomicBool,
+    /// When the way to the store last broke, or zero once a later sync has been answered.
+    broken_at: AtomicU64,
     announcements: Mutex<Announcements>,
     given_up: Mutex<GivenUp>,
     default_policy: OnOutage,
@@ -79,6 +82,7 @@ impl Outage {
             alerts: Alerts::default(),
             sender: Mutex::default(),
             is_sending: AtomicBool::new(false),
+            broken_at: AtomicU64::new(0),
             announcements: Mutex::default(),
             given_up: Mutex::default(),
             default_policy: settings.default_policy,
@@ -196,6 +200,9 @@ impl Listener for Outage {
         }
         let news = self.change(charge, received, |record| {
             let restores = self.restoring.trusts(record.heard.received, received);
+            if restores && charge.rule.is_sliding() && self.is_after_break() {
+                record.keep_what_was_heard();
+            }
             let news = record.hear(action, charge, answer, sent, received, restores);
             if news.is_back {
                 self.fleet.note_return(answer.at, received);
@@ -251,6 +258,10 @@ impl Listener for Outage {
             Some(Err(Full)) => self.give_up(charge, Overload::Keys.into(), now),
             _ => self.give_up(charge, failure, now),
         }
+    }
+
+    fn connected(&self, now: Micros) {
+        self.note_break(now);
     }
 
     fn may_lease(&self, charge: &Charge, now: Micros) -> bool {

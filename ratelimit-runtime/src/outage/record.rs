@@ -23,6 +23,8 @@ pub(super) struct Record {
     pub alone: Option<Box<Alone>>,
     pub raised: Option<Box<Raised>>,
     pub fall: Option<Box<Fall>>,
+    /// What was last heard of a sliding budget before a break, until a sync has shown what that lost.
+    pub before_break: Option<Box<Heard>>,
     /// The store seems to have undone a reset.
     pub must_check: bool,
     /// The store's time when a late charge or restoring last added to the usage.
@@ -55,6 +57,7 @@ impl Record {
             alone: None,
             raised: None,
             fall: None,
+            before_break: None,
             must_check: false,
             raised_at: Micros::ZERO,
             is_queued: false,
@@ -125,6 +128,7 @@ impl Record {
         if charge.rule.is_sliding() && !answer.is_paused && granted > 0 {
             let own = self.heard.own.get_or_insert_default();
             own.add(&charge.rule, answer.receipt.stamp, granted);
+            self.add_to_what_was_heard(answer, granted);
         }
         self.heard.forget_own(action, &charge.rule);
         news
@@ -209,7 +213,9 @@ impl Record {
             Action::Restore(memory) => {
                 (news.was_lost, self.must_check) = (answer.granted > 0, false);
                 if let Memory::Usage { heard_at, .. } = memory {
-                    self.fall.take_if(|fall| fall.before.at == heard_at);
+                    self.fall.take_if(|fall| {
+                        fall.before.at == heard_at && !fall.before.has_more_proof_than(memory)
+                    });
                     self.raised_at = answer.at;
                 }
             }
@@ -246,6 +252,7 @@ impl Record {
         }
         if self.heard.at > at {
             self.fall.take_if(|fall| fall.before.at <= at);
+            self.before_break.take_if(|before| before.at <= at);
             // Some of them may be from before the reset.
             self.heard.own = None;
             return self.note_reset(at, 0);
@@ -270,7 +277,7 @@ impl Record {
 
     pub fn forget_usage(&mut self) {
         (self.heard.used, self.heard.ends, self.heard.has_refused) = (0, Micros::ZERO, false);
-        (self.heard.own, self.fall) = (None, None);
+        (self.heard.own, self.fall, self.before_break) = (None, None, None);
     }
 
     /// Whether a grant by the store may have left out usage or a pause that this process knows of.

@@ -1,7 +1,7 @@
 //! Finds out that the store has lost data, and has every record put its own back.
 //!
-//! Each key's history says whether usage that is missing was refunded, reset or lost. So a process
-//! needs no marker: once a second it checks a few of its records, and after a loss it checks all.
+//! Each key's history says whether usage that is missing was refunded, reset or lost. Once a second
+//! a process checks a few of its records, and after a loss it checks all.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};

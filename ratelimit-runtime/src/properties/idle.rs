@@ -2,72 +2,16 @@
 
 use std::time::Duration;
 
-use fastrand::Rng;
 use futures_util::FutureExt;
 
-use super::network::{Network, Process};
-use super::redis::{Snapshot, TimedRedis};
-use super::{START, charge};
+use super::START;
+use super::idler::{Idler, TICK};
+use super::network::Process;
+use super::redis::TimedRedis;
 use crate::control::{Control, Override, Subject};
 use crate::model::operation::Action;
 use crate::model::time::Micros;
 use crate::{Algorithm, Config, Limiter, Permit, Quota};
-
-const TICK: Micros = Micros::from_millis(25);
-
-/// One process, which is idle unless it is given a task.
-struct Idler<'a> {
-    network: Network<'a>,
-    process: Process,
-    is_cut_off: bool,
-}
-
-impl<'a> Idler<'a> {
-    fn start(redis: &'a mut TimedRedis, is_cut_off: bool) -> Self {
-        let mut network = Network::new(redis, START, Micros::ZERO, Rng::with_seed(0));
-        network.loses_one_in = u16::MAX;
-        let process = Process::start(Config::new("memory://"), START);
-        Self {
-            network,
-            process,
-            is_cut_off,
-        }
-    }
-
-    fn tick(&mut self) {
-        self.network.now = self.network.now + TICK;
-        self.process.advance(TICK);
-        match self.is_cut_off {
-            true => self.process.refuse_connection(),
-            false => _ = self.network.carry(&mut self.process),
-        }
-    }
-
-    fn idle(&mut self, seconds: u64) {
-        (0..seconds * Micros::SECOND.0 / TICK.0).for_each(|_| self.tick());
-    }
-
-    fn finish<T>(&mut self, task: impl Future<Output = T>) -> T {
-        let mut task = std::pin::pin!(task);
-        loop {
-            match task.as_mut().now_or_never() {
-                Some(output) => return output,
-                None => self.tick(),
-            }
-        }
-    }
-
-    /// Acts on the budget behind the process's back, and returns its usage.
-    fn as_another(&mut self, action: Action, quota: Quota, cost: u64) -> u64 {
-        let Network { redis, now, .. } = &mut self.network;
-        (redis.one(*now, action, &charge("acme", quota, cost, false))).used
-    }
-
-    fn forget(&mut self) {
-        self.network.redis.roll_back(&Snapshot::default());
-        self.idle(3);
-    }
-}
 
 #[test]
 fn an_idle_process_restores_a_block() {

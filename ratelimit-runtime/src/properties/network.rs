@@ -16,7 +16,7 @@ use crate::store::redis::command::Command;
 use crate::store::redis::endpoint::Topology;
 use crate::store::redis::group::Member;
 use crate::store::redis::job::Job;
-use crate::store::redis::transport::{Known, NodeReply, Reclaim, Transport};
+use crate::store::redis::transport::{Hooks, Known, NodeReply, Transport};
 use crate::{Config, OnOutage, Runtime};
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ pub struct Process {
     pub runtime: Runtime,
     clock: Clock,
     outbox: Arc<Outbox>,
-    reclaim: Reclaim,
+    hooks: Hooks,
     /// In order, each with the time at which it arrives. A reply that is lost has no answers.
     outbound: VecDeque<(Micros, Job)>,
     inbound: VecDeque<(Micros, Job, Option<Answers>)>,
@@ -87,15 +87,15 @@ pub struct Network<'a> {
 impl Process {
     /// Its clock runs at the true rate, from an origin of its own.
     pub fn start(config: Config, origin: Micros) -> Self {
-        let (clock, outbox, mut reclaim) = (Clock::manual(origin), Arc::<Outbox>::default(), None);
+        let (clock, outbox, mut hooks) = (Clock::manual(origin), Arc::<Outbox>::default(), None);
         let connect = Box::new(|given| {
-            reclaim = Some(given);
+            hooks = Some(given);
             Box::new(outbox.clone()) as Box<dyn Transport>
         });
         let admission = assemble(&config, clock.clone(), Some(connect), None);
         Self {
             runtime: Runtime::around(Arc::new(admission), config),
-            reclaim: reclaim.unwrap(),
+            hooks: hooks.unwrap(),
             clock,
             outbox,
             outbound: VecDeque::new(),
@@ -132,13 +132,20 @@ impl Process {
         self.receive(Micros::MAX);
     }
 
+    /// Makes a new connection, as after a restart that was too quick for anything to fail.
+    /// No reply outlives the old one.
+    pub fn reconnect(&mut self) {
+        self.receive(Micros::MAX);
+        (self.hooks.connected)(self.clock.now());
+    }
+
     /// Delivers the replies that have arrived, and returns whether there were any.
     fn receive(&mut self, now: Micros) -> bool {
         let arrived = (self.inbound.iter()).take_while(|(arrives, ..)| *arrives <= now);
         let arrived = arrived.count();
         for (_, mut job, answers) in self.inbound.drain(..arrived) {
             match answers {
-                Some(answers) => job.succeed(answers, &self.reclaim),
+                Some(answers) => job.succeed(answers, &self.hooks.reclaim),
                 None => job.fail_with(&Cause::ConnectionLost.into()),
             }
         }

@@ -16,10 +16,10 @@ use crate::store::memory::MemoryStore;
 use crate::store::redis::RedisStore;
 use crate::store::redis::driver::Driver;
 use crate::store::redis::endpoint::Endpoint;
-use crate::store::redis::transport::{Options, Reclaim, Transport};
+use crate::store::redis::transport::{Hooks, Options, Transport};
 use crate::telemetry::tally::Tallies;
 
-pub(crate) type Connect<'a> = Box<dyn FnOnce(Reclaim) -> Box<dyn Transport> + 'a>;
+pub(crate) type Connect<'a> = Box<dyn FnOnce(Hooks) -> Box<dyn Transport> + 'a>;
 
 /// For real time, with a scheduler.
 pub(super) fn live(config: &Config, endpoint: Endpoint) -> Arc<Admission> {
@@ -39,8 +39,8 @@ pub(crate) fn connect(
     let (Endpoint::Redis(servers), options) = (endpoint, options(config)) else {
         return None;
     };
-    Some(Box::new(move |reclaim| {
-        Box::new(Driver::start(*servers, options, clock, reclaim))
+    Some(Box::new(move |hooks| {
+        Box::new(Driver::start(*servers, options, clock, hooks))
     }))
 }
 

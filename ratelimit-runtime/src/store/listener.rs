@@ -22,6 +22,9 @@ pub(crate) trait Listener: Send + Sync {
     /// The store has not confirmed this refund, debt or reset.
     fn unsettled(&self, action: Action, charge: &Charge, failure: Failure, now: Micros);
 
+    /// There is a new connection, perhaps to a server that has started from an older copy.
+    fn connected(&self, now: Micros);
+
     /// False while the store may be granting permits that have been spent already.
     fn may_lease(&self, charge: &Charge, now: Micros) -> bool;
 

@@ -22,7 +22,7 @@ static PLANS: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::PLANS));
 static ALERTS: Lazy<Script> = Lazy::new(|| Script::new(ratelimit_lua::ALERTS));
 
 /// In the order of `keys.lua`.
-pub(crate) const KEYS: [&str; 18] = [
+pub(crate) const KEYS: [&str; 19] = [
     "log",
     "overrides",
     "processes",
@@ -41,6 +41,7 @@ pub(crate) const KEYS: [&str; 18] = [
     "plans",
     "plan-uses",
     "alerts",
+    "pulse",
 ];
 
 pub(in crate::store) fn run_on_redis(store: &RedisStore, request: BoardRequest, reply: OnReply) {

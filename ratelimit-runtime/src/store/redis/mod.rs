@@ -26,7 +26,7 @@ use self::endpoint::Topology;
 use self::job::Job;
 use self::leases::Leases;
 use self::log_copies::{LogCopies, is_costly};
-use self::transport::{Options, Reclaim, Transport};
+use self::transport::{Hooks, Options, Transport};
 use super::decision::{AtHand, Decision, Undecided};
 use super::listener::Listener;
 use crate::model::call::{Grant, Resolved};
@@ -92,7 +92,7 @@ impl Pending {
 
 impl RedisStore {
     pub fn new(
-        connect: impl FnOnce(Reclaim) -> Box<dyn Transport>,
+        connect: impl FnOnce(Hooks) -> Box<dyn Transport>,
         options: Options,
         remember_denials: bool,
         clock: Clock,
@@ -108,8 +108,17 @@ impl RedisStore {
                     store.give_back([refund]);
                 }
             };
+            let hearer = Arc::downgrade(&listener);
+            let connected = move |now: Micros| {
+                if let Some(listener) = hearer.upgrade() {
+                    listener.connected(now);
+                }
+            };
             Self {
-                transport: connect(Box::new(reclaim)),
+                transport: connect(Hooks {
+                    reclaim: Box::new(reclaim),
+                    connected: Box::new(connected),
+                }),
                 options,
                 denials: remember_denials.then(Denials::new),
                 log_copies: LogCopies::default(),

@@ -22,8 +22,13 @@ pub(crate) struct Options {
     pub reads_when_full: bool,
 }
 
-/// Takes the refund for a grant whose caller had gone when it arrived.
-pub(crate) type Reclaim = Box<dyn Fn(Operation) + Send + Sync>;
+/// What a transport tells the store unasked.
+pub(crate) struct Hooks {
+    /// Takes the refund for a grant whose caller had gone when it arrived.
+    pub reclaim: Box<dyn Fn(Operation) + Send + Sync>,
+    /// Runs before anything is sent on a new connection.
+    pub connected: Box<dyn Fn(Micros) + Send + Sync>,
+}
 
 /// What is known of Redis without asking it.
 #[derive(Default)]

@@ -33,7 +33,7 @@ use super::endpoint::{Servers, Topology};
 use super::group::Member;
 use super::job::Job;
 use super::transport::Options;
-use super::transport::{Known, NodeReply, Reclaim, Transport};
+use super::transport::{Hooks, Known, NodeReply, Transport};
 use crate::model::failure::{Cause, Failure, Overload};
 use crate::model::operation::{Action, Operation};
 use crate::model::quota::Algorithm;
@@ -46,14 +46,14 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub fn start(servers: Servers, options: Options, clock: SteadyClock, reclaim: Reclaim) -> Self {
+    pub fn start(servers: Servers, options: Options, clock: SteadyClock, hooks: Hooks) -> Self {
         let known = Known::default();
         known.topology.store(servers.topology);
         let settings = Settings {
             servers,
             options,
             clock,
-            reclaim,
+            hooks,
             known,
             slots: Default::default(),
             eviction: Default::default(),

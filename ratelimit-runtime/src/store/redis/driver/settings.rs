@@ -10,14 +10,14 @@ use crate::model::quota::{Algorithm, Rule};
 use crate::model::time::{Micros, SteadyClock};
 use crate::store::redis::endpoint::{Servers, Topology};
 use crate::store::redis::script;
-use crate::store::redis::transport::{Known, Options, Reclaim};
+use crate::store::redis::transport::{Hooks, Known, Options};
 use crate::telemetry;
 
 pub(super) struct Settings {
     pub servers: Servers,
     pub options: Options,
     pub clock: SteadyClock,
-    pub reclaim: Reclaim,
+    pub hooks: Hooks,
     pub known: Known,
     /// As it was last read. It is empty unless the URL leads to a Cluster.
     pub slots: Mutex<SlotMap>,

@@ -27,7 +27,11 @@ fn driver(url: &str, reclaim: impl Fn(Operation) + Send + Sync + 'static) -> Dri
         connect_timeout: TIMEOUT,
         queue_capacity: 1_000,
     };
-    Driver::start(*servers, options, SteadyClock::start(), Box::new(reclaim))
+    let hooks = Hooks {
+        reclaim: Box::new(reclaim),
+        connected: Box::new(drop),
+    };
+    Driver::start(*servers, options, SteadyClock::start(), hooks)
 }
 
 fn take(driver: &Driver) -> Member {

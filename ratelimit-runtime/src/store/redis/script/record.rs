@@ -221,11 +221,12 @@ impl Record {
                     written_at,
                     least,
                     least_until,
-                } => of(
-                    15,
-                    written_at.0,
-                    &[generation, heard_at.0, ends.0, least, least_until.0],
-                ),
+                    is_rolled_back,
+                } => {
+                    let usage = [generation, heard_at.0, ends.0];
+                    let proof = [least, least_until.0, is_rolled_back.into()];
+                    of(15, written_at.0, [usage, proof].as_flattened())
+                }
                 Memory::Pause {
                     ends,
                     heard_at,

@@ -105,6 +105,7 @@ impl Task {
                     node.record_success();
                 }
                 self.settings.known.heard_at.store(now);
+                (self.settings.hooks.connected)(now);
                 node.has_hung |= was_bypassed;
                 self.review_lanes(now);
             }

@@ -101,7 +101,7 @@ impl Task {
         };
         for (mut job, position) in batch.jobs.drain(..) {
             if let Some(answers) = job.operation().and_then(|one| reply.answers(position, one)) {
-                job.succeed(answers, &self.settings.reclaim);
+                job.succeed(answers, &self.settings.hooks.reclaim);
             } else if let Some(node) = self.nodes.get_mut(&id) {
                 node.clock_lead = reply.time.0.wrapping_sub(self.settings.clock.now().0) as i64;
                 (job.is_sent, job.is_no_outage) = (false, true);
