@@ -7,7 +7,7 @@ use ratelimit_runtime::{Algorithm, ErrorKind, Limiter, Quota};
 use test_servers::{Server, wait_until};
 
 use crate::caller::{DEADLINE, refusal};
-use crate::fleet::{TOKENS, fleet, observer, sync};
+use crate::fleet::{TOKENS, fleet, observer, sync, used};
 
 const HOUR: Duration = Duration::from_secs(3_600);
 
@@ -180,6 +180,23 @@ fn an_old_copy_of_a_sliding_budget_is_put_right_by_a_process_that_only_heard_of_
     let _ = process.limiter.peek_blocking("acme");
     let used = || other.peek_blocking("acme").unwrap().used();
     wait_until("it is back", || (510..=511).contains(&used()));
+}
+
+#[test]
+fn an_old_snapshot_undoes_no_reset_that_a_process_heard_of_after_its_next_call() {
+    let mut server = Server::start();
+    let [resetter, caller] = fleet(&server.url(), &TOKENS);
+    resetter.spend("acme", 100);
+    server.run(&["SAVE"]);
+    resetter.limiter.reset_blocking("acme").unwrap();
+    caller.spend("acme", 7);
+    sync([&resetter, &caller]);
+    drop(resetter);
+
+    server.restart_from_snapshot();
+    wait_until("only the 7 are back", || {
+        used(&server.url(), "acme") == Some(7)
+    });
 }
 
 #[test]

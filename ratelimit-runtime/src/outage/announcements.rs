@@ -1,5 +1,6 @@
 //! Tells the fleet of each reset and resume, so that no process goes by what it knew before, or
-//! restores it. An announcement is a line: `reset` or `resume`, the store's time, and the budget.
+//! restores it. An announcement is a line: `reset` or `resume`, the store's time, the generation
+//! that a reset has ended or 0, and the budget.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use super::Outage;
 use crate::model::failure::Failure;
 use crate::model::key::Budget;
-use crate::model::operation::Action;
+use crate::model::operation::{Action, Answer};
 use crate::model::time::Micros;
 use crate::store::Store;
 use crate::store::board::BoardRequest;
@@ -25,12 +26,14 @@ pub(super) struct Announcements {
 
 impl Outage {
     #[cold]
-    pub(super) fn add_announcement(&self, action: Action, budget: &Budget, at: Micros) {
-        let kind = match action {
-            Action::Resume => "resume",
-            _ => "reset",
+    pub(super) fn add_announcement(&self, action: Action, budget: &Budget, answer: &Answer) {
+        let (kind, ended) = match action {
+            Action::Resume => ("resume", 0),
+            _ if answer.used > 0 => ("reset", 0),
+            _ => ("reset", answer.receipt.generation),
         };
-        self.queue_announcements([format!("{kind} {} {}", at.0, budget.identity())]);
+        let (at, identity) = (answer.at.0, budget.identity());
+        self.queue_announcements([format!("{kind} {at} {ended} {identity}")]);
     }
 
     fn queue_announcements(&self, lines: impl IntoIterator<Item = String>) {
@@ -70,11 +73,12 @@ impl Outage {
     /// Takes in an announcement, and returns its budget if this process knew anything of it.
     pub fn hear_announcement(&self, line: &str, now: Micros) -> Option<Budget> {
         let (kind, rest) = line.split_once(' ')?;
-        let (at, identity) = rest.split_once(' ')?;
-        let at = Micros(at.parse().ok()?);
+        let (at, rest) = rest.split_once(' ')?;
+        let (ended, identity) = rest.split_once(' ')?;
+        let (at, ended) = (Micros(at.parse().ok()?), ended.parse().ok()?);
         self.visit(Budget::id_from(identity)?, |record| {
             match kind {
-                "reset" => record.hear_of_reset(at, now),
+                "reset" => record.hear_of_reset(at, ended, now),
                 "resume" => record.note_resume(at),
                 _ => {}
             }

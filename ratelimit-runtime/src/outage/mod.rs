@@ -222,7 +222,7 @@ impl Listener for Outage {
                 Action::Reset | Action::LateReset(_) | Action::Resume
             )
         {
-            self.add_announcement(action, &charge.budget, answer.at);
+            self.add_announcement(action, &charge.budget, answer);
         }
         if let Action::Restore(memory) = action
             && news.was_lost

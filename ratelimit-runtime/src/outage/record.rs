@@ -245,8 +245,9 @@ impl Record {
         was_unsent
     }
 
-    /// Another process has reset the budget, at that time of the store's.
-    pub fn hear_of_reset(&mut self, at: Micros, now: Micros) {
+    /// Another process has reset the budget, at that time of the store's. It has `ended` that
+    /// generation, unless that is zero.
+    pub fn hear_of_reset(&mut self, at: Micros, ended: u64, now: Micros) {
         if self.pauses().has_reset_since(at) {
             return;
         }
@@ -255,10 +256,17 @@ impl Record {
             self.before_break.take_if(|before| before.at <= at);
             // Some of them may be from before the reset.
             self.heard.own = None;
-            return self.note_reset(at, 0);
+            return self.note_reset(at, ended);
         }
         self.forget_alone(at);
-        self.note_reset(at, self.heard.generation);
+        self.note_reset(
+            at,
+            if ended > 0 {
+                ended
+            } else {
+                self.heard.generation
+            },
+        );
         self.forget_usage();
         let heard = &mut self.heard;
         (heard.received, heard.at) = (now.min(heard.received + (at - heard.at)), at);
