@@ -221,7 +221,7 @@ function amend.restore_usage(state, written_at, generation, heard_in, heard_at, 
     -- less than surely still counts.
     local is_sure = rolled_back == 1 or heard_at < past.found_at
       or state.clock <= least_until and least - refunded > (is_same and state.used or 0)
-    lost = algorithm.lost(state, lost, refunded, is_same, written_at, ends, is_sure)
+    lost = algorithm.lost(state, lost, refunded, is_same, written_at, ends, is_sure, heard_at)
   end
   if lost <= 0 then
     local is_covered = base > 0 and past.lost == history.ANY and state.cost > refunded

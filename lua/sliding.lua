@@ -221,6 +221,16 @@ local function stamp_of(state, ends)
   return spent_by + -spent_by % state.pace
 end
 
+-- What has slid out since `moment`. Any write after that has removed some of it.
+local function ended_since(state, moment)
+  local total = 0
+  for rank = 2, state.oldest - 1 do
+    local stamp, count = entry(state, rank)
+    if stamp > moment - state.per then total = total + count end
+  end
+  return total
+end
+
 return {
   load = load,
   charge = charge,
@@ -239,10 +249,11 @@ return {
     return state.clock + state.pace + 1000000
   end,
 
-  -- Usage falls by itself, and after a refund nobody knows when it ends. So without other proof, only
-  -- a key that is gone, or older than a write that was heard of, has lost any.
-  lost = function(state, lost, refunded, is_same, written_at, _, is_sure)
-    if is_sure then return lost end
+  -- Usage falls by itself, and after a refund nobody knows when it ends. Without other proof, a key
+  -- has lost some only if it is gone, lacks more than has slid out, or is older than a known write.
+  lost = function(state, lost, refunded, is_same, written_at, _, is_sure, heard_at)
+    local is_untouched = is_same and state.written_at <= heard_at
+    if is_sure or is_untouched and lost > ended_since(state, heard_at) then return lost end
     return refunded == 0 and not (is_same and state.written_at >= written_at) and lost or 0
   end,
 

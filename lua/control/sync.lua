@@ -47,7 +47,8 @@ end
 local function beat()
   local last, from, to = pulse()
   if now - last > 2 * SECOND then from, to = last, stamp_news() end
-  call('SET', PULSE, string.format('%d %d %d', now, from, to), 'PXAT', expiry(WEEK))
+  last = math.max(last, now)
+  call('SET', PULSE, string.format('%d %d %d', last, from, to), 'PXAT', expiry(WEEK))
 end
 
 -- Once a second for the whole fleet, since the documented ACL has no command that counts.

@@ -121,20 +121,21 @@ impl Controller {
             restoring.distrust_until(now + OLDER_LINGERS);
         }
         let has_slept = is_late || !standing.restores;
-        let went_back_to = rollback(reply, work.synced_at);
-        let has_lost = is_wiped || went_back_to.is_some();
-        if gap > 0 || (has_lost && has_slept) {
+        let may_have_missed_resets = gap > 0 || (is_wiped && has_slept);
+        if may_have_missed_resets {
             restoring.note_gap(at, now);
-        } else if has_lost {
-            if let Some(moment) = went_back_to {
-                outage.note_rollback(moment, now);
-            }
-            restoring.note_wipe(at);
         }
-        outage.note_synced(work.sent);
         if !is_late {
             restoring.note_caught_up();
         }
+        let went_back_to = rollback(reply, work.synced_at);
+        if let Some(moment) = went_back_to {
+            outage.note_rollback(moment, now);
+        }
+        if (is_wiped || went_back_to.is_some()) && !may_have_missed_resets {
+            restoring.note_wipe(at);
+        }
+        outage.note_synced(work.sent);
         if lost_at > 0 {
             restoring.note_loss(Micros(lost_at));
             metrics::last_loss(Micros(lost_at));

@@ -16,7 +16,7 @@ pub(super) struct Fall {
 }
 
 impl Fall {
-    /// One that no single answer has shown.
+    /// For a loss that the sync has shown, and no answer.
     pub fn since(before: Heard) -> Box<Self> {
         Box::new(Self {
             before,

@@ -204,6 +204,7 @@ impl Record {
                 self.forget_usage();
             }
             Action::Resume => self.note_resume(answer.at),
+            Action::Owe => self.add_to_what_was_heard(answer, charge.cost),
             Action::LateCharge(late) => {
                 self.raised_at = answer.at;
                 if let Some(alone) = &mut self.alone {

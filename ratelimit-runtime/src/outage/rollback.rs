@@ -54,20 +54,22 @@ impl Outage {
 }
 
 impl Record {
+    /// It keeps the highest usage, since one break may follow another.
     #[cold]
     pub(super) fn keep_what_was_heard(&mut self) {
-        if self.before_break.is_none() && self.heard.used > 0 && self.charge.rule.is_long() {
+        let kept = self.before_break.as_ref().map_or(0, |before| before.used);
+        if self.heard.used > kept && self.charge.rule.is_long() {
             self.before_break = Some(Box::new(self.heard.clone()));
         }
     }
 
-    /// The store could not tell this process's later calls from those that it has lost.
+    /// Puts what this process has spent since on top, as the store cannot tell that from what it lost.
     #[inline]
-    pub(super) fn add_to_what_was_heard(&mut self, answer: &Answer, granted: u64) {
+    pub(super) fn add_to_what_was_heard(&mut self, answer: &Answer, spent: u64) {
         if let Some(before) = &mut self.before_break
             && before.at < answer.at
         {
-            before.used = before.used.saturating_add(granted);
+            before.used = before.used.saturating_add(spent);
         }
     }
 

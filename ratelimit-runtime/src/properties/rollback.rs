@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
-use super::idler::Idler;
+use super::idler::{Idler, TICK};
+use super::network::Process;
 use super::redis::{Snapshot, TimedRedis};
-use super::{charge, seeds};
+use super::{START, charge, seeds};
 use crate::model::operation::Action;
 use crate::model::time::Micros;
-use crate::{Algorithm, Limiter, Permit, Quota};
+use crate::{Algorithm, Config, Limiter, Permit, Quota};
 
 const SLIDING: [Algorithm; 2] = [Algorithm::SlidingLog, Algorithm::SlidingWindow];
 
@@ -99,13 +101,19 @@ fn it_is_put_right_whatever_changes_the_copy_first() {
     let mut redis = TimedRedis::start();
     for algorithm in SLIDING {
         for how in [Break::NewConnection, Break::Failures(4)] {
-            for (first, spent) in [("another's call", 510), ("own call", 530), ("refund", 500)] {
+            for (first, spent) in [
+                ("another's call", 510),
+                ("own call", 530),
+                ("refund", 500),
+                ("debt", 610),
+            ] {
                 let mut scene = Scene::new(&mut redis, algorithm);
                 let permit = scene.lose_410(how);
                 match first {
                     "another's call" => drop(scene.others_spend(0, 20)),
                     "own call" => drop(scene.spend(0, 20)),
-                    _ => permit.refund(),
+                    "refund" => permit.refund(),
+                    _ => permit.settle(110),
                 }
                 let used = scene.used_after(3);
                 assert_eq!(used, spent, "{algorithm:?}, {how:?}, {first}");
@@ -168,13 +176,80 @@ fn a_reset_straight_after_it_stands() {
 #[test]
 fn an_earlier_break_has_no_part_in_it() {
     let mut redis = TimedRedis::start();
+    for (seconds_before, refund) in [(0, 0), (3, 0), (3, 300)] {
+        let mut scene = Scene::new(&mut redis, Algorithm::SlidingLog);
+        scene.others_spend(0, 90);
+        scene.spend(0, 10);
+        let snapshot = scene.snapshot();
+        let permit = scene.spend(0, refund);
+        scene.idler.process.reconnect();
+        scene.spend(0, 5);
+        permit.refund();
+        scene.idler.idle(seconds_before);
+        scene.others_spend(0, 400);
+        scene.spend(0, 5);
+
+        scene.restart(&snapshot, Break::NewConnection);
+        scene.spend(0, 20);
+        assert_eq!(scene.used_after(3), 530, "{seconds_before} s, {refund}");
+    }
+}
+
+/// They go out before the next sync, behind a check that has only the key to go by.
+#[test]
+fn the_charges_of_the_outage_count_on_top() {
+    let mut redis = TimedRedis::start();
+    for algorithm in SLIDING {
+        for ticks in [0, 10, 20, 30] {
+            let mut scene = Scene::new(&mut redis, algorithm);
+            scene.others_spend(0, 90);
+            scene.spend(0, 10);
+            let snapshot = scene.snapshot();
+            scene.others_spend(0, 410);
+            scene.idler.finish(scene.limiter.peek(0)).unwrap();
+            scene.idler.is_cut_off = true;
+            scene.spend(0, 40);
+            (0..ticks).for_each(|_| scene.idler.tick());
+            scene.restart(&snapshot, Break::Failures(4));
+            assert_eq!(scene.used_after(3), 550, "{algorithm:?}, {ticks}");
+        }
+    }
+}
+
+#[test]
+fn a_process_that_was_frozen_meanwhile_puts_it_right() {
+    let mut redis = TimedRedis::start();
     let mut scene = Scene::new(&mut redis, Algorithm::SlidingLog);
-    scene.spend(0, 5);
-    scene.idler.process.reconnect();
-    scene.spend(0, 5);
     scene.lose_410(Break::NewConnection);
-    scene.spend(0, 20);
-    assert_eq!(scene.used_after(3), 540);
+    scene.others_spend(0, 20);
+    let frozen = Micros::from_millis(8_000);
+    scene.idler.network.now = scene.idler.network.now + frozen;
+    scene.idler.process.advance(frozen);
+    assert_eq!(scene.used_after(3), 510);
+}
+
+#[test]
+fn a_clock_that_steps_back_before_an_outage_is_no_rollback() {
+    let mut redis = TimedRedis::start();
+    let mut scene = Scene::new(&mut redis, Algorithm::SlidingLog);
+    scene.others_spend(0, 900);
+    scene.idler.idle(110);
+    scene.spend(0, 10);
+    // Only another process syncs between the step and the outage.
+    let network = &mut scene.idler.network;
+    network.now = network.now - Micros::from_millis(5_000);
+    let mut other = Process::start(Config::new("memory://"), START);
+    let _ = scene
+        .limiter
+        .with_runtime(&other.runtime)
+        .acquire(1)
+        .now_or_never();
+    other.advance(TICK);
+    network.carry(&mut other);
+
+    let snapshot = network.redis.snapshot();
+    scene.restart(&snapshot, Break::Failures(25));
+    assert_eq!(scene.used_after(3), 10);
 }
 
 #[test]
