@@ -104,7 +104,7 @@ fn retry_after_is_the_longest_wait_of_any_slot() {
 #[test]
 fn limits_on_one_subject_share_a_slot_whatever_its_text() {
     let cluster = Cluster::start();
-    let tiers = Tiers::new(patient(cluster.url()), 1, 10);
+    let tiers = Tiers::new(patient(cluster.url()).restore(false), 1, 10);
     for subject in ["ann", "", "}x", "{", "{a}{b}", "\0", &"long".repeat(1_000)] {
         let permits = block_on(tiers.call(subject, subject)).unwrap();
         assert_eq!(permits[0].decided_by(), DecidedBy::Redis);

@@ -102,6 +102,10 @@ impl Task {
                 node.conclude_attempt(link, now, self.settings.options.timeout);
                 // A failure that the probe cannot see must still be able to open the breaker.
                 if node.breaker.open().is_some() {
+                    if id == ROOT {
+                        // Calls must reach Redis by the time the log says that they do.
+                        self.settings.known.outage.store(None);
+                    }
                     node.record_success();
                 }
                 self.settings.known.heard_at.store(now);
