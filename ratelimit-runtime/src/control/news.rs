@@ -9,6 +9,7 @@ use super::reply::{marked, numbers};
 use super::sync::{INTERVAL, REPORTS_A_SECOND, Work};
 use crate::model::key::Budget;
 use crate::model::time::Micros;
+use crate::store::Store;
 use crate::store::board::BoardRequest;
 use crate::telemetry::metrics;
 
@@ -63,6 +64,7 @@ impl Controller {
     pub(super) fn hear(
         &self,
         work: &mut Work,
+        store: &Store,
         reply: &str,
         is_late: bool,
         changed: impl Fn(Option<&Budget>),
@@ -129,7 +131,8 @@ impl Controller {
             restoring.note_caught_up();
         }
         let went_back_to = rollback(reply, work.synced_at);
-        if let Some(moment) = went_back_to {
+        // One shard's rollback proves nothing of the others.
+        if let Some(moment) = went_back_to.filter(|_| store.is_one_server()) {
             outage.note_rollback(moment, now);
         }
         if (is_wiped || went_back_to.is_some()) && !may_have_missed_resets {

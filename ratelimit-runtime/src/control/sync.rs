@@ -115,7 +115,7 @@ impl Controller {
                         work.is_hastened |= work.plans.receive(&self.plans, text);
                         work.plans.is_fetching()
                     }
-                    (Ok(text), None) => self.hear(work, &text, is_late, &changed, received),
+                    (Ok(text), None) => self.hear(work, store, &text, is_late, &changed, received),
                 };
                 self.note_outcome(
                     outcome,

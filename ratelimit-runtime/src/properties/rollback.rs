@@ -273,3 +273,23 @@ fn what_slides_out_meanwhile_stays_out_if_no_call_was_lost() {
         }
     }
 }
+
+#[test]
+fn one_shard_that_goes_back_adds_nothing_to_the_budgets_of_another() {
+    const PULSE: &[u8] = b"ratelimit:{control}:pulse";
+    let mut redis = TimedRedis::start();
+    let mut scene = Scene::new(&mut redis, Algorithm::SlidingLog);
+    scene.idler.process.find_shards();
+    scene.others_spend(0, 900);
+    scene.spend(0, 10);
+    scene.idler.idle(105);
+    let old: Vec<u8> = scene.idler.network.redis.query("GET", &[PULSE]);
+    scene.idler.idle(5);
+    scene.spend(0, 10);
+
+    let redis = &mut scene.idler.network.redis;
+    redis.query::<()>("SET", &[PULSE, &old]);
+    let snapshot = redis.snapshot();
+    scene.restart(&snapshot, Break::Failures(20));
+    assert_eq!(scene.used_after(3), 10);
+}
