@@ -256,7 +256,7 @@ end
 
 -- Redis has lost a reset if the history lacks it. What it ended may be back, from a snapshot or
 -- from a process that had not heard of the reset.
-function amend.restore_reset(state, at, _, ended, lockout_ends)
+function amend.restore_reset(state, at, generation, ended, lockout_ends)
   local past = past_of(state)
   if at <= past.reset_at then return false end
   local expires = remembered_until(state)
@@ -265,9 +265,13 @@ function amend.restore_reset(state, at, _, ended, lockout_ends)
   local has_strikes = load_lockout().has_strikes(state, was_restored and math.huge or lockout_ends)
   if has_strikes then expires = max(expires, forgive(state, past, state.clock)) end
   if has_usage then
+    -- What has been put back on top of the old copy was spent after the reset, and stays.
+    local has_newer = past.restored_at > at and past.base_in == state.generation
+    local newer, ends = has_newer and min(past.base, state.used) or 0, idle_at(state)
     explain(state, past)
     state.algorithm.clear(state)
-    past.base = 0
+    if owe(state, newer, generation, ends) and state.algorithm.ends_at_once then state.ends = ends end
+    past.base, past.base_in = newer, state.generation
   end
   past.reset_at, past.reset_asked_at = has_strikes and state.clock or at, max(past.reset_asked_at, at)
   history.save(past, max(expires, lockout_ends))

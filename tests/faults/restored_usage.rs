@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use ratelimit_runtime::{Algorithm, ErrorKind, Limiter, Quota};
-use test_servers::{Server, wait_until};
+use test_servers::{Proxy, Server, wait_until};
 
 use crate::caller::{DEADLINE, refusal};
 use crate::fleet::{TOKENS, fleet, observer, sync, used};
@@ -197,6 +197,33 @@ fn an_old_snapshot_undoes_no_reset_that_a_process_heard_of_after_its_next_call()
     wait_until("only the 7 are back", || {
         used(&server.url(), "acme") == Some(7)
     });
+}
+
+#[test]
+fn putting_a_reset_back_keeps_what_has_been_restored_from_after_it() {
+    let quota = |algorithm| Quota::new(1_000, 8_000 * HOUR).algorithm(algorithm);
+    let [counter, log] = [Algorithm::Counter, Algorithm::SlidingLog].map(quota);
+    for quota in [Quota::per_month(1_000), counter, log] {
+        let (mut server, limiter) = (Server::start(), TOKENS.with_quota(quota));
+        let proxy = Proxy::start(&server);
+        let [early] = fleet(&proxy.url(), &limiter);
+        early.spend("acme", 100);
+        server.run(&["SAVE"]);
+        early.limiter.reset_blocking("acme").unwrap();
+        sync([&early]);
+        proxy.partition();
+        // It never hears of the reset.
+        let [late] = fleet(&server.url(), &limiter);
+        late.spend("acme", 900);
+
+        server.restart_from_snapshot();
+        let observer = observer(&server.url(), &limiter);
+        let used = || observer.peek_blocking("acme").map_or(0, |one| one.used());
+        wait_until("the 900 are back on the old copy", || used() == 1_000);
+        proxy.heal();
+        wait_until("the reset is back", || used() < 1_000);
+        assert_eq!(used(), 900, "{quota:?}");
+    }
 }
 
 #[test]

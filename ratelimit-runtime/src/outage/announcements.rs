@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Outage;
+use super::record::reset_of;
 use crate::model::failure::Failure;
 use crate::model::key::Budget;
 use crate::model::operation::{Action, Answer};
@@ -27,13 +28,11 @@ pub(super) struct Announcements {
 impl Outage {
     #[cold]
     pub(super) fn add_announcement(&self, action: Action, budget: &Budget, answer: &Answer) {
-        let (kind, ended) = match action {
-            Action::Resume => ("resume", 0),
-            _ if answer.used > 0 => ("reset", 0),
-            _ => ("reset", answer.receipt.generation),
+        let (kind, (at, ended)) = match action {
+            Action::Resume => ("resume", (answer.at, 0)),
+            _ => ("reset", reset_of(action, answer)),
         };
-        let (at, identity) = (answer.at.0, budget.identity());
-        self.queue_announcements([format!("{kind} {at} {ended} {identity}")]);
+        self.queue_announcements([format!("{kind} {} {ended} {}", at.0, budget.identity())]);
     }
 
     fn queue_announcements(&self, lines: impl IntoIterator<Item = String>) {

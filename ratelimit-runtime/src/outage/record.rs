@@ -45,6 +45,16 @@ pub(super) struct News {
     pub is_private: bool,
 }
 
+/// The store's time of a reset that it has answered, and the generation that this ended or zero.
+pub(super) fn reset_of(action: Action, answer: &Answer) -> (Micros, u64) {
+    match action {
+        _ if answer.used == 0 => (answer.at, answer.receipt.generation),
+        // It came again, or after a newer one, and did nothing. What is in use was spent since.
+        Action::LateReset(asked_at) => (asked_at, 0),
+        _ => (answer.at, 0),
+    }
+}
+
 impl Record {
     pub fn new(charge: &Charge) -> Self {
         Self {
@@ -195,11 +205,10 @@ impl Record {
                     self.forget_alone(answer.at);
                 }
                 if !news.is_private {
-                    let ended = match answer.receipt.generation {
-                        ended @ 1.. if answer.used == 0 => ended,
-                        _ => self.heard.generation,
-                    };
-                    self.note_reset(answer.at, ended);
+                    match reset_of(action, answer) {
+                        (at, 0) if at == answer.at => self.note_reset(at, self.heard.generation),
+                        (at, ended) => self.note_reset(at, ended),
+                    }
                 }
                 self.forget_usage();
             }
@@ -260,14 +269,7 @@ impl Record {
             return self.note_reset(at, ended);
         }
         self.forget_alone(at);
-        self.note_reset(
-            at,
-            if ended > 0 {
-                ended
-            } else {
-                self.heard.generation
-            },
-        );
+        self.note_reset(at, self.heard.generation);
         self.forget_usage();
         let heard = &mut self.heard;
         (heard.received, heard.at) = (now.min(heard.received + (at - heard.at)), at);

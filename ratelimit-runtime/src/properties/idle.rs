@@ -165,3 +165,42 @@ fn grants_that_another_process_has_reset_are_not_missed() {
     idler.idle(125);
     assert_eq!(idler.as_another(Action::Peek, quota, 1), 1);
 }
+
+#[test]
+fn a_late_reset_that_a_newer_one_has_overtaken_clears_nothing() {
+    let (mut redis, quota) = (TimedRedis::start(), Quota::per_hour(1_000));
+    let mut idler = Idler::start(&mut redis, false);
+    let mut other = Process::start(Config::new("memory://"), START);
+    let [near, far] = [&idler.process, &other]
+        .map(|process| Limiter::new("test", quota).with_runtime(&process.runtime));
+    let mut run = |idler: &mut Idler, ticks, is_cut_off| {
+        for _ in 0..ticks {
+            idler.tick();
+            other.advance(TICK);
+            match is_cut_off {
+                true => other.refuse_connection(),
+                false => _ = idler.network.carry(&mut other),
+            }
+        }
+    };
+    let mut call = std::pin::pin!(far.acquire("acme"));
+    while call.as_mut().now_or_never().is_none() {
+        run(&mut idler, 1, false);
+    }
+    let mut reset = std::pin::pin!(far.reset("acme"));
+    while reset.as_mut().now_or_never().is_none() {
+        run(&mut idler, 1, true);
+    }
+
+    let mut reset = std::pin::pin!(near.reset("acme"));
+    let mut call = std::pin::pin!(near.claim("acme").cost(300).acquire());
+    run(&mut idler, 40, true);
+    while reset.as_mut().now_or_never().is_none() {
+        run(&mut idler, 1, true);
+    }
+    while call.as_mut().now_or_never().is_none() {
+        run(&mut idler, 1, true);
+    }
+    run(&mut idler, 200, false);
+    assert_eq!(idler.as_another(Action::Peek, quota, 1), 300);
+}
