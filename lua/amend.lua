@@ -173,9 +173,11 @@ function amend.resume(state)
   return changes
 end
 
+-- One that comes again, or after a newer one, does nothing. It answers when the last one landed.
 function amend.late_reset(state, asked_at)
   local past = past_of(state)
-  return asked_at > past.reset_asked_at and reset(state, past, min(asked_at, state.clock))
+  if asked_at <= past.reset_asked_at then return false, past.reset_at end
+  return reset(state, past, min(asked_at, state.clock))
 end
 
 -- A sender numbers its running totals, and says which of them Redis has confirmed.
@@ -266,7 +268,7 @@ function amend.restore_reset(state, at, generation, ended, lockout_ends)
   if has_strikes then expires = max(expires, forgive(state, past, state.clock)) end
   if has_usage then
     -- What has been put back on top of the old copy was spent after the reset, and stays.
-    local has_newer = past.restored_at > at and past.base_in == state.generation
+    local has_newer = min(past.restored_at, past.found_at) > at and past.base_in == state.generation
     local newer, ends = has_newer and min(past.base, state.used) or 0, idle_at(state)
     explain(state, past)
     state.algorithm.clear(state)

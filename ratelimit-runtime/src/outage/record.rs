@@ -48,9 +48,9 @@ pub(super) struct News {
 /// The store's time of a reset that it has answered, and the generation that this ended or zero.
 pub(super) fn reset_of(action: Action, answer: &Answer) -> (Micros, u64) {
     match action {
+        // It did nothing, since one had landed at that time.
+        Action::LateReset(_) if answer.granted > 0 => (Micros(answer.granted), 0),
         _ if answer.used == 0 => (answer.at, answer.receipt.generation),
-        // It came again, or after a newer one, and did nothing. What is in use was spent since.
-        Action::LateReset(asked_at) => (asked_at, 0),
         _ => (answer.at, 0),
     }
 }
@@ -205,8 +205,10 @@ impl Record {
                     self.forget_alone(answer.at);
                 }
                 if !news.is_private {
+                    let known = self.heard.generation;
+                    let goes_on = answer.used > 0 && known == answer.receipt.generation;
                     match reset_of(action, answer) {
-                        (at, 0) if at == answer.at => self.note_reset(at, self.heard.generation),
+                        (at, 0) if !goes_on => self.note_reset(at, known),
                         (at, ended) => self.note_reset(at, ended),
                     }
                 }
@@ -269,14 +271,27 @@ impl Record {
             return self.note_reset(at, ended);
         }
         self.forget_alone(at);
-        self.note_reset(at, self.heard.generation);
+        // A bucket may have had several generations since what was heard, which still counted.
+        let prefers_heard = ended == 0 || (self.heard.used > 0 && self.heard.ends > at);
+        self.note_reset(
+            at,
+            if prefers_heard {
+                self.heard.generation
+            } else {
+                ended
+            },
+        );
         self.forget_usage();
         let heard = &mut self.heard;
         (heard.received, heard.at) = (now.min(heard.received + (at - heard.at)), at);
     }
 
     fn note_reset(&mut self, at: Micros, generation: u64) {
-        let usage_ends = self.heard.ends;
+        // A later answer no longer says when the usage would have ended.
+        let usage_ends = match self.heard.at >= at {
+            true => self.heard.ends.max(at + self.charge.rule.per),
+            false => self.heard.ends,
+        };
         self.pauses_mut().note_reset(at, generation, usage_ends);
     }
 

@@ -16,6 +16,7 @@ mod order;
 mod random;
 mod redis;
 mod reported;
+mod resets;
 mod rollback;
 mod runs;
 mod shares;
