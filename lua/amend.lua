@@ -1,7 +1,8 @@
 -- The actions that change a budget outside a call, and keep its history.
 --
 -- Each takes the state, the record's `argument`, a new generation and the numbers that follow the
--- record. It returns whether the budget changed, and how much it put back that Redis had lost.
+-- record. It returns whether the budget changed, and the answer's `granted`. For those that restore,
+-- that is how much they put back.
 
 local history, load_lockout = ...
 

@@ -271,16 +271,12 @@ impl Record {
             return self.note_reset(at, ended);
         }
         self.forget_alone(at);
-        // A bucket may have had several generations since what was heard, which still counted.
-        let prefers_heard = ended == 0 || (self.heard.used > 0 && self.heard.ends > at);
-        self.note_reset(
-            at,
-            if prefers_heard {
-                self.heard.generation
-            } else {
-                ended
-            },
-        );
+        // Usage that still counted has ended too, though a bucket's generation may have changed since.
+        let generation = match ended == 0 || (self.heard.used > 0 && self.heard.ends > at) {
+            true => self.heard.generation,
+            false => ended,
+        };
+        self.note_reset(at, generation);
         self.forget_usage();
         let heard = &mut self.heard;
         (heard.received, heard.at) = (now.min(heard.received + (at - heard.at)), at);

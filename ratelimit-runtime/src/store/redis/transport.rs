@@ -26,7 +26,7 @@ pub(crate) struct Options {
 pub(crate) struct Hooks {
     /// Takes the refund for a grant whose caller had gone when it arrived.
     pub reclaim: Box<dyn Fn(Operation) + Send + Sync>,
-    /// Runs before anything is sent on a new connection.
+    /// Runs before any job is sent on a new connection.
     pub connected: Box<dyn Fn(Micros) + Send + Sync>,
 }
 
