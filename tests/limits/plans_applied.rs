@@ -1,12 +1,14 @@
 //! How a fleet comes to one version of the plans, and what an operator can change of them.
 
+use std::thread;
+
 use ratelimit_runtime::control::{Control, ControlErrorKind, Effect, NewPlans, Override, Subject};
 use ratelimit_runtime::testing::Sandbox;
 use ratelimit_runtime::{Config, Plans, Quota, Runtime};
-use test_servers::{Server, wait_until};
+use test_servers::{Proxy, Server, wait_until};
 
 use crate::plans::{REQUESTS, admitted, claim, on_both_stores, plans, process, sandbox, usage};
-use crate::stores::{HOUR, SECOND, patient};
+use crate::stores::{HOUR, SECOND, patient, scripts_run};
 
 fn yearly_limit(runtime: &Runtime) -> u64 {
     claim(runtime, &REQUESTS, "free", "nobody")
@@ -81,6 +83,9 @@ fn applying_shows_the_differences_is_logged_and_guards_what_is_in_use() {
     on_both_stores(|runtime| {
         let control = Control::new().with_runtime(runtime).author("ann");
         assert_eq!(admitted(runtime, "free", "ann", 9), 5);
+        wait_until("version 1 is published", || {
+            control.plans_blocking().unwrap().is_some()
+        });
         let outcome = control
             .apply_plans_blocking(NewPlans::new(plans(3, 8)).reason("spring"))
             .unwrap();
@@ -142,6 +147,41 @@ fn applying_shows_the_differences_is_logged_and_guards_what_is_in_use() {
             .apply_plans_blocking(only(5, "pro").force(true))
             .unwrap();
     });
+}
+
+#[test]
+fn plans_that_a_deploy_brings_during_an_apply_are_what_it_is_checked_against() {
+    let apply_version_3_during = |deployed| {
+        let server = Server::start();
+        let proxy = Proxy::start(&server);
+        let [slow, watcher] = [proxy.url(), server.url()].map(|url| {
+            Control::new().with_runtime(&Runtime::new(patient(&url).for_operator()).unwrap())
+        });
+        assert_eq!(slow.plans_blocking().unwrap(), None);
+
+        let scripts = scripts_run(&server);
+        proxy.hold_replies();
+        let apply = thread::spawn(move || slow.apply_plans_blocking(NewPlans::new(plans(3, 8))));
+        wait_until("it has found no plans", || scripts_run(&server) > scripts);
+        let deploy = process(&server.url(), deployed);
+        deploy.ping_blocking().unwrap();
+        wait_until("the deploy's are published", || {
+            watcher.plans_blocking().unwrap().is_some()
+        });
+        proxy.heal();
+        (apply.join().unwrap(), watcher.plans_blocking().unwrap())
+    };
+
+    let (outcome, in_force) = apply_version_3_during(plans(1, 5));
+    let outcome = outcome.unwrap();
+    assert_eq!(outcome.previous_version, Some(1));
+    assert_eq!(outcome.differences.len(), 1);
+    assert_eq!(in_force, Some(plans(3, 8)));
+
+    let (outcome, in_force) = apply_version_3_during(plans(4, 5));
+    let error = outcome.unwrap_err().to_string();
+    assert!(error.contains("version 4 is in force"), "{error}");
+    assert_eq!(in_force, Some(plans(4, 5)));
 }
 
 #[test]

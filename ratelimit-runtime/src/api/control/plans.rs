@@ -91,15 +91,25 @@ impl Control {
     /// Puts new plans in force, and logs that. Applying those in force again changes nothing.
     #[blocking_twin(apply_plans_blocking)]
     pub async fn apply_plans(&self, plans: NewPlans) -> Outcome<AppliedPlans> {
-        let NewPlans {
-            plans,
-            force,
-            reason,
-        } = plans;
-        let admission = &self.admission_to_change(&reason)?;
+        let admission = &self.admission_to_change(&plans.reason)?;
+        for _ in 0..TRIES {
+            if let Some(applied) = self.try_to_apply(admission, &plans).await? {
+                return Ok(applied);
+            }
+        }
+        Err(overtaken())
+    }
+
+    /// `None` if other plans came into force after these were checked, and before they were stored.
+    async fn try_to_apply(
+        &self,
+        admission: &Admission,
+        new: &NewPlans,
+    ) -> Outcome<Option<AppliedPlans>> {
+        let plans = &new.plans;
         let old = in_force(admission).await?;
         let previous_version = old.as_ref().map(Plans::version);
-        let is_in_force = old.as_ref() == Some(&plans);
+        let is_in_force = old.as_ref() == Some(plans);
         if let Some(version) =
             previous_version.filter(|&old| old >= plans.version() && !is_in_force)
         {
@@ -113,22 +123,22 @@ impl Control {
             );
             return Err(Invalid.because(message));
         }
-        let differences = differences(old.as_ref(), &plans);
+        let differences = differences(old.as_ref(), plans);
         let view = View::read(admission, "ou").await?;
-        if !force {
+        if !new.force {
             keep_what_is_used(&differences, &view)?;
         }
         let transfer = Transfer::publish(
             plans.clone(),
             old.map(|old| old.head()),
             &self.author,
-            &reason,
+            &new.reason,
         );
         let revision = match is_in_force {
             true => view.revision,
             false => match run(admission, transfer).await? {
                 Step::Published(revision) => revision,
-                _ => return Err(overtaken()),
+                _ => return Ok(None),
             },
         };
         let mut applied = await_obedience(admission, revision).await?;
@@ -139,11 +149,11 @@ impl Control {
         let limits = BTreeSet::from_iter(differences.iter().map(|one| one.limit.clone()));
         applied.limits = limits.into_iter().collect();
         applied.warnings = overridden(&differences, &view);
-        Ok(AppliedPlans {
+        Ok(Some(AppliedPlans {
             previous_version,
             differences,
             applied,
-        })
+        }))
     }
 }
 
