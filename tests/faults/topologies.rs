@@ -280,7 +280,9 @@ fn a_policy_that_can_evict_our_keys_is_warned_of_once() {
             thread::sleep(A_WHILE);
         }
         journal.findings(&server.url(), 1);
-        let lines = journal.about(&server.url());
+        let mut lines = journal.about(&server.url());
+        // A sync may have been under way on a connection that was killed.
+        lines.retain(|line| line.contains("evict"));
         assert_eq!(lines.len(), warnings, "{lines:#?}");
         assert!(
             lines

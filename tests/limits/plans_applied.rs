@@ -17,11 +17,21 @@ fn yearly_limit(runtime: &Runtime) -> u64 {
         .limit()
 }
 
+/// A process publishes its plans in the background, after its first call.
+#[track_caller]
+fn wait_until_published_by(runtime: &Runtime) {
+    let control = Control::new().with_runtime(runtime);
+    wait_until("its plans are published", || {
+        control.plans_blocking().unwrap().is_some()
+    });
+}
+
 #[test]
 fn the_highest_version_is_in_force_whoever_brings_it() {
     let server = Server::start();
     let old = process(&server.url(), plans(1, 5));
     assert_eq!(yearly_limit(&old), 5);
+    wait_until_published_by(&old);
     let new = process(&server.url(), plans(2, 7));
     new.ping_blocking().unwrap();
     wait_until("the older process follows", || yearly_limit(&old) == 7);
@@ -54,9 +64,7 @@ fn one_version_with_two_contents_is_an_error() {
     let first = process(&server.url(), plans(1, 5));
     let control = Control::new().with_runtime(&first);
     first.ping_blocking().unwrap();
-    wait_until("they are published", || {
-        control.plans_blocking().unwrap().is_some()
-    });
+    wait_until_published_by(&first);
 
     let second = process(&server.url(), plans(1, 6));
     let error = second.ping_blocking().unwrap_err();
@@ -83,9 +91,7 @@ fn applying_shows_the_differences_is_logged_and_guards_what_is_in_use() {
     on_both_stores(|runtime| {
         let control = Control::new().with_runtime(runtime).author("ann");
         assert_eq!(admitted(runtime, "free", "ann", 9), 5);
-        wait_until("version 1 is published", || {
-            control.plans_blocking().unwrap().is_some()
-        });
+        wait_until_published_by(runtime);
         let outcome = control
             .apply_plans_blocking(NewPlans::new(plans(3, 8)).reason("spring"))
             .unwrap();
@@ -154,10 +160,9 @@ fn plans_that_a_deploy_brings_during_an_apply_are_what_it_is_checked_against() {
     let apply_version_3_during = |deployed| {
         let server = Server::start();
         let proxy = Proxy::start(&server);
-        let [slow, watcher] = [proxy.url(), server.url()].map(|url| {
-            Control::new().with_runtime(&Runtime::new(patient(&url).for_operator()).unwrap())
-        });
-        assert_eq!(slow.plans_blocking().unwrap(), None);
+        let operator = Runtime::new(patient(&proxy.url()).for_operator()).unwrap();
+        let [control, slow] = [(); 2].map(|()| Control::new().with_runtime(&operator));
+        assert_eq!(control.plans_blocking().unwrap(), None);
 
         let scripts = scripts_run(&server);
         proxy.hold_replies();
@@ -165,11 +170,9 @@ fn plans_that_a_deploy_brings_during_an_apply_are_what_it_is_checked_against() {
         wait_until("it has found no plans", || scripts_run(&server) > scripts);
         let deploy = process(&server.url(), deployed);
         deploy.ping_blocking().unwrap();
-        wait_until("the deploy's are published", || {
-            watcher.plans_blocking().unwrap().is_some()
-        });
+        wait_until_published_by(&deploy);
         proxy.heal();
-        (apply.join().unwrap(), watcher.plans_blocking().unwrap())
+        (apply.join().unwrap(), control.plans_blocking().unwrap())
     };
 
     let (outcome, in_force) = apply_version_3_during(plans(1, 5));
