@@ -22,6 +22,8 @@ pub(super) struct Pauses {
 #[derive(Clone, Copy)]
 struct Pause {
     ends: Micros,
+    /// When the store first showed it, or zero if it was made here.
+    known_from: Micros,
     heard_at: Micros,
     strikes: u8,
     standing: Standing,
@@ -74,6 +76,12 @@ impl Pauses {
         running.map(|pause| (pause.ends, pause.strikes)).max()
     }
 
+    /// Whether the store lacked a pause when it granted a call at this time. One that it has shown only
+    /// since then, such as a later call's lockout, is no sign of that.
+    pub fn were_passed_over(&self, granted_at: Micros) -> bool {
+        (self.both()).any(|pause| pause.known_from < granted_at && granted_at < pause.ends)
+    }
+
     /// Whether the store has to be told of a pause, or asked about one.
     #[inline]
     pub fn is_behind(&self) -> bool {
@@ -120,8 +128,10 @@ impl Pauses {
             &mut self.plain
         };
         if answer.is_paused && place.is_none_or(|known| known.ends <= ends) {
+            let running = place.filter(|known| known.ends > answer.at);
             *place = Some(Pause {
                 ends,
+                known_from: running.map_or(answer.at, |known| known.known_from.min(answer.at)),
                 heard_at: answer.at,
                 strikes,
                 standing: Standing::Heard,
@@ -134,6 +144,7 @@ impl Pauses {
         if self.in_force(at).is_none_or(|(ends, _)| ends < at + span) {
             self.plain = Some(Pause {
                 ends: at + span,
+                known_from: Micros::ZERO,
                 heard_at: at,
                 strikes: 0,
                 standing: Standing::Unsent,
@@ -166,6 +177,7 @@ impl Pauses {
         let strikes = Strikes::after(earlier, self.steps, fits_at, at);
         self.lockout = Some(Pause {
             ends: strikes.lockout_ends,
+            known_from: Micros::ZERO,
             heard_at: at,
             strikes: strikes.count(),
             standing: Standing::Unsent,

@@ -305,8 +305,9 @@ impl Record {
     /// Whether a grant by the store may have left out usage or a pause that this process knows of.
     pub fn doubts(&self, charge: &Charge, answer: &Answer, now: Micros) -> bool {
         self.pauses().is_behind()
+            || self.pauses().were_passed_over(answer.at)
             || self.may_have_lost_too_much(&charge.rule, answer.at)
-            || !self.has_room_for(charge, answer, now)
+            || self.whole_usage(answer, now) > charge.rule.capacity
     }
 
     /// Whether the grant fits beside what the store has been told since, or has yet to be.

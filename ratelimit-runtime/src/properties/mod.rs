@@ -10,6 +10,7 @@ mod format;
 mod heartbeat;
 mod idle;
 mod idler;
+mod lockouts;
 mod model;
 mod network;
 mod order;

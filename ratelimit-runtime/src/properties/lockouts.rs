@@ -1,0 +1,35 @@
+//! A burst of guesses gets the whole limit, in whatever order its callers wake.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::idler::Idler;
+use super::redis::TimedRedis;
+use crate::{Limiter, Quota};
+
+const STEPS: [Duration; 1] = [Duration::from_secs(7_200)];
+
+#[test]
+fn a_lockout_voids_no_grant_from_before_its_strike() {
+    let mut redis = TimedRedis::start();
+    let mut idler = Idler::start(&mut redis, false);
+    let login = Limiter::new("login", Quota::per_hour(5)).lockout(&STEPS);
+    let login = login.with_runtime(&idler.process.runtime);
+    idler.finish(login.acquire("bob")).unwrap();
+
+    // For a second after a late charge, the process checks each grant against what it knows.
+    idler.is_cut_off = true;
+    idler.finish(login.acquire("bob")).unwrap();
+    idler.is_cut_off = false;
+    while idler.finish(login.peek("bob")).map(|one| one.used()).ok() != Some(2) {}
+
+    let mut guesses = Vec::from_iter((0..6).map(|_| Box::pin(login.acquire("ann"))));
+    for guess in &mut guesses {
+        assert!(guess.now_or_never().is_none());
+    }
+    let outcomes = guesses.into_iter().rev().map(|guess| idler.finish(guess));
+    let admitted = Vec::from_iter(outcomes.map(|outcome| outcome.is_ok()));
+    assert_eq!(admitted, [false, true, true, true, true, true]);
+    assert_eq!(idler.finish(login.peek("ann")).unwrap().used(), 5);
+}
