@@ -55,7 +55,7 @@ impl Controller {
         standing.restores = outage.restoring.is_awake(now);
         standing.checks = fastrand::u32(..live) < CHECKS;
         standing.witness = standing.checks.then(|| work.replica.witness(now)).flatten();
-        standing.lacks_plans = work.plans.lags;
+        (standing.lacks_plans, work.plans.starts_over) = (work.plans.lags, false);
         self.sync_request(work, statistics)
     }
 

@@ -149,7 +149,7 @@ impl Controller {
         let state = self.state.lock();
         match work.overloaded {
             Some((_, retry_at)) if state.is_stale => retry_at,
-            _ if state.is_stale || work.plans.is_busy() => now,
+            _ if state.is_stale || work.plans.is_busy() || work.plans.starts_over => now,
             _ if state.last_call.is_none() => Micros::MAX,
             _ if is_urgent => now,
             _ if state.is_idle(now) && !is_watching => Micros::MAX,

@@ -14,6 +14,8 @@ mod lockouts;
 mod model;
 mod network;
 mod order;
+#[cfg(feature = "plans")]
+mod plans;
 mod random;
 mod redis;
 mod reported;

@@ -46,7 +46,7 @@ impl Transport for Arc<Outbox> {
     }
 
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>> {
-        panic!("the simulation does not ping");
+        Box::pin(std::future::ready(Ok(())))
     }
 
     fn inspect(&self, _: redis::Cmd) -> BoxFuture<'_, Vec<NodeReply>> {

@@ -18,9 +18,6 @@ use crate::steering::record::{Callers, Effect, Record};
 use crate::store::board::{BoardRequest, PlansRequest};
 use crate::telemetry::sample::Keys;
 
-/// How often a transfer starts again because the plans changed meanwhile.
-const TRIES: usize = 3;
-
 /// New plans to [`apply`](super::Control::apply_plans).
 #[derive(Clone, Debug)]
 #[must_use]
@@ -92,7 +89,7 @@ impl Control {
     #[blocking_twin(apply_plans_blocking)]
     pub async fn apply_plans(&self, plans: NewPlans) -> Outcome<AppliedPlans> {
         let admission = &self.admission_to_change(&plans.reason)?;
-        for _ in 0..TRIES {
+        for _ in 0..Transfer::TRIES {
             if let Some(applied) = self.try_to_apply(admission, &plans).await? {
                 return Ok(applied);
             }
@@ -181,7 +178,7 @@ fn overtaken() -> ControlError {
 
 pub(super) async fn in_force(admission: &Admission) -> Outcome<Option<Plans>> {
     admission.offer_plans();
-    for _ in 0..TRIES {
+    for _ in 0..Transfer::TRIES {
         let Some(head) = head(admission).await? else {
             return Ok(None);
         };

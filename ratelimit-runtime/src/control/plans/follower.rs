@@ -22,6 +22,9 @@ pub(in crate::steering) struct Follower {
     transfer: Option<Transfer>,
     /// The board has plans that this process does not go by yet.
     pub lags: bool,
+    /// The last transfer was overtaken, so the next sync is due at once.
+    pub starts_over: bool,
+    overtaken_in_a_row: usize,
     unreadable: Option<Head>,
     /// Whether each entry's use has been noted, and when to start again.
     is_noted: Vec<bool>,
@@ -63,6 +66,7 @@ impl Follower {
             self.note_uses(edition, now);
         }
         if self.transfer.is_none() {
+            self.overtaken_in_a_row = 0;
             let unsent = iter::from_fn(|| self.unsent.pop_first()).take(USES_AT_ONCE);
             let with_span = |name| Some((*self.used.get(&name)? - now, name));
             self.sending = unsent.filter_map(with_span).collect();
@@ -70,7 +74,7 @@ impl Follower {
     }
 
     pub fn is_fetching(&self) -> bool {
-        matches!(self.transfer, Some(Transfer::Fetch { .. }))
+        matches!(self.transfer, Some(Transfer::Fetch { .. })) || (self.starts_over && self.lags)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -86,7 +90,12 @@ impl Follower {
     pub fn receive(&mut self, current: &CurrentPlans, reply: String) -> bool {
         self.sending.clear();
         match self.transfer.take().map(|transfer| transfer.advance(reply)) {
-            None | Some(Step::Overtaken) => return false,
+            None => return false,
+            Some(Step::Overtaken) => {
+                self.overtaken_in_a_row += 1;
+                self.starts_over = self.overtaken_in_a_row < Transfer::TRIES;
+                return false;
+            }
             Some(Step::More(transfer)) => self.transfer = Some(transfer),
             Some(Step::Published(_)) => {}
             Some(Step::Fetched(plans)) => {
@@ -111,7 +120,7 @@ impl Follower {
 
     /// The next sync starts again whatever has failed.
     pub fn give_up(&mut self) {
-        self.transfer = None;
+        (self.transfer, self.starts_over) = (None, false);
         (self.unsent).extend(self.sending.drain(..).map(|(_, name)| name));
     }
 

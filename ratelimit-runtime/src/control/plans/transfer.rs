@@ -22,6 +22,9 @@ pub(crate) enum Step {
 }
 
 impl Transfer {
+    /// How many are tried in a row, if each is overtaken. A page that is missing looks the same.
+    pub const TRIES: usize = 3;
+
     pub fn fetch(head: Head) -> Self {
         let pages = Vec::new();
         Self::Fetch { head, pages }
