@@ -137,13 +137,18 @@ fn an_exit_with_redis_gone_takes_one_timeout_and_says_what_was_lost() {
         configure(patient(url).timeout(TIMEOUT)).unwrap();
         let permit = TOKENS.claim("ann").cost(100).acquire_blocking().unwrap();
         pause();
+        if std::env::var("IS_KILLED").unwrap() == "true" {
+            // A debt that is written to a dead socket may have arrived, for all the process knows.
+            ratelimit_runtime::ping_blocking().unwrap_err();
+        }
         permit.settle(1_000);
         let _held = std::io::stderr().lock();
         process::exit(0);
     }
     for is_killed in [true, false] {
         let mut server = Server::start();
-        let mut child = Again::with(&server.url());
+        let mut child =
+            Again::with_variables(&server.url(), &[("IS_KILLED", &is_killed.to_string())]);
         child.await_pause();
         if is_killed {
             server.kill()
