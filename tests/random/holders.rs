@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, sleep};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, process};
 
 use fastrand::Rng;
@@ -25,6 +25,9 @@ const NAME: &str = "live_holders_never_exceed_the_slots";
 const LIMIT: u64 = 24;
 const SLOTS: ConcurrencyLimiter = ConcurrencyLimiter::new("held", LIMIT).on_outage(OnOutage::Deny);
 const THREADS: u64 = 8;
+/// A process frees nothing for so long at first. Short holds alone may never be seen to fill every
+/// slot, since each is reported as a little shorter than it is.
+const FILLING: Duration = Duration::from_secs(2);
 
 #[test]
 fn live_holders_never_exceed_the_slots() {
@@ -111,6 +114,7 @@ fn work(url: &str, seed: u64) {
     exit_on_panic();
     ratelimit_runtime::configure(url).unwrap();
     let (mut random, is_over) = (Rng::with_seed(seed), AtomicBool::new(false));
+    let began = Instant::now();
     thread::scope(|scope| {
         for thread in 0..THREADS {
             let (mut random, is_over) = (random.fork(), &is_over);
@@ -118,7 +122,7 @@ fn work(url: &str, seed: u64) {
                 while !is_over.load(Ordering::Relaxed) {
                     let span = Duration::from_millis(random.u64(10..100));
                     hold(&mut random, || {
-                        sleep(span);
+                        sleep(span.max(FILLING.saturating_sub(began.elapsed())));
                         while thread == 0 && !is_over.load(Ordering::Relaxed) {
                             sleep(span);
                         }
