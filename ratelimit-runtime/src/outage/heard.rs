@@ -53,7 +53,7 @@ impl Heard {
     pub fn update(&mut self, action: Action, charge: &Charge, answer: &Answer, received: Micros) {
         let is_same = answer.receipt.generation == self.generation && self.ends > answer.at;
         let idle_at = answer.at + answer.reset_after;
-        let has_wait = action.is_call() && !answer.is_paused && !answer.retry_after.is_zero();
+        let has_wait = has_wait(action, answer);
         *self = Self {
             used: answer.used,
             ends: match idle_at == answer.pause_ends() {
@@ -81,6 +81,13 @@ impl Heard {
             is_rolled_back: false,
             limit: charge.rule.limit,
         };
+    }
+
+    /// Keeps the one thing that a later answer may not say: that the store has refused a call.
+    #[inline]
+    pub fn note_earlier(&mut self, action: Action, answer: &Answer) {
+        let is_same = answer.receipt.generation == self.generation && self.ends > answer.at;
+        self.has_refused |= is_same && has_wait(action, answer) && answer.granted == 0;
     }
 
     /// The most that can still be in use of it.
@@ -163,6 +170,12 @@ impl Heard {
         };
         (self.can_be_restored(rule) && used > 0).then_some((memory, used))
     }
+}
+
+/// Whether the answer is to a call, and the usage leaves no room for another like it.
+#[inline]
+fn has_wait(action: Action, answer: &Answer) -> bool {
+    action.is_call() && !answer.is_paused && !answer.retry_after.is_zero()
 }
 
 const SLICES: u64 = 16;

@@ -121,7 +121,9 @@ impl Record {
                 0
             }
         };
-        if !self.heard.supersedes(action, answer, sent) && !self.is_void(action, answer) {
+        if self.heard.supersedes(action, answer, sent) {
+            self.heard.note_earlier(action, answer);
+        } else if !self.is_void(action, answer) {
             if restores && self.heard.can_be_restored(&charge.rule) && answer.at > self.heard.at {
                 self.look_for_fall(action, charge, answer, granted);
             }

@@ -10,7 +10,7 @@ mod format;
 mod heartbeat;
 mod idle;
 mod idler;
-mod lockouts;
+mod late_readers;
 mod model;
 mod network;
 mod order;

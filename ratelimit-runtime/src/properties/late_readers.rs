@@ -1,4 +1,4 @@
-//! A burst of guesses gets the whole limit, in whatever order its callers wake.
+//! Callers that read their answers only after later ones have been heard.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 
 use super::idler::Idler;
 use super::redis::TimedRedis;
-use crate::{Limiter, Quota};
+use crate::{ErrorKind, Limiter, OnOutage, Quota};
 
 const STEPS: [Duration; 1] = [Duration::from_secs(7_200)];
 
@@ -32,4 +32,24 @@ fn a_lockout_voids_no_grant_from_before_its_strike() {
     let admitted = Vec::from_iter(outcomes.map(|outcome| outcome.is_ok()));
     assert_eq!(admitted, [false, true, true, true, true, true]);
     assert_eq!(idler.finish(login.peek("ann")).unwrap().used(), 5);
+}
+
+#[test]
+fn a_refusal_stands_in_an_outage_though_a_later_answer_was_heard_first() {
+    let mut redis = TimedRedis::start();
+    let mut idler = Idler::start(&mut redis, false);
+    let api = Limiter::new("api", Quota::per_hour(1)).on_outage(OnOutage::Allow);
+    let api = api.with_runtime(&idler.process.runtime);
+    idler.finish(api.acquire("ann")).unwrap();
+
+    let mut refused = Box::pin(api.acquire("ann"));
+    assert!(refused.as_mut().now_or_never().is_none());
+    // Meanwhile the process checks that Redis still has the budget.
+    idler.idle(3);
+    idler.finish(refused).unwrap_err();
+
+    idler.is_cut_off = true;
+    idler.idle(1);
+    let error = idler.finish(api.acquire("ann")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Exceeded);
 }
