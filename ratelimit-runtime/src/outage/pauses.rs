@@ -22,7 +22,7 @@ pub(super) struct Pauses {
 #[derive(Clone, Copy)]
 struct Pause {
     ends: Micros,
-    /// When the store first showed it, or zero if it was made here.
+    /// When the store first showed it. Zero if it was made here, or the store's clock has gone back.
     known_from: Micros,
     heard_at: Micros,
     strikes: u8,
@@ -104,6 +104,9 @@ impl Pauses {
         let (ends, mut was_unsent) = (answer.pause_ends(), false);
         for place in [&mut self.plain, &mut self.lockout] {
             let Some(pause) = place else { continue };
+            if answer.at < pause.heard_at {
+                pause.known_from = Micros::ZERO;
+            }
             let is_about_it = action == Action::Restore(pause.memory());
             was_unsent |= is_about_it && pause.standing == Standing::Unsent;
             // Calls that share a script share its time, and their callers wake in any order.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::idler::Idler;
-use super::redis::TimedRedis;
+use super::redis::{Snapshot, TimedRedis};
+use crate::model::time::Micros;
 use crate::{ErrorKind, Limiter, OnOutage, Quota};
 
 const STEPS: [Duration; 1] = [Duration::from_secs(7_200)];
@@ -32,6 +33,26 @@ fn a_lockout_voids_no_grant_from_before_its_strike() {
     let admitted = Vec::from_iter(outcomes.map(|outcome| outcome.is_ok()));
     assert_eq!(admitted, [false, true, true, true, true, true]);
     assert_eq!(idler.finish(login.peek("ann")).unwrap().used(), 5);
+}
+
+#[test]
+fn a_lost_lockout_voids_a_grant_though_that_seems_earlier_by_another_servers_clock() {
+    let mut redis = TimedRedis::start();
+    let mut idler = Idler::start(&mut redis, false);
+    let login = Limiter::new("login", Quota::per_hour(1)).lockout(&STEPS);
+    let login = login.with_runtime(&idler.process.runtime);
+    idler.idle(10);
+    idler.finish(login.acquire("ann")).unwrap();
+    idler.finish(login.acquire("ann")).unwrap_err();
+
+    idler.is_cut_off = true;
+    idler.finish(login.acquire("bob")).unwrap();
+    idler.idle(1);
+    idler.network.redis.roll_back(&Snapshot::default());
+    idler.network.now = idler.network.now - Micros::from_millis(5_000);
+    idler.is_cut_off = false;
+    let error = idler.finish(login.acquire("ann")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Exceeded);
 }
 
 #[test]
