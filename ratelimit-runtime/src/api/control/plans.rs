@@ -89,24 +89,31 @@ impl Control {
     #[blocking_twin(apply_plans_blocking)]
     pub async fn apply_plans(&self, plans: NewPlans) -> Outcome<AppliedPlans> {
         let admission = &self.admission_to_change(&plans.reason)?;
+        let mut old = in_force(admission).await?;
         for _ in 0..Transfer::TRIES {
-            if let Some(applied) = self.try_to_apply(admission, &plans).await? {
+            if let Some(applied) = self.try_to_apply(admission, &plans, old.as_ref()).await? {
                 return Ok(applied);
+            }
+            let version = old.as_ref().map(Plans::version);
+            old = in_force(admission).await?;
+            // If Redis has lost data, it no longer knows which plans are in use.
+            if old.as_ref().map(Plans::version) <= version {
+                break;
             }
         }
         Err(overtaken())
     }
 
-    /// `None` if other plans came into force after these were checked, and before they were stored.
+    /// `None` if the `old` plans are no longer in force by the time that the new ones are stored.
     async fn try_to_apply(
         &self,
         admission: &Admission,
         new: &NewPlans,
+        old: Option<&Plans>,
     ) -> Outcome<Option<AppliedPlans>> {
         let plans = &new.plans;
-        let old = in_force(admission).await?;
-        let previous_version = old.as_ref().map(Plans::version);
-        let is_in_force = old.as_ref() == Some(plans);
+        let previous_version = old.map(Plans::version);
+        let is_in_force = old == Some(plans);
         if let Some(version) =
             previous_version.filter(|&old| old >= plans.version() && !is_in_force)
         {
@@ -120,14 +127,14 @@ impl Control {
             );
             return Err(Invalid.because(message));
         }
-        let differences = differences(old.as_ref(), plans);
+        let differences = differences(old, plans);
         let view = View::read(admission, "ou").await?;
         if !new.force {
             keep_what_is_used(&differences, &view)?;
         }
         let transfer = Transfer::publish(
             plans.clone(),
-            old.map(|old| old.head()),
+            old.map(Plans::head),
             &self.author,
             &new.reason,
         );
