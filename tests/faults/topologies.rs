@@ -282,7 +282,7 @@ fn a_policy_that_can_evict_our_keys_is_warned_of_once() {
         journal.findings(&server.url(), 1);
         let mut lines = journal.about(&server.url());
         // A sync may have been under way on a connection that was killed.
-        lines.retain(|line| line.contains("evict"));
+        lines.retain(|line| !line.contains("redis is failing") && !line.contains("redis is back"));
         assert_eq!(lines.len(), warnings, "{lines:#?}");
         assert!(
             lines
