@@ -3,7 +3,7 @@
 use ratelimit_runtime::{
     Algorithm, Config, DecidedBy, Limiter, OnOutage, Quota, Runtime, acquire_all_blocking,
 };
-use test_servers::Server;
+use test_servers::{Server, wait_until};
 
 use crate::caller::*;
 use crate::journal::Journal;
@@ -72,7 +72,9 @@ fn a_wrong_password_is_logged_once_and_not_held_against_the_server() {
     journal.assert_one_outage(&server.url(), "password");
 
     server.run(&["ACL", "SETUSER", "default", ">new"]);
-    assert_eq!(left_once_reachable(&limiter, "ann"), 100);
+    wait_until("Redis is charged for the outage", || {
+        left_once_reachable(&limiter, "ann") == 80
+    });
 }
 
 #[test]

@@ -123,7 +123,7 @@ fn each_change_of_state_is_logged_once_with_its_cause() {
 fn a_single_call_that_redis_did_not_decide_is_logged() {
     let server = Server::start();
     let proxy = Proxy::start(&server);
-    let limiter = limiter(patient(proxy.url()), 10);
+    let limiter = limiter(without_sync(proxy.url()), 10);
     take_shared(&limiter, "ann");
 
     let journal = Journal::open();

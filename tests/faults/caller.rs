@@ -19,6 +19,11 @@ pub fn patient(url: impl AsRef<str>) -> Config {
     Config::new(url.as_ref()).timeout(Duration::from_secs(30))
 }
 
+/// [`patient`] settings under which the next reply is surely to the test's own request.
+pub fn without_sync(url: impl AsRef<str>) -> Config {
+    patient(url).control(false)
+}
+
 /// Settings with [`DEADLINE`].
 pub fn hasty(url: impl AsRef<str>) -> Config {
     Config::new(url.as_ref()).timeout(DEADLINE)

@@ -79,6 +79,8 @@ fn a_dead_node_affects_only_its_own_keys() {
     }
 
     cluster.node_mut(0).kill();
+    // A call that is written to the dead socket may have been charged, so it would not be again.
+    early.peek_blocking(&subjects[0]).unwrap_err();
     let late = limiter(patient(cluster.url()), 100);
     for (left, limiter) in (79..99).rev().zip([&early, &late].into_iter().cycle()) {
         take_in_outage(limiter, &subjects[0]);

@@ -64,7 +64,7 @@ fn a_call_after_the_server_closed_an_idle_connection_is_decided_by_redis() {
 fn a_call_whose_reply_was_lost_is_charged_once() {
     let server = Server::start();
     let proxy = Proxy::start(&server);
-    let limiter = limiter(patient(proxy.url()), 10);
+    let limiter = limiter(without_sync(proxy.url()), 10);
     assert_eq!(take_shared(&limiter, "ann"), 9);
 
     proxy.lose_next_reply();
@@ -76,7 +76,7 @@ fn a_call_whose_reply_was_lost_is_charged_once() {
 fn a_refund_whose_reply_was_lost_is_given_once() {
     let server = Server::start();
     let proxy = Proxy::start(&server);
-    let limiter = limiter(patient(proxy.url()), 10);
+    let limiter = limiter(without_sync(proxy.url()), 10);
     take_shared(&limiter, "ann");
     let permit = limiter.acquire_blocking("ann").unwrap();
 

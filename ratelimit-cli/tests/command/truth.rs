@@ -1,12 +1,12 @@
 //! A change that would do nothing, or more than it seems to, is refused or says so. `usage` gives
 //! one true answer for each budget.
 
-use ratelimit_runtime::control::Subject;
+use ratelimit_runtime::control::{Control, Subject};
 use ratelimit_runtime::{Hashed, Limiter, Quota, acquire_all_blocking};
 use serde_json::{Value, json};
 use test_servers::{Server, wait_until};
 
-use crate::scene::{App, admitted, row};
+use crate::scene::{App, HOUR, admitted, row};
 
 fn forget(server: &Server, parts: &[&str]) {
     for part in parts {
@@ -247,6 +247,11 @@ fn a_limit_is_known_for_as_long_as_its_window() {
     let nightly = app.met(Limiter::new("nightly", Quota::per_day(1)), "acme");
     let brief = app.met(Limiter::new("brief", Quota::per_minute(1)), "acme");
     drop((nightly, brief, app));
+    let operator = App::on(&server.url());
+    let control = Control::new().with_runtime(&operator.runtime);
+    wait_until("its last report has come", || {
+        control.fleet_blocking(HOUR).unwrap().processes.is_empty()
+    });
     // All that 15 minutes would take away.
     let run = |arguments| crate::scene::run(&server.url(), arguments);
     wait_until("only the nightly limit is left", || {
