@@ -152,7 +152,8 @@ fn calls_given_up_on_are_not_sent_later() {
 fn calls_queued_behind_a_hung_batch_are_not_sent_later() {
     let server = Server::start();
     let limiter = limiter(hasty(server.url()), 10);
-    left_once_reachable(&limiter, "ann");
+    // The shortest of these round trips sizes the window.
+    (0..50).for_each(|_| _ = left_once_reachable(&limiter, "ann"));
 
     server.freeze();
     let calls = (0..5_000).map(|key| limiter.acquire(key));

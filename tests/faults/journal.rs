@@ -89,7 +89,9 @@ impl Journal {
     #[track_caller]
     pub fn assert_one_outage(&self, url: &str, cause: &str) {
         let lines = self.up_to(url, "breaker opened");
-        let [failing, opened] = &lines[..] else {
+        // A sync that is under way when a server dies fails first, with a cause of its own.
+        let is_cut_short = lines[0].contains("was lost") && !lines[0].contains(cause);
+        let [failing, opened] = &lines[usize::from(is_cut_short)..] else {
             panic!("not one line for each change: {lines:#?}");
         };
         assert!(
