@@ -215,6 +215,9 @@ impl Job {
                 failure = Overload::Deadline.into();
             }
         }
+        if self.route.alone && matches!(failure, Failure::Overloaded(Overload::Deadline)) {
+            failure = Overload::Migration.into();
+        }
         match &mut self.work {
             Work::Operation(_, to) => drop(to.take().map(|to| to.deliver(Err(failure)))),
             Work::Command(..) => self.reply(Err(failure)),

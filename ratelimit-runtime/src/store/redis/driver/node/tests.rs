@@ -230,3 +230,16 @@ fn a_flight_that_spanned_our_own_pause_does_not_replace_the_known_round_trip() {
     node.expire(ms(3_550), TIMEOUT, TIMEOUT);
     assert!(is_overloaded(outcome) && node.breaker.failing().is_none());
 }
+
+#[test]
+fn a_call_that_has_waited_for_a_migration_names_that_though_its_last_try_is_late() {
+    let (mut node, (mut job, outcome)) = (node(), job(Action::Take, Micros::ZERO, TIMEOUT));
+    job.route.alone = true;
+    node.enqueue(job, 1_000);
+    assert_eq!(send(&mut node, TIMEOUT - ms(20)), 1);
+    node.expire(TIMEOUT, TIMEOUT, TIMEOUT);
+    assert!(matches!(
+        outcome.now_or_never(),
+        Some(Err(Failure::Overloaded(Overload::Migration)))
+    ));
+}
