@@ -117,11 +117,6 @@ impl Pauses {
             } else if restores && !is_about_it {
                 pause.standing = Standing::Missing;
             } else {
-                // It has been lifted. The announcement of that will find nothing left to lift.
-                let (at, pause_ends) = (pause.heard_at, pause.ends);
-                if restores {
-                    self.resume = Some((Memory::Resume { at, pause_ends }, pause_ends));
-                }
                 *place = None;
             }
         }

@@ -197,31 +197,3 @@ fn it_is_remembered_though_a_check_shared_its_script() {
         assert_eq!(pair.roll_back(&snapshot), 0, "{ticks}");
     }
 }
-
-#[test]
-fn a_resume_outlasts_an_old_snapshot_though_a_call_learnt_of_it_before_the_sync() {
-    let mut redis = TimedRedis::start();
-    for is_flush in [false, true] {
-        let mut pair = Pair::start(&mut redis);
-        let pause = async |one: Limiter| one.pause("acme", Duration::from_secs(3_600)).await;
-        let call = async |one: Limiter| one.acquire("acme").await;
-        pair.spend(OTHER, 1);
-        pair.run(OTHER, pause).unwrap();
-        let snapshot = pair.snapshot();
-        (pair.run(RESETTER, async |one| one.resume("acme").await)).unwrap();
-        pair.spend(OTHER, 1);
-        pair.idle(2);
-        assert_eq!(pair.roll_back(&snapshot), 2);
-        pair.run(OTHER, call).unwrap();
-
-        // What it keeps of that resume lifts no later pause.
-        pair.run(RESETTER, pause).unwrap();
-        let snapshot = pair.snapshot();
-        pair.roll_back(&if is_flush {
-            Snapshot::default()
-        } else {
-            snapshot
-        });
-        pair.run(OTHER, call).unwrap_err();
-    }
-}
