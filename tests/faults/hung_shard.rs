@@ -12,7 +12,9 @@ use crate::journal::Journal;
 fn the_shard_with_the_control_keys_takes_only_its_own_budgets_with_it() {
     let proxy = Nutcracker::start(3, true);
     let start = || {
-        let config = Config::new(proxy.url()).timeout(2 * DEADLINE);
+        // A cold process spends nearly two timeouts on its probe and its sync, which both hang.
+        let config = Config::new(proxy.url()).connect_timeout(30 * DEADLINE);
+        let config = config.timeout(2 * DEADLINE);
         limiter(config.on_outage(OnOutage::Allow), 1_000)
     };
     let subjects = Vec::from_iter((0..30).map(|n| format!("{:x}", n * 0x9E37_79B9_u64)));
